@@ -1,0 +1,3 @@
+//! The `barewire` program.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Fixed-capacity memory for barewire: the arena and the frame pool.

@@ -1,0 +1,1 @@
+//! barewire's poll-mode NIC drivers.

@@ -1,0 +1,1 @@
+//! barewire's endpoints, addresses and completions.

@@ -1,0 +1,1 @@
+//! Registers, descriptors and admin commands of the NICs that barewire drives.

@@ -1,0 +1,64 @@
+//! One function of a PCI device.
+
+mod address;
+mod config;
+
+pub use address::{BadPciAddress, PciAddress};
+pub use config::{Capability, Ids};
+
+use crate::{Clock, Error, Interrupt, Iova, Mmio, Region, Simulator};
+
+/// A PCI function, and the platform around it. This is all that a new platform must supply.
+///
+/// # Safety
+///
+/// After [`map`](Self::map), a device access at the returned address plus `n` must reach byte `n`
+/// of the region and nothing else. The registers from [`bar`](Self::bar) must be this function's.
+pub unsafe trait PciFunction: Send + Sync {
+    /// Where the function is on the bus.
+    fn address(&self) -> PciAddress;
+
+    /// Reads configuration space at `offset`, a multiple of 4. A failed read gives all ones.
+    fn read_config(&self, offset: u16) -> u32;
+
+    /// Writes configuration space at `offset`, a multiple of 2. Narrow, because control registers
+    /// share their word with status bits that a write clears.
+    fn write_config(&self, offset: u16, value: u16);
+
+    /// The registers behind a memory BAR.
+    fn bar(&self, index: u8) -> Result<Mmio<'_>, Error>;
+
+    /// Lets the device reach `region`, and says where it sees the first byte.
+    ///
+    /// # Safety
+    ///
+    /// The region must come from a [`DmaMemory`](crate::DmaMemory) that lives until it is unmapped
+    /// or `self` is dropped.
+    unsafe fn map(&self, region: &Region) -> Result<Iova, Error>;
+
+    /// Undoes [`map`](Self::map).
+    fn unmap(&self, iova: Iova, len: usize);
+
+    /// The platform's clock.
+    fn clock(&self) -> &dyn Clock;
+
+    /// Turns on MSI-X vectors `0..count`, once, and says whether the platform could.
+    fn enable_interrupts(&self, _count: u16) -> bool {
+        false
+    }
+
+    /// An MSI-X vector that [`enable_interrupts`](Self::enable_interrupts) turned on.
+    fn interrupt(&self, _vector: u16) -> Option<&dyn Interrupt> {
+        None
+    }
+
+    /// Whether the host has asked for the device back. Once true, it stays true.
+    fn release_requested(&self) -> bool {
+        false
+    }
+
+    /// What must be stepped for the device to make progress, if it is simulated.
+    fn simulator(&self) -> Option<&dyn Simulator> {
+        None
+    }
+}

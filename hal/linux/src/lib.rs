@@ -1,0 +1,1 @@
+//! barewire's HAL on Linux VFIO.

@@ -1,0 +1,1 @@
+//! barewire's HAL in software: NIC models, cables and faults.

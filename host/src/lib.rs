@@ -1,0 +1,1 @@
+//! The barewire ports that Linux provides.

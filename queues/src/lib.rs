@@ -1,0 +1,1 @@
+//! Doorbells, slabs and lock-free queues for barewire.
