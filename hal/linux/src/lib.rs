@@ -1,1 +1,21 @@
-//! barewire's HAL on Linux VFIO.
+//! barewire's HAL on Linux: PCI functions through VFIO, memory that they can reach, and the
+//! host's side of setting a NIC up.
+//!
+//! [`VfioFunction`] is what a driver runs on. [`Host`] says what blocks a NIC, and moves it
+//! between drivers. This crate knows no NIC's registers, nor which NICs have a driver.
+
+mod clock;
+mod creator;
+mod error;
+mod host;
+mod interrupt;
+mod memory;
+mod vfio;
+
+pub use clock::MonotonicClock;
+pub use creator::Creator;
+pub use error::{Error, Holder};
+pub use host::{Host, Move, Nic, numa_node};
+pub use interrupt::EventInterrupt;
+pub use memory::{Hugepages, PinnedMemory, PrivateMemory};
+pub use vfio::VfioFunction;

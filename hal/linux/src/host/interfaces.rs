@@ -1,0 +1,86 @@
+//! The kernel's network interfaces on a function, and whether the host is using them.
+
+use std::ffi::CStr;
+use std::io;
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use barewire_hal_core::PciAddress;
+
+use super::{Host, attribute};
+use crate::Error;
+
+impl Host {
+    /// The function's `net` directories. virtio-net keeps its own a level down, under `virtioN`.
+    fn net_directories(&self, address: PciAddress) -> impl Iterator<Item = PathBuf> {
+        let below = self.list(attribute(address, "")).into_iter();
+        let virtio = below.filter(|name| name.starts_with("virtio")).map(|name| name + "/net");
+        let candidates = virtio.chain(["net".into()]).map(move |net| attribute(address, &net));
+        candidates.filter(|net| self.root.join(net).is_dir())
+    }
+
+    pub(super) fn interfaces(&self, address: PciAddress) -> Vec<String> {
+        self.net_directories(address).flat_map(|net| self.list(net)).collect()
+    }
+
+    /// Fails if taking the function away could cut the host off.
+    pub(super) fn check_interfaces_idle(&self, address: PciAddress) -> Result<(), Error> {
+        // sysfs hides the interfaces of other network namespaces, but not their directory.
+        if self.net_directories(address).any(|net| self.list(net).is_empty()) {
+            return Err(Error::InterfaceHidden(address));
+        }
+        let mut pending = self.interfaces(address);
+        while let Some(interface) = pending.pop() {
+            let directory = format!("sys/class/net/{interface}");
+            if self
+                .hex(format!("{directory}/flags"))
+                .is_some_and(|it| it & libc::IFF_UP as u32 == 0)
+            {
+                continue;
+            }
+            // Every interface that is up gives itself a link-local IPv6 address.
+            let assigned =
+                |ip: &IpAddr| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
+            if let Some(ip) = (self.addresses)(&interface)?.into_iter().find(assigned) {
+                return Err(Error::InterfaceUp { address, interface, ip });
+            }
+            // The address may be on a bond, bridge or VLAN that stands on this interface.
+            let above = self.list(directory);
+            pending.extend(above.iter().filter_map(|it| it.strip_prefix("upper_")).map(Into::into));
+        }
+        Ok(())
+    }
+}
+
+/// The addresses of `interface`, those with a label such as `eth0:1` included.
+pub(super) fn addresses(interface: &str) -> Result<Vec<IpAddr>, Error> {
+    let mut first = std::ptr::null_mut();
+    // SAFETY: the call only stores a pointer in `first`.
+    if unsafe { libc::getifaddrs(&mut first) } != 0 {
+        return Err(Error::os("listing the host's addresses")(io::Error::last_os_error()));
+    }
+    let mut found = Vec::new();
+    // SAFETY: the list is valid until it is freed here. Each entry has a name, and an address that
+    // is null or of the type that its family says.
+    unsafe {
+        for entry in std::iter::successors(first.as_ref(), |entry| entry.ifa_next.as_ref()) {
+            let label = CStr::from_ptr(entry.ifa_name).to_string_lossy();
+            if entry.ifa_addr.is_null() || label.split(':').next() != Some(interface) {
+                continue;
+            }
+            match i32::from((*entry.ifa_addr).sa_family) {
+                libc::AF_INET => {
+                    let address = entry.ifa_addr.cast::<libc::sockaddr_in>().read_unaligned();
+                    found.push(address.sin_addr.s_addr.to_ne_bytes().into());
+                }
+                libc::AF_INET6 => {
+                    let address = entry.ifa_addr.cast::<libc::sockaddr_in6>().read_unaligned();
+                    found.push(address.sin6_addr.s6_addr.into());
+                }
+                _ => {}
+            }
+        }
+        libc::freeifaddrs(first);
+    }
+    Ok(found)
+}

@@ -1,0 +1,129 @@
+//! A PCI function, through Linux's VFIO.
+
+mod bar;
+mod device;
+mod domain;
+mod iova;
+
+use std::fmt;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use barewire_hal_core::{
+    self as hal, Clock, Interrupt, Iova, Mmio, PciAddress, PciFunction, Region,
+};
+use vfio_bindings::bindings::vfio::{VFIO_PCI_CONFIG_REGION_INDEX, VFIO_PCI_REQ_IRQ_INDEX};
+
+use self::bar::Bar;
+use self::device::{Device, FileRegion};
+use self::domain::Membership;
+use crate::{Creator, Error, EventInterrupt, Host, MonotonicClock};
+
+/// A function that is bound to vfio-pci, held by this process alone.
+///
+/// Dropping it forbids its DMA and undoes its maps. The kernel does the same, and resets the
+/// function, if the process dies. In a forked child, dropping it, unmapping and writing its
+/// configuration do nothing; but its BARs are still the parent's, so whatever stops a driver must
+/// ask a [`Creator`] first.
+pub struct VfioFunction {
+    address: PciAddress,
+    creator: Creator,
+    config: FileRegion,
+    bars: Vec<Option<Bar>>,
+    device: Device,
+    vectors: OnceLock<Option<Vec<EventInterrupt>>>,
+    /// Never taken, so that it stays raised.
+    release: EventInterrupt,
+    /// Last, because the group must outlive the device's descriptor.
+    domain: Membership,
+}
+
+impl VfioFunction {
+    /// Opens the function, which the kernel resets. Bus mastering is off.
+    pub fn open(address: PciAddress) -> Result<Self, Error> {
+        let host = Host::system();
+        let (domain, device) = Membership::join(&host, address, host.usable_group(address)?)?;
+        let config = device.region(VFIO_PCI_CONFIG_REGION_INDEX);
+        let bars = (0..bar::COUNT).map(|index| Bar::open(&device, &config, index)).collect();
+        let release = EventInterrupt::new()?;
+        device
+            .enable_irq(VFIO_PCI_REQ_IRQ_INDEX, vec![release.event()])
+            .map_err(|error| Error::Vfio { address, reason: error.to_string() })?;
+        let (creator, vectors) = (Creator::current(), OnceLock::new());
+        Ok(Self { address, creator, config, bars, device, vectors, release, domain })
+    }
+
+    /// The function's request to be released, as a descriptor that becomes readable and stays so.
+    pub fn release_descriptor(&self) -> Option<i32> {
+        self.release.descriptor()
+    }
+
+    fn route_vectors(&self, count: u16) -> Option<Vec<EventInterrupt>> {
+        let vectors: Vec<_> =
+            (0..count).map(|_| EventInterrupt::new().ok()).collect::<Option<_>>()?;
+        self.device.enable_msix(vectors.iter().map(EventInterrupt::event).collect()).ok()?;
+        Some(vectors)
+    }
+}
+
+// SAFETY: `map` programs the IOMMU to translate exactly the region, and the BARs are regions of
+// this function's own descriptor.
+unsafe impl PciFunction for VfioFunction {
+    fn address(&self) -> PciAddress {
+        self.address
+    }
+
+    fn read_config(&self, offset: u16) -> u32 {
+        self.config.read(offset.into(), 4)
+    }
+
+    fn write_config(&self, offset: u16, value: u16) {
+        if self.creator.is_current() {
+            self.config.write(offset.into(), 2, value.into());
+        }
+    }
+
+    fn bar(&self, index: u8) -> Result<Mmio<'_>, hal::Error> {
+        let bar = self.bars.get(usize::from(index)).and_then(Option::as_ref);
+        bar.map(Bar::registers).ok_or(hal::Error::NoBar(index))
+    }
+
+    unsafe fn map(&self, region: &Region) -> Result<Iova, hal::Error> {
+        // SAFETY: the caller keeps the region alive until it is unmapped or `self` is dropped.
+        unsafe { self.domain.map(region) }
+    }
+
+    fn unmap(&self, iova: Iova, _len: usize) {
+        self.domain.unmap(iova);
+    }
+
+    fn clock(&self) -> &dyn Clock {
+        &MonotonicClock
+    }
+
+    fn enable_interrupts(&self, count: u16) -> bool {
+        let vectors = self.vectors.get_or_init(|| self.route_vectors(count));
+        vectors.as_ref().is_some_and(|vectors| vectors.len() >= count.into())
+    }
+
+    fn interrupt(&self, vector: u16) -> Option<&dyn Interrupt> {
+        Some(self.vectors.get()?.as_ref()?.get(usize::from(vector))?)
+    }
+
+    /// This is a system call, so a poll should ask only now and then.
+    fn release_requested(&self) -> bool {
+        self.release.raised_within(Duration::ZERO)
+    }
+}
+
+impl Drop for VfioFunction {
+    fn drop(&mut self) {
+        (self as &dyn PciFunction).set_bus_master(false);
+    }
+}
+
+impl fmt::Debug for VfioFunction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("VfioFunction").field(&format_args!("{}", self.address)).finish()
+    }
+}
