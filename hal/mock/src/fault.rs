@@ -1,0 +1,98 @@
+//! Ways to make a NIC misbehave.
+
+/// Which of a NIC's queues a [`Fault`] strikes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// The first receive queue to complete a buffer.
+    Receive,
+    /// The first transmit queue to complete a buffer.
+    Transmit,
+}
+
+/// Something that goes wrong with a NIC. See [`Nic::inject`](crate::Nic::inject).
+///
+/// A fault in a completion strikes once, and that queue then stands still until the NIC is reset.
+/// The others last until [`Nic::heal`](crate::Nic::heal), unless they say otherwise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// virtio: the next completion names a buffer beyond the ring.
+    BadId(Direction),
+    /// virtio: the next completion is written twice.
+    RepeatedId(Direction),
+    /// virtio: the next completion names a buffer that the device does not hold. If it holds them
+    /// all, this is [`RepeatedId`](Self::RepeatedId).
+    UnpostedId(Direction),
+    /// virtio: the used index leaps by more than the ring holds. A packed ring has no such index,
+    /// and there this is [`BadId`](Self::BadId).
+    IndexJump(Direction),
+    /// The next frame received claims to be longer than its buffer.
+    OversizeLength,
+    /// The next frame received claims to be one byte long, which is less than any header.
+    UndersizeLength,
+    /// Registers and configuration space read all ones, as after surprise removal.
+    Gone,
+    /// [`Gone`](Self::Gone), after this many more register accesses.
+    GoneAfter(u32),
+    /// [`Gone`](Self::Gone), from the moment that the driver next asks for a reset.
+    GoneDuringReset,
+    /// A reset never completes, and the device works on for as long as it is bus master.
+    ResetHangs,
+    /// virtio: the device does not accept the features that the driver chose.
+    FeaturesRefused,
+    /// virtio: the device stops, and says that it needs a reset. Strikes once.
+    NeedsReset,
+    /// virtio: the control queue never answers.
+    ControlSilent,
+    /// virtio: the control queue refuses every command.
+    ControlRefuses,
+    /// The host asks for the device back.
+    ReleaseRequested,
+    /// This many IOMMU maps succeed, and the next one fails. Strikes once.
+    MapFailsAfter(u32),
+    /// This many requests for a BAR succeed, and the next one fails. Strikes once.
+    BarFailsAfter(u32),
+    /// The last PCI capability links back to the first.
+    CapabilityLoop,
+    /// virtio: the capabilities place the registers outside their BAR.
+    CapabilityOutside,
+}
+
+/// The faults that a NIC has now.
+#[derive(Default)]
+pub struct Faults(Vec<Fault>);
+
+impl Faults {
+    pub fn add(&mut self, fault: Fault) {
+        self.0.push(fault);
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    pub fn has(&self, fault: Fault) -> bool {
+        self.0.contains(&fault)
+    }
+
+    /// Whether `fault` was there. It no longer is.
+    pub fn take(&mut self, fault: Fault) -> bool {
+        self.0.iter().position(|&other| other == fault).map(|at| self.0.remove(at)).is_some()
+    }
+
+    /// Counts one event against the fault that `kind` makes, and says whether it strikes now.
+    pub fn count_down(&mut self, kind: fn(u32) -> Fault) -> bool {
+        if self.take(kind(0)) {
+            return true;
+        }
+        for fault in &mut self.0 {
+            if let Fault::GoneAfter(left) | Fault::MapFailsAfter(left) | Fault::BarFailsAfter(left) =
+                *fault
+                && *fault == kind(left)
+            {
+                *fault = kind(left - 1);
+            }
+        }
+        false
+    }
+}

@@ -1,0 +1,113 @@
+//! The test's handle on a NIC.
+
+use barewire_hal_core::PciFunction;
+
+use crate::card::Card;
+use crate::pci::Function;
+use crate::{Fault, Lab, VirtioFeature};
+
+/// A NIC in a [`Lab`], as the test sees it. Clones are handles to the same NIC.
+#[derive(Clone, Debug)]
+pub struct Nic {
+    pub(crate) lab: Lab,
+    pub(crate) index: usize,
+}
+
+/// What a NIC has seen since it was added, and the state that it is in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Observed {
+    /// Writes to a queue's notification address or tail register.
+    pub doorbells: u64,
+    /// Reads of any register in a BAR.
+    pub register_reads: u64,
+    /// Writes to any register in a BAR, doorbells included.
+    pub register_writes: u64,
+    /// MSI-X messages sent.
+    pub interrupts: u64,
+    /// Resets that a driver asked for.
+    pub resets: u64,
+    /// Frames taken from the transmit queues.
+    pub frames_sent: u64,
+    /// Frames written to the driver's memory.
+    pub frames_received: u64,
+    /// Frames that the address and VLAN filters turned away.
+    pub frames_filtered: u64,
+    /// Frames lost for want of a buffer that fits, or because the receiver was off.
+    pub frames_missed: u64,
+    /// Times that a driver let go of the NIC while it was running, bus master or had memory mapped,
+    /// and left the platform to clean up.
+    pub unclean_closes: u64,
+    /// IOMMU maps that exist now.
+    pub live_maps: usize,
+    /// Whether bus mastering is on.
+    pub bus_master: bool,
+    /// Whether the device has been started, and not stopped since.
+    pub running: bool,
+    /// Whether a driver holds the NIC.
+    pub open: bool,
+    pub(crate) features: u64,
+}
+
+impl Observed {
+    /// Whether the last driver of this virtio NIC accepted `feature`.
+    pub fn negotiated(&self, feature: VirtioFeature) -> bool {
+        self.features & feature.mask() != 0
+    }
+}
+
+impl Nic {
+    /// The NIC as a driver sees it.
+    ///
+    /// Dropping it does what closing a VFIO device does: bus mastering goes off, the IOMMU maps are
+    /// removed and the device is reset. The NIC can then be opened again.
+    ///
+    /// # Panics
+    ///
+    /// If the last one has not been dropped; [`Observed::open`] tells.
+    pub fn function(&self) -> impl PciFunction + use<> {
+        Function::open(self)
+    }
+
+    /// The lab that it is in.
+    pub fn lab(&self) -> &Lab {
+        &self.lab
+    }
+
+    /// The MAC address that it left the factory with.
+    pub fn mac(&self) -> [u8; 6] {
+        self.with(|card| card.device.mac())
+    }
+
+    /// Makes something go wrong.
+    pub fn inject(&self, fault: Fault) {
+        self.change_faults(|card| card.slot.faults.add(fault));
+    }
+
+    /// Removes every fault.
+    pub fn heal(&self) {
+        self.change_faults(|card| card.slot.faults.clear());
+    }
+
+    /// Its counters and state.
+    pub fn observe(&self) -> Observed {
+        self.with(|card| Observed {
+            live_maps: card.slot.iommu.live_maps(),
+            bus_master: card.slot.config.is_bus_master(),
+            running: card.device.is_running(),
+            ..card.slot.seen
+        })
+    }
+
+    pub(crate) fn with<T>(&self, work: impl FnOnce(&mut Card) -> T) -> T {
+        self.lab.0.with(|world| work(&mut world.cards[self.index]))
+    }
+
+    fn change_faults(&self, change: impl FnOnce(&mut Card)) {
+        self.lab.0.change(|world| {
+            let card = &mut world.cards[self.index];
+            change(card);
+            card.slot.config.replace_capabilities(&card.device.config_space(&card.slot.faults));
+        });
+    }
+}

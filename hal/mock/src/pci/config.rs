@@ -1,0 +1,103 @@
+//! A type 0 configuration space (PCI Local Bus 3.0, section 6).
+
+use crate::Fault;
+use crate::fault::Faults;
+
+const COMMAND: usize = 0x04;
+const STATUS: usize = 0x06;
+const REVISION_AND_CLASS: usize = 0x08;
+const FIRST_BAR: usize = 0x10;
+const SUBSYSTEM: usize = 0x2c;
+const CAPABILITY_POINTER: usize = 0x34;
+const HEADER_LEN: usize = 0x40;
+
+const MEMORY_SPACE: u16 = 1 << 1;
+const BUS_MASTER: u16 = 1 << 2;
+const WRITABLE_COMMANDS: u16 = 0x0547;
+const HAS_CAPABILITIES: u8 = 1 << 4;
+const ETHERNET_CONTROLLER: u32 = 0x02_00_00;
+const MSI_X: u8 = 0x11;
+
+/// The 256 bytes, and what they say about the one BAR of registers and the MSI-X table.
+pub struct ConfigSpace {
+    bytes: [u8; 256],
+    /// The byte that will point at the next capability, and where that one will go.
+    link: usize,
+    free: usize,
+    looped: bool,
+    /// The index and size of the BAR that holds the registers.
+    pub registers: (u8, usize),
+    /// The size of the MSI-X table.
+    pub vectors: u16,
+}
+
+impl ConfigSpace {
+    /// An Ethernet controller whose MSI-X table has BAR 3, which the platform keeps to itself.
+    pub fn new(ids: [u16; 2], registers: (u8, usize), vectors: u16, faults: &Faults) -> Self {
+        let mut space = Self {
+            bytes: [0; 256],
+            link: CAPABILITY_POINTER,
+            free: HEADER_LEN,
+            looped: faults.has(Fault::CapabilityLoop),
+            registers,
+            vectors,
+        };
+        let ids = u32::from(ids[0]) | u32::from(ids[1]) << 16;
+        space.set(0, ids);
+        space.set(SUBSYSTEM, ids);
+        space.set(REVISION_AND_CLASS, ETHERNET_CONTROLLER << 8 | 1);
+        space.set(FIRST_BAR + 4 * usize::from(registers.0), 0xfe00_0000);
+        space.set(FIRST_BAR + 4 * 3, 0xfe10_0000);
+        space.bytes[STATUS] = HAS_CAPABILITIES;
+        space.add_capability(MSI_X, vectors - 1, &[3, 0x2000 | 3]);
+        space
+    }
+
+    /// Appends a capability: its id, the rest of its first word, and the words after that.
+    pub fn add_capability(&mut self, id: u8, first: u16, rest: &[u32]) {
+        let at = self.free;
+        let next = if self.looped { HEADER_LEN as u32 } else { 0 };
+        self.bytes[self.link] = at as u8;
+        self.set(at, u32::from(id) | next << 8 | u32::from(first) << 16);
+        for (index, &word) in rest.iter().enumerate() {
+            self.set(at + 4 + 4 * index, word);
+        }
+        (self.link, self.free) = (at + 1, at + 4 + 4 * rest.len());
+    }
+
+    pub fn replace_capabilities(&mut self, other: &Self) {
+        self.bytes[HEADER_LEN..].copy_from_slice(&other.bytes[HEADER_LEN..]);
+    }
+
+    pub fn read(&self, offset: u16) -> u32 {
+        let word = self.bytes.get(usize::from(offset)..).and_then(<[u8]>::first_chunk);
+        word.map_or(u32::MAX, |word| u32::from_le_bytes(*word))
+    }
+
+    /// Only the command register takes a write. The platform owns the rest.
+    pub fn write(&mut self, offset: u16, value: u16) {
+        if usize::from(offset) == COMMAND {
+            self.bytes[COMMAND..][..2].copy_from_slice(&(value & WRITABLE_COMMANDS).to_le_bytes());
+        }
+    }
+
+    pub fn clear_command(&mut self) {
+        self.write(COMMAND as u16, 0);
+    }
+
+    pub fn decodes_memory(&self) -> bool {
+        self.command() & MEMORY_SPACE != 0
+    }
+
+    pub fn is_bus_master(&self) -> bool {
+        self.command() & BUS_MASTER != 0
+    }
+
+    fn command(&self) -> u16 {
+        u16::from_le_bytes([self.bytes[COMMAND], self.bytes[COMMAND + 1]])
+    }
+
+    fn set(&mut self, offset: usize, word: u32) {
+        self.bytes[offset..][..4].copy_from_slice(&word.to_le_bytes());
+    }
+}
