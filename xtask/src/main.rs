@@ -1,3 +1,46 @@
-//! Every chore of the workspace.
+//! Every chore of the workspace, as `cargo xtask CHORE`.
+//!
+//! It drives barewire from outside, through Cargo and the programs that Cargo builds, and fetches
+//! the tools that a chore needs. It links none of barewire's crates.
 
-fn main() {}
+mod bare_metal;
+mod bench;
+mod hil;
+mod steps;
+mod tools;
+mod workspace;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// barewire's chores.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Chore {
+    /// Run every check and suite, or the steps named
+    Test(steps::Options),
+    /// Run the suites on NICs through VFIO: in QEMU, or on a device of this host
+    Hil(hil::Options),
+    /// Build the example kernel and boot it in QEMU
+    BareMetal(bare_metal::Options),
+    /// Measure barewire beside DPDK
+    Bench(bench::Options),
+}
+
+fn main() -> ExitCode {
+    let chore = Chore::parse();
+    let outcome = workspace::shell().and_then(|sh| match chore {
+        Chore::Test(options) => steps::run(&sh, &options),
+        Chore::Hil(options) => hil::run(&sh, &options),
+        Chore::BareMetal(options) => bare_metal::run(&sh, &options),
+        Chore::Bench(options) => bench::run(&sh, &options),
+    });
+    outcome.map_or_else(
+        |error| {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

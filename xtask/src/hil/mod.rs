@@ -1,0 +1,185 @@
+//! `cargo xtask hil`: the suites on NICs that we did not write, through real VFIO.
+
+mod initramfs;
+mod machine;
+pub mod qemu;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
+use xshell::Shell;
+
+use self::initramfs::{Initramfs, file_name};
+use self::machine::{MACHINES, MODULES, Machine};
+use crate::tools::{self, GuestFiles};
+use crate::workspace::Built;
+
+const SUITES: [&str; 2] = ["conformance", "guest"];
+
+#[derive(Parser)]
+pub struct Options {
+    /// Run only the tests whose names contain this
+    filter: Option<String>,
+    /// Boot only this machine; may be repeated [default: all, or the first with --run]
+    #[arg(long, value_parser = PossibleValuesParser::new(MACHINES.iter().map(|it| it.name)))]
+    machine: Vec<String>,
+    /// Run only this suite
+    #[arg(long, value_parser = SUITES)]
+    suite: Option<String>,
+    /// Run this shell command in the guest, in place of the suites
+    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["filter", "suite"])]
+    run: Option<String>,
+    /// Put this file in the guest's /usr/bin; may be repeated
+    #[arg(long, value_name = "FILE")]
+    copy: Vec<PathBuf>,
+    /// Give QEMU one more argument; may be repeated
+    #[arg(long, value_name = "ARGUMENT", allow_hyphen_values = true)]
+    qemu: Vec<String>,
+    /// Stop a guest after this long
+    #[arg(long, value_name = "SECONDS", default_value_t = 900)]
+    deadline: u64,
+    /// Test this NIC of the host, already bound to vfio-pci, and boot nothing
+    #[arg(long, value_name = "ADDRESS", conflicts_with_all = ["machine", "suite", "run", "copy", "qemu", "deadline"])]
+    device: Option<String>,
+    /// The kernel interface that is cabled to --device
+    #[arg(long, value_name = "INTERFACE", requires = "device")]
+    peer: Option<String>,
+}
+
+/// Runs both suites in every machine.
+pub fn every_machine(sh: &Shell) -> Result<()> {
+    run(sh, &Options::parse_from(["hil"]))
+}
+
+pub fn run(sh: &Shell, options: &Options) -> Result<()> {
+    if let Some(device) = &options.device {
+        let rig = format!("{device}={}", options.peer.as_deref().unwrap_or(""));
+        let suite = Built::new(sh, &["conformance"])?.suite(sh, "conformance")?;
+        return Ok(suite
+            .env("BAREWIRE_RIG", rig)
+            .arg("--test-threads=1")
+            .args(&options.filter)
+            .run()?);
+    }
+
+    tools::need_qemu(sh)?;
+    tools::need(sh, &[tools::IP, tools::ETHTOOL])?;
+    let files = GuestFiles::get(sh, MODULES)?;
+    let root = options.root(sh, &files)?;
+    let (mut passed, mut failures) = (0, Vec::new());
+    for machine in options.machines() {
+        println!("\n---- machine {}", machine.name);
+        match options.boot(sh, machine, &files, root.clone()) {
+            Ok(count) => passed += count,
+            Err(error) => failures.push(format!("machine {}: {error:#}", machine.name)),
+        }
+    }
+    ensure!(failures.is_empty(), "{}", failures.join("; "));
+    ensure!(passed > 0 || options.run.is_some(), "no test ran; check the filter");
+    Ok(())
+}
+
+impl Options {
+    fn machines(&self) -> impl Iterator<Item = &'static Machine> {
+        let named = |it: &&Machine| {
+            self.machine.is_empty() || self.machine.iter().any(|name| name == it.name)
+        };
+        let most = if self.machine.is_empty() && self.run.is_some() { 1 } else { usize::MAX };
+        MACHINES.iter().filter(named).take(most)
+    }
+
+    fn suites(&self) -> Vec<&'static str> {
+        let wanted =
+            |suite: &&str| self.run.is_none() && self.suite.as_ref().is_none_or(|it| it == suite);
+        SUITES.into_iter().filter(wanted).collect()
+    }
+
+    /// The files that every machine has.
+    fn root(&self, sh: &Shell, files: &GuestFiles) -> Result<Initramfs> {
+        let mut root = Initramfs::new(sh, files)?;
+        for file in &self.copy {
+            root.add_program(sh, file_name(file)?, &std::path::absolute(file)?)?;
+        }
+        let built = Built::new(sh, &self.suites())?;
+        for name in self.suites().into_iter().chain(["barewire"]) {
+            root.add_program(sh, name, built.path(name)?)?;
+        }
+        for tool in [tools::IP.program, tools::ETHTOOL.program] {
+            root.add_program(sh, tool, &tools::find(sh, tool).context(tool)?)?;
+        }
+        // As a file, the filter is never read as shell syntax.
+        root.add("/filter", self.filter.as_deref().unwrap_or("").as_bytes());
+        Ok(root)
+    }
+
+    fn job(&self, machine: &Machine) -> String {
+        let suites = self.suites().into_iter().filter(|&it| it == "guest" || machine.has_ports());
+        let calls = suites.map(|suite| {
+            format!("{suite} --test-threads=1 --color=never -- \"$(cat /filter)\" || failed=1\n")
+        });
+        self.run.clone().unwrap_or(calls.collect::<String>() + "exit ${failed:-0}\n")
+    }
+
+    /// Boots `machine` to run the job, and says how many tests passed.
+    fn boot(
+        &self,
+        sh: &Shell,
+        machine: &Machine,
+        files: &GuestFiles,
+        mut root: Initramfs,
+    ) -> Result<usize> {
+        let (devices, setup) = machine.wiring();
+        root.add("/setup", setup.as_bytes());
+        root.add("/job", self.job(machine).as_bytes());
+        let scratch = tempfile::tempdir()?;
+        let initramfs = scratch.path().join("initramfs");
+        sh.write_file(&initramfs, root.finish())?;
+
+        let mut qemu = qemu::pc();
+        qemu.args(["-m", "1G", "-smp", "2", "-kernel"])
+            .arg(&files.kernel)
+            .arg("-initrd")
+            .arg(initramfs);
+        // Timer checks fail on a loaded host, and an emulated CPU leaks nothing by speculation.
+        let kernel = "console=ttyS0 quiet panic=-1 intel_iommu=on no_timer_check mitigations=off \
+                      cryptomgr.notests ipv6.disable=1";
+        qemu.args(["-append", kernel]).args(devices).args(&self.qemu);
+        // The second serial line is joined to the monitor, so that a test can pull a cable or a card.
+        let socket = format!("socket,path={}/monitor", scratch.path().display());
+        qemu.args(["-chardev", &format!("{socket},id=monitor,server=on,wait=off")]);
+        qemu.args(["-chardev", &format!("{socket},id=line"), "-serial", "chardev:line"]);
+        qemu.args(["-mon", "chardev=monitor,mode=control"]);
+        verdict(&qemu::run(qemu, Duration::from_secs(self.deadline))?)
+    }
+}
+
+/// How many tests passed, if the guest said that its job succeeded.
+fn verdict(transcript: &[String]) -> Result<usize> {
+    let after = |prefix| transcript.iter().filter_map(move |line| line.strip_prefix(prefix));
+    match after("guest: exit status ").next_back() {
+        Some("0") => {
+            let counts = after("test result: ok. ")
+                .filter_map(|it| it.split(' ').next()?.parse::<usize>().ok());
+            Ok(counts.sum())
+        }
+        Some(status) => bail!("the guest's job ended with status {status}"),
+        None => bail!("the guest stopped before its job ended"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_guest_that_reports_success_passes() {
+        let judge =
+            |last: &str| verdict(&["test result: ok. 7 passed; 0 failed".into(), last.into()]);
+        assert_eq!(judge("guest: exit status 0").unwrap(), 7);
+        assert!(judge("guest: exit status 1").is_err());
+        assert!(judge("Kernel panic - not syncing").is_err());
+    }
+}

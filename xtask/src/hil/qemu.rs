@@ -1,0 +1,58 @@
+//! One run of QEMU, watched through its serial line.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use rustix::process::{Signal, set_parent_process_death_signal};
+
+use crate::tools::QEMU;
+
+/// An emulated PC with no devices but a serial line. It needs neither KVM nor root.
+pub fn pc() -> Command {
+    let mut qemu = Command::new(QEMU);
+    qemu.args(["-accel", "tcg", "-M", "q35", "-cpu", "max", "-nodefaults", "-nic", "none"]);
+    qemu.args(["-display", "none", "-serial", "stdio", "-no-reboot"]).stdin(Stdio::null());
+    // SAFETY: the closure makes one system call, and touches no memory.
+    unsafe { qemu.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+    qemu
+}
+
+/// Runs `qemu` until it exits or `limit` passes. Prints the serial line's output, and returns it.
+pub fn run(mut qemu: Command, limit: Duration) -> Result<Vec<String>> {
+    let (output, serial) = std::io::pipe()?;
+    let mut child = qemu.stderr(serial.try_clone()?).stdout(serial).spawn()?;
+    drop(qemu);
+    let (sender, lines) = channel();
+    std::thread::spawn(move || {
+        BufReader::new(output).split(b'\n').map_while(Result::ok).try_for_each(|it| sender.send(it))
+    });
+    let (start, mut transcript) = (Instant::now(), Vec::new());
+    let mut timed_out = false;
+    loop {
+        let wait = if timed_out { Duration::MAX } else { limit.saturating_sub(start.elapsed()) };
+        match lines.recv_timeout(wait) {
+            // QEMU warns of this for every cable that stays inside the guest.
+            Ok(line) if line.ends_with(b"is not connected to host network") => {}
+            Ok(line) if !wait.is_zero() => {
+                let line = String::from_utf8_lossy(&line).trim_end().to_owned();
+                println!("{line}");
+                transcript.push(line);
+            }
+            Err(RecvTimeoutError::Disconnected) => break,
+            // Reading goes on, because the unfinished last line names the test that hung.
+            Ok(_) | Err(RecvTimeoutError::Timeout) => {
+                timed_out = true;
+                child.kill()?;
+            }
+        }
+    }
+    match child.wait()? {
+        _ if timed_out => bail!("the guest was still running after {} s", limit.as_secs()),
+        status if !status.success() => bail!("QEMU failed ({status})"),
+        _ => Ok(transcript),
+    }
+}

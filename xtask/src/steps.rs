@@ -1,0 +1,175 @@
+//! `cargo xtask test`: every check and suite, as a list of steps.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use clap::builder::{PossibleValue, PossibleValuesParser};
+use xshell::{Shell, cmd};
+
+use crate::hil;
+use crate::tools::{self, Unavailable};
+use crate::workspace::{Built, side_target};
+
+struct Step {
+    name: &'static str,
+    about: &'static str,
+    run: fn(&Shell) -> Result<()>,
+}
+
+#[rustfmt::skip]
+const STEPS: &[Step] = &[
+    Step { name: "fmt", about: "rustfmt", run: fmt },
+    Step { name: "clippy", about: "clippy, on all targets and features", run: clippy },
+    Step { name: "doc", about: "rustdoc", run: doc },
+    Step { name: "no-std", about: "the no_std crates, for targets with no OS and no alloc", run: no_std },
+    Step { name: "mock", about: "cargo test --workspace, on the mock HAL", run: mock },
+    Step { name: "loom", about: "the lock-free structures, under loom", run: loom },
+    Step { name: "vhost-user", about: "conformance against DPDK's testpmd", run: vhost_user },
+    Step { name: "xdp", about: "conformance on AF_XDP", run: xdp },
+    Step { name: "host", about: "the tests that need root, namespaces or tshark", run: host },
+    Step { name: "hil", about: "conformance and the guest suite, through VFIO in QEMU", run: hil::every_machine },
+    Step { name: "install", about: "cargo install of the last commit, and its demo", run: install },
+];
+
+const BARE_TARGETS: [&str; 2] = ["x86_64-unknown-none", "thumbv7em-none-eabihf"];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The steps to run [default: all]
+    #[arg(value_name = "STEP", value_parser = step_names())]
+    steps: Vec<String>,
+}
+
+fn step_names() -> PossibleValuesParser {
+    STEPS.iter().map(|step| PossibleValue::new(step.name).help(step.about)).into()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Verdict {
+    Passed,
+    Failed,
+    Skipped,
+}
+
+impl Verdict {
+    fn of(outcome: &Result<()>, may_skip: bool) -> Self {
+        match outcome {
+            Ok(()) => Self::Passed,
+            Err(error) if may_skip && error.is::<Unavailable>() => Self::Skipped,
+            Err(_) => Self::Failed,
+        }
+    }
+
+    fn label(self) -> &'static str {
+        match self {
+            Self::Passed => "ok",
+            Self::Failed => "FAILED",
+            Self::Skipped => "SKIPPED",
+        }
+    }
+}
+
+/// Runs the steps, carrying on past a failure, and sums them up.
+pub fn run(sh: &Shell, options: &Options) -> Result<()> {
+    let in_ci = sh.var("CI").is_ok_and(|it| !["", "0", "false"].contains(&it.as_str()));
+    let may_skip = !in_ci && options.steps.is_empty();
+    let chosen =
+        |step: &&Step| options.steps.is_empty() || options.steps.iter().any(|it| it == step.name);
+    let (mut summary, mut verdicts) = (String::new(), Vec::new());
+    for step in STEPS.iter().filter(chosen) {
+        println!("\n==== {}: {}", step.name, step.about);
+        let start = Instant::now();
+        let outcome = (step.run)(sh);
+        let verdict = Verdict::of(&outcome, may_skip);
+        let reason = outcome.err().map(|error| format!("  {error:#}")).unwrap_or_default();
+        let (name, label, seconds) = (step.name, verdict.label(), start.elapsed().as_secs());
+        let line = format!("{name:<12}{label:<8}{seconds:>5} s{reason}\n");
+        print!("{line}");
+        summary += &line;
+        verdicts.push(verdict);
+    }
+    let [passed, failed, skipped] = [Verdict::Passed, Verdict::Failed, Verdict::Skipped]
+        .map(|kind| verdicts.iter().filter(|&&verdict| verdict == kind).count());
+    println!(
+        "\n==== summary\n{summary}\nsteps: {passed} passed, {failed} failed, {skipped} skipped"
+    );
+    ensure!(failed == 0, "not every step passed; `cargo xtask test STEP` runs one again");
+    Ok(())
+}
+
+fn fmt(sh: &Shell) -> Result<()> {
+    Ok(cmd!(sh, "cargo fmt --all --check").run()?)
+}
+
+fn clippy(sh: &Shell) -> Result<()> {
+    Ok(cmd!(sh, "cargo clippy --workspace --all-targets --all-features -- -D warnings").run()?)
+}
+
+fn doc(sh: &Shell) -> Result<()> {
+    let rustdoc = cmd!(sh, "cargo doc --workspace --all-features --no-deps");
+    Ok(rustdoc.env("RUSTDOCFLAGS", "-D warnings").run()?)
+}
+
+/// Without its default features, the root crate is every no_std crate and nothing else.
+fn no_std(sh: &Shell) -> Result<()> {
+    let build = tools::cargo_on_core(sh, "build", &BARE_TARGETS)?;
+    Ok(build.args(["--package", "barewire", "--lib", "--no-default-features"]).run()?)
+}
+
+fn mock(sh: &Shell) -> Result<()> {
+    Ok(cmd!(sh, "cargo test --workspace --no-fail-fast").run()?)
+}
+
+fn loom(sh: &Shell) -> Result<()> {
+    let _flags = sh.push_env("RUSTFLAGS", "--cfg loom");
+    let _target = sh.push_env("CARGO_TARGET_DIR", side_target(sh, "loom"));
+    let test = || cmd!(sh, "cargo test --lib -p barewire-dma -p barewire-queues loom");
+    let listed = test().args(["--", "--list"]).read()?;
+    ensure!(listed.contains(": test"), "no test has `loom` in its name");
+    Ok(test().run()?)
+}
+
+fn vhost_user(sh: &Shell) -> Result<()> {
+    tools::need(sh, &[tools::TESTPMD])?;
+    conformance(sh, "vhost-user")
+}
+
+fn xdp(sh: &Shell) -> Result<()> {
+    tools::need_root("cargo xtask test xdp")?;
+    tools::need(sh, &[tools::IP, tools::ETHTOOL])?;
+    conformance(sh, "xdp")
+}
+
+fn conformance(sh: &Shell, rig: &str) -> Result<()> {
+    let built = Built::new(sh, &["conformance"])?;
+    Ok(built.suite(sh, "conformance")?.env("BAREWIRE_RIG", rig).run()?)
+}
+
+fn host(sh: &Shell) -> Result<()> {
+    tools::need_root("cargo xtask test host")?;
+    tools::need(sh, &[tools::IP, tools::ETHTOOL, tools::TSHARK, tools::TESTPMD])?;
+    Ok(Built::new(sh, &["host"])?.suite(sh, "host")?.run()?)
+}
+
+fn install(sh: &Shell) -> Result<()> {
+    let (checkout, target) = (sh.current_dir(), side_target(sh, "install"));
+    let elsewhere = tempfile::tempdir()?;
+    let root = elsewhere.path();
+    cmd!(sh, "cargo install --locked --git file://{checkout} barewire-cli --root {root} --target-dir {target}").run()?;
+    let _outside = sh.push_dir(root);
+    Ok(cmd!(sh, "{root}/bin/barewire demo").run()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_missing_tool_is_skipped_and_only_where_skipping_is_allowed() {
+        let missing =
+            Err(anyhow::Error::new(Unavailable::new("QEMU", "install it")).context("booting"));
+        assert_eq!(Verdict::of(&missing, true), Verdict::Skipped);
+        assert_eq!(Verdict::of(&missing, false), Verdict::Failed);
+        assert_eq!(Verdict::of(&Err(anyhow::anyhow!("a test failed")), true), Verdict::Failed);
+    }
+}

@@ -1,0 +1,48 @@
+//! Building for targets with no operating system.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use xshell::{Cmd, Shell, cmd};
+
+use super::{Unavailable, cached, find};
+use crate::workspace::side_target;
+
+const LIBRARY: &str = "lib/rustlib/src/rust/library";
+
+/// `cargo SUBCOMMAND` for `targets`, on a standard library that is `core` alone.
+///
+/// `core` is built from source even where rustup has the target, because rustup's copy comes with
+/// `alloc`, and a crate that used it would build.
+pub fn cargo_on_core<'a>(sh: &'a Shell, subcommand: &str, targets: &[&str]) -> Result<Cmd<'a>> {
+    let targets = targets.iter().flat_map(|target| ["--target", target]);
+    Ok(cmd!(sh, "cargo {subcommand} -Zbuild-std=core {targets...}")
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", library(sh)?)
+        .env("CARGO_TARGET_DIR", side_target(sh, "no-std")))
+}
+
+/// The source of this compiler's standard library.
+fn library(sh: &Shell) -> Result<PathBuf> {
+    let installed = Path::new(&cmd!(sh, "rustc --print sysroot").read()?).join(LIBRARY);
+    if installed.exists() {
+        return Ok(installed);
+    }
+    if find(sh, "micromamba").is_some() {
+        let banner = cmd!(sh, "rustc --version").read()?;
+        let version = banner.split(' ').nth(1).context("rustc printed no version")?;
+        let prefix = cached(&format!("rust-src-{version}"), |prefix| {
+            Ok(cmd!(
+                sh,
+                "micromamba create -qy -p {prefix} -c conda-forge --no-deps rust-src={version}"
+            )
+            .run()?)
+        })?;
+        return Ok(prefix.join(LIBRARY));
+    }
+    println!("xtask: installing rust-src with rustup");
+    cmd!(sh, "rustup component add rust-src").run().map_err(|_| {
+        Unavailable::new("the standard library's source", "run `rustup component add rust-src`")
+    })?;
+    Ok(installed)
+}
