@@ -46,6 +46,7 @@ cabled() {
 virtual_functions() {
     ip link set $(interface $2) name pf-$1
     ip link set pf-$1 up
+    until grep -q 1 /sys/class/net/pf-$1/carrier; do sleep 0.1; done
     echo 0 >$devices/$2/sriov_drivers_autoprobe
     echo 2 >$devices/$2/sriov_numvfs
     first=$(basename $(readlink $devices/$2/virtfn0))
@@ -57,12 +58,11 @@ virtual_functions() {
 
 for module in /modules/*; do insmod $module; done
 ip link set lo up
-# The second serial line is QEMU's monitor. It stays open so that it keeps these settings.
-exec 3<>/dev/ttyS1
-stty raw -echo <&3
 . /setup
+until [ -e /dev/vport*p1 ]; do sleep 0.1; done
+ln -s /dev/vport*p1 /dev/qemu-monitor
 
-sh /job 3>&-
+sh /job
 # The one test that causes a fault on purpose clears the log.
 if dmesg | grep 'DMAR.*fault addr'; then
     echo "guest: the IOMMU blocked a DMA"

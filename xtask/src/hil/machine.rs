@@ -5,6 +5,7 @@ pub const MODULES: &[&str] = &[
     "vfio_iommu_type1",
     "vfio-pci",
     "virtio_pci",
+    "virtio_console",
     "virtio_net",
     "e1000e",
     "igb",
@@ -67,7 +68,7 @@ enum Slot {
     VirtualFunctions { name: &'static str, model: &'static str },
     /// Two functions that the IOMMU cannot tell apart, cabled to each other and left with Linux.
     SharedGroup { model: &'static str },
-    /// A NIC with no cable, left with Linux. Its address is in `variable`.
+    /// A NIC with no cable, left with Linux. Its address is in `variable`, by which name QEMU knows it.
     Spare { variable: &'static str, model: &'static str },
 }
 
@@ -115,7 +116,7 @@ impl Machine {
                     setup += &format!("export BAREWIRE_SHARED_GROUP='{address}.0 {address}.1'\n");
                 }
                 Slot::Spare { variable, model } => {
-                    qemu += &nic(model, 0, format!("bus=port{bus}"));
+                    qemu += &nic(model, 0, format!("bus=port{bus},id={variable}"));
                     setup += &format!("export {variable}={address}.0\n");
                 }
             }

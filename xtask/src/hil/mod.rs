@@ -147,10 +147,16 @@ impl Options {
         let kernel = "console=ttyS0 quiet panic=-1 intel_iommu=on no_timer_check mitigations=off \
                       cryptomgr.notests ipv6.disable=1";
         qemu.args(["-append", kernel]).args(devices).args(&self.qemu);
-        // The second serial line is joined to the monitor, so that a test can pull a cable or a card.
+        // A port in the guest is joined to the monitor, so that a test can pull a cable or a card.
         let socket = format!("socket,path={}/monitor", scratch.path().display());
         qemu.args(["-chardev", &format!("{socket},id=monitor,server=on,wait=off")]);
-        qemu.args(["-chardev", &format!("{socket},id=line"), "-serial", "chardev:line"]);
+        qemu.args([
+            "-chardev",
+            &format!("{socket},id=line"),
+            "-device",
+            "virtio-serial-pci,addr=1e",
+        ]);
+        qemu.args(["-device", "virtserialport,chardev=line"]);
         qemu.args(["-mon", "chardev=monitor,mode=control"]);
         verdict(&qemu::run(qemu, Duration::from_secs(self.deadline))?)
     }

@@ -10,6 +10,7 @@ pub use bind::Move;
 pub use survey::Nic;
 
 use std::fs;
+use std::io::ErrorKind;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -82,6 +83,11 @@ impl Host {
     }
 
     fn ids(&self, address: PciAddress) -> Result<Ids, Error> {
+        let directory = self.directory(address);
+        fs::read_dir(&directory).map_err(|error| match error.kind() {
+            ErrorKind::NotFound => Error::Absent(address),
+            _ => Error::os(format_args!("reading {}", directory.display()))(error),
+        })?;
         let id = |name| self.hex(attribute(address, name)).ok_or(Error::Absent(address));
         Ok(Ids { vendor: id("vendor")? as u16, device: id("device")? as u16 })
     }
