@@ -39,6 +39,8 @@ pub trait Device: Send {
     fn write(&mut self, bus: &mut Bus, offset: usize, width: usize, value: u32) -> Checked;
     /// Takes a frame from the cable.
     fn receive(&mut self, bus: &mut Bus, frame: &[u8]) -> Checked<Arrival>;
+    /// Learns that `frames` were lost while others waited for a buffer.
+    fn overflowed(&mut self, _frames: u64) {}
     /// Does whatever has fallen due.
     fn run(&mut self, bus: &mut Bus) -> Checked;
     /// Returns to the state of power-on.
@@ -127,6 +129,11 @@ impl Bus<'_> {
         self.slot.end.is_some_and(|end| self.network.has_carrier(end))
     }
 
+    /// Whether the cable holds frames back for a receiver that has no buffer.
+    pub fn has_back_pressure(&mut self) -> bool {
+        self.slot.end.is_some_and(|end| self.network.wire(end).back_pressure)
+    }
+
     /// Whether the cable can take a frame now.
     pub fn can_send(&self) -> bool {
         self.slot.end.is_none_or(|end| self.network.has_room(end))
@@ -149,7 +156,9 @@ impl Bus<'_> {
                 Arrival::Filtered => self.slot.seen.frames_filtered += 1,
                 Arrival::Missed => self.slot.seen.frames_missed += 1,
                 Arrival::NoBuffer => {
-                    self.slot.seen.frames_missed += self.network.hold(end, frame, self.schedule);
+                    let lost = self.network.hold(end, frame, self.schedule);
+                    self.slot.seen.frames_missed += lost;
+                    device.overflowed(lost);
                     break;
                 }
             }

@@ -1,5 +1,7 @@
 //! Ways to make a NIC misbehave.
 
+use std::time::Duration;
+
 /// Which of a NIC's queues a [`Fault`] strikes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -11,8 +13,9 @@ pub enum Direction {
 
 /// Something that goes wrong with a NIC. See [`Nic::inject`](crate::Nic::inject).
 ///
-/// A fault in a completion strikes once, and that queue then stands still until the NIC is reset.
-/// The others last until [`Nic::heal`](crate::Nic::heal), unless they say otherwise.
+/// A fault in a completion strikes once; a virtio queue then stands still until the NIC is reset.
+/// The others last until [`Nic::heal`](crate::Nic::heal), unless they say otherwise. A fault that
+/// names one family of NICs does nothing to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fault {
@@ -46,6 +49,15 @@ pub enum Fault {
     ControlSilent,
     /// virtio: the control queue refuses every command.
     ControlRefuses,
+    /// Intel: firmware holds the semaphores for this long, from when the driver next looks at one.
+    /// [`Duration::MAX`] is for ever.
+    FirmwareHoldsSemaphore(Duration),
+    /// Intel: the words of the NVM do not add up to its checksum.
+    BadNvmChecksum,
+    /// Intel: reads of the NVM never finish.
+    NvmSilent,
+    /// Intel: accesses to the PHY never finish.
+    PhySilent,
     /// The host asks for the device back.
     ReleaseRequested,
     /// This many IOMMU maps succeed, and the next one fails. Strikes once.
@@ -78,6 +90,14 @@ impl Faults {
     /// Whether `fault` was there. It no longer is.
     pub fn take(&mut self, fault: Fault) -> bool {
         self.0.iter().position(|&other| other == fault).map(|at| self.0.remove(at)).is_some()
+    }
+
+    /// How long firmware holds the semaphores, if it does.
+    pub fn firmware_hold(&self) -> Option<Duration> {
+        self.0.iter().rev().find_map(|fault| match fault {
+            Fault::FirmwareHoldsSemaphore(span) => Some(*span),
+            _ => None,
+        })
     }
 
     /// Counts one event against the fault that `kind` makes, and says whether it strikes now.

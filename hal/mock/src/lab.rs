@@ -9,6 +9,7 @@ use std::{fmt, thread};
 use barewire_hal_core::{Clock, Instant, Simulator};
 
 use crate::card::{Bus, Card, Device};
+use crate::intel::{Chip, Intel};
 use crate::time::{NEVER, STEP, Schedule};
 use crate::violation::{Checked, Violation};
 use crate::virtio::VirtioNet;
@@ -24,6 +25,10 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 pub enum Model {
     /// A modern virtio-net PCI device (1af4:1041).
     Virtio(VirtioOptions),
+    /// An Intel 82574L (8086:10d3), with two queue pairs. Its link takes 10 ms to negotiate.
+    E1000e,
+    /// An Intel 82576 (8086:10c9), with 16 queue pairs. Its link takes 10 ms to negotiate.
+    Igb,
 }
 
 /// NICs, the cables between them, and the virtual clock that they share.
@@ -47,6 +52,8 @@ impl Lab {
             let mac = [0x02, 0xba, 0x4e, high, middle, low];
             let device: Box<dyn Device> = match model {
                 Model::Virtio(options) => Box::new(VirtioNet::new(options, mac)),
+                Model::E1000e => Box::new(Intel::new(Chip::I82574, mac)),
+                Model::Igb => Box::new(Intel::new(Chip::I82576, mac)),
             };
             world.cards.push(Card::new(index, device));
             index

@@ -20,6 +20,7 @@
 
 mod card;
 mod fault;
+mod intel;
 mod lab;
 mod nic;
 mod packet;

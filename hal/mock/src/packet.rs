@@ -8,7 +8,7 @@ pub const BROADCAST: [u8; 6] = [0xff; 6];
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
 
-const VLAN: u16 = 0x8100;
+pub const VLAN: u16 = 0x8100;
 const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86dd;
 
@@ -65,6 +65,7 @@ pub fn toeplitz<'a>(key: &[u8], input: impl IntoIterator<Item = &'a u8>) -> u32 
 /// An IP packet in a frame.
 pub struct Ip<'f> {
     pub is_v6: bool,
+    header: &'f [u8],
     /// The source, and then the destination.
     addresses: &'f [u8],
     /// [`TCP`] or [`UDP`], if the packet is a whole segment of one.
@@ -92,7 +93,14 @@ impl<'f> Ip<'f> {
         let transport = protocol
             .filter(|&protocol| matches!((protocol, payload.len()), (TCP, 20..) | (UDP, 8..)));
         let (addresses, payload_start) = (&packet[addresses], start + header_len);
-        Some(Self { is_v6, addresses, transport, payload, payload_start })
+        Some(Self {
+            is_v6,
+            header: &packet[..header_len],
+            addresses,
+            transport,
+            payload,
+            payload_start,
+        })
     }
 
     /// Where in the frame the packet ends, and any padding starts.
@@ -107,6 +115,11 @@ impl<'f> Ip<'f> {
 
     pub fn pseudo_header_sum(&self) -> u16 {
         sum(self.addresses, u32::from(self.transport.unwrap_or(0)) + self.payload.len() as u32)
+    }
+
+    /// Whether the header's checksum is right, if there is one.
+    pub fn header_is_intact(&self) -> Option<bool> {
+        (!self.is_v6).then(|| sum(self.header, 0) == 0xffff)
     }
 
     /// Whether the TCP or UDP checksum is right, if there is one.
