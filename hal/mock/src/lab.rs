@@ -34,7 +34,8 @@ pub enum Model {
 /// NICs, the cables between them, and the virtual clock that they share.
 ///
 /// Clones are handles to the same lab, and any thread may use one. Each poll of a port, and each
-/// register read, takes a microsecond of virtual time.
+/// register read, takes a microsecond of virtual time. A port that sleeps in an idle lab really
+/// sleeps, for up to 250 ms, before the clock jumps to its time-out.
 #[derive(Clone, Default)]
 pub struct Lab(pub(crate) Arc<Shared>);
 
@@ -168,6 +169,8 @@ impl Shared {
     pub fn sleep(&self, timeout: Duration, mut ready: impl FnMut(&mut World) -> bool) {
         let wake = std::time::Instant::now() + timeout.min(LONGEST_SLEEP);
         let mut world = self.lock();
+        // This thread may be about to raise an interrupt that another is asleep on.
+        self.changed.notify_all();
         let deadline = world.schedule.now + timeout;
         while !self.run_until(&mut world, deadline, &mut ready) && world.violation.is_none() {
             let left = wake.saturating_duration_since(std::time::Instant::now());

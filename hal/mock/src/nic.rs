@@ -36,7 +36,7 @@ pub struct Observed {
     /// Frames lost for want of a buffer that fits, or because the receiver was off.
     pub frames_missed: u64,
     /// Times that a driver let go of the NIC while it was running, bus master or had memory mapped,
-    /// and left the platform to clean up.
+    /// and left the platform to clean up. What a fault kept it from doing does not count.
     pub unclean_closes: u64,
     /// IOMMU maps that exist now.
     pub live_maps: usize,

@@ -148,7 +148,8 @@ unsafe impl PciFunction for Function {
 impl Drop for Function {
     fn drop(&mut self) {
         self.nic.with(|Card { slot, device }| {
-            let active = !slot.is_gone() && (device.is_running() || slot.config.is_bus_master());
+            let unstopped = device.is_running() && !slot.faults.has(Fault::ResetHangs);
+            let active = !slot.is_gone() && (unstopped || slot.config.is_bus_master());
             slot.seen.unclean_closes += u64::from(active || slot.iommu.live_maps() > 0);
             slot.seen.open = false;
             slot.config.clear_command();
