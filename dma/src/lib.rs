@@ -1,1 +1,58 @@
-//! Fixed-capacity memory for barewire: the arena and the frame pool.
+//! Fixed-capacity memory that devices can reach.
+//!
+//! An [`Arena`] holds a [`Pool`] of equal buffers, and room for rings. The CPU holds a buffer as a
+//! [`Frame`]; a device holds it through a slot of its driver's [`Shadow`]; a free one waits in a
+//! queue's [`Cache`] or in the pool. Each port takes its rings and tables through a [`Lease`].
+//!
+//! This crate knows no device and no protocol.
+
+#![no_std]
+
+#[cfg(test)]
+extern crate std;
+
+mod arena;
+mod block;
+pub mod borrowed;
+mod burst;
+mod cache;
+pub mod checksum;
+mod frame;
+mod free_set;
+mod granules;
+mod lease;
+mod pool;
+mod shadow;
+#[cfg(all(test, not(loom)))]
+mod tests;
+
+pub use arena::{Arena, Layout};
+pub use block::{Block, Ring, Word};
+pub use burst::Burst;
+pub use cache::Cache;
+pub use frame::{DriverFrame, Frame, NoRoom};
+pub use lease::Lease;
+pub use pool::{Buffer, Pool};
+pub use shadow::Shadow;
+
+/// What an arena ran out of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Exhausted {
+    /// The rings could never all be filled.
+    #[error(
+        "the pool has {capacity} frames, and the rings need a minimum of {minimum}; \
+         make a larger arena, or use smaller rings or fewer queues"
+    )]
+    Frames {
+        /// What all the arena's ports need together.
+        minimum: usize,
+        /// What it has.
+        capacity: usize,
+    },
+    /// No run of ring or table memory is long enough.
+    #[error("the arena has no room for {0} more bytes of rings; make it for all of its ports")]
+    Room(usize),
+    /// Every lease is out.
+    #[error("an arena serves at most {} ports at once", lease::MOST_LEASES)]
+    Ports,
+}

@@ -1,1 +1,13 @@
-//! Registers, descriptors and admin commands of the NICs that barewire drives.
+//! What each device understands: its registers, descriptors, admin commands and mailboxes.
+//!
+//! This crate only names things. It does no I/O, and knows nothing of memory or platforms.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+pub mod ethernet;
+mod field;
+pub mod intel;
+pub mod virtio;
+
+pub use field::Field;

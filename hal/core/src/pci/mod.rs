@@ -39,6 +39,11 @@ pub unsafe trait PciFunction: Send + Sync {
     /// Undoes [`map`](Self::map).
     fn unmap(&self, iova: Iova, len: usize);
 
+    /// Whether I/O addresses differ from physical ones, as they do behind an IOMMU.
+    fn translates_addresses(&self) -> bool {
+        true
+    }
+
     /// The platform's clock.
     fn clock(&self) -> &dyn Clock;
 

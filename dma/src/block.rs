@@ -1,0 +1,136 @@
+//! Memory that a device reads and writes while the CPU does. It is only ever accessed a word at a
+//! time, with volatile operations.
+
+use core::marker::PhantomData;
+use core::ptr::NonNull;
+
+use barewire_firmware_if::Field;
+use barewire_hal_core::{Iova, barrier};
+use volatile::VolatilePtr;
+
+/// An unsigned integer that a device stores little-endian.
+pub trait Word: Copy + sealed::Sealed {}
+
+mod sealed {
+    pub trait Sealed {
+        fn little_endian(self) -> Self;
+    }
+}
+
+macro_rules! words {
+    ($($type:ty),*) => {$(
+        impl Word for $type {}
+
+        impl sealed::Sealed for $type {
+            #[inline(always)]
+            fn little_endian(self) -> Self {
+                self.to_le()
+            }
+        }
+    )*};
+}
+words!(u8, u16, u32, u64);
+
+/// A run of memory shared with a device, to be cut into [`Ring`]s.
+pub struct Block<'m> {
+    start: NonNull<u8>,
+    len: usize,
+    iova: Iova,
+    memory: PhantomData<&'m ()>,
+}
+
+// SAFETY: the memory belongs to no thread, and no reference to it is ever formed.
+unsafe impl Send for Block<'_> {}
+
+impl<'m> Block<'m> {
+    /// The `len` bytes at `start`, which the device sees at `iova`.
+    ///
+    /// # Safety
+    ///
+    /// They must stay readable and writable for `'m`, with no Rust reference to them.
+    pub const unsafe fn new(start: NonNull<u8>, len: usize, iova: Iova) -> Self {
+        Self { start, len, iova, memory: PhantomData }
+    }
+
+    /// Where the device sees the first byte.
+    pub const fn iova(&self) -> Iova {
+        self.iova
+    }
+
+    /// Views `count` entries of `SIZE` bytes at `offset`.
+    ///
+    /// # Panics
+    ///
+    /// Unless `count` is a power of two, and the entries are inside the block and aligned to their
+    /// size, or to 8. These are the driver's own numbers, so a panic here is its bug.
+    pub fn ring<const SIZE: usize>(&self, offset: usize, count: usize) -> Ring<'m, SIZE> {
+        const { assert!(SIZE.is_power_of_two()) };
+        assert!(
+            count.is_power_of_two() && offset <= self.len && count <= (self.len - offset) / SIZE
+        );
+        // SAFETY: the offset is inside the block.
+        let start = unsafe { self.start.add(offset) };
+        assert!(start.addr().get().is_multiple_of(SIZE.min(8)));
+        Ring { start, mask: count - 1, iova: self.iova + offset, memory: PhantomData }
+    }
+}
+
+/// A power of two of `SIZE`-byte entries that are shared with a device.
+///
+/// Indices are taken modulo the count, so none is out of bounds, wherever it came from.
+pub struct Ring<'m, const SIZE: usize> {
+    start: NonNull<u8>,
+    mask: usize,
+    iova: Iova,
+    memory: PhantomData<&'m ()>,
+}
+
+// SAFETY: as for `Block`.
+unsafe impl<const SIZE: usize> Send for Ring<'_, SIZE> {}
+
+impl<const SIZE: usize> Ring<'_, SIZE> {
+    /// How many entries there are.
+    #[inline(always)]
+    pub const fn size(&self) -> usize {
+        self.mask + 1
+    }
+
+    /// Where the device sees the first entry.
+    pub const fn iova(&self) -> Iova {
+        self.iova
+    }
+
+    /// Reads a field of an entry.
+    #[inline(always)]
+    pub fn read<W: Word>(&self, index: usize, field: Field<W>) -> W {
+        self.locate(index, field).read().little_endian()
+    }
+
+    /// Writes a field of an entry.
+    #[inline(always)]
+    pub fn write<W: Word>(&self, index: usize, field: Field<W>, value: W) {
+        self.locate(index, field).write(value.little_endian());
+    }
+
+    /// Starts fetching an entry into the CPU's cache.
+    #[inline(always)]
+    pub fn prefetch(&self, index: usize) {
+        barrier::prefetch(self.locate(index, Field::<u8>::at(0)).as_raw_ptr().as_ptr());
+    }
+
+    /// Zeroes every entry.
+    pub fn clear(&self) {
+        for index in 0..self.size() {
+            (0..SIZE).for_each(|byte| self.write(index, Field::at(byte), 0u8));
+        }
+    }
+
+    #[inline(always)]
+    fn locate<W: Word>(&self, index: usize, field: Field<W>) -> VolatilePtr<'_, W> {
+        // Fields are constants, so this check costs nothing.
+        let offset = field.offset();
+        assert!(size_of::<W>() <= SIZE && offset < SIZE && offset.is_multiple_of(size_of::<W>()));
+        // SAFETY: the masked entry is in the block, and the field is aligned and in the entry.
+        unsafe { VolatilePtr::new(self.start.add((index & self.mask) * SIZE + offset).cast()) }
+    }
+}

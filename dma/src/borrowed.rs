@@ -1,0 +1,1 @@
+//! The user's buffers, while the fabric borrows them.
