@@ -1,0 +1,115 @@
+use core::fmt;
+use core::ops::AddAssign;
+
+macro_rules! drop_reasons {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
+        /// Why a frame was dropped.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum DropReason {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl DropReason {
+            /// Every reason.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The reason's key in the program's JSON.
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+drop_reasons! {
+    /// It arrived while the application held nearly every frame of the pool.
+    NoBuffer = "no_buffer",
+    /// It arrived shorter than its headers.
+    Runt = "runt",
+    /// It arrived longer than the MTU allows.
+    Oversize = "oversize",
+    /// The device marked it as damaged, or described it in a way that made no sense.
+    Damaged = "damaged",
+    /// It arrived without the port's VLAN tag.
+    OtherVlan = "other_vlan",
+    /// It was sent shorter than an Ethernet header.
+    TxRunt = "tx_runt",
+    /// It was sent longer than the MTU allows.
+    TxOversize = "tx_oversize",
+    /// It was waiting to be sent when the device restarted.
+    DeviceRestart = "device_restart",
+}
+
+impl fmt::Display for DropReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// How many frames were dropped, for each reason.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Drops([u64; DropReason::ALL.len()]);
+
+impl Drops {
+    /// The count for one reason.
+    pub const fn get(&self, reason: DropReason) -> u64 {
+        self.0[reason as usize]
+    }
+
+    /// Counts `frames` more drops.
+    #[inline]
+    pub const fn add(&mut self, reason: DropReason, frames: u64) {
+        self.0[reason as usize] += frames;
+    }
+
+    /// The count for all reasons together.
+    pub fn total(&self) -> u64 {
+        self.0.iter().sum()
+    }
+
+    /// Every reason with its count, zeros included.
+    pub fn iter(&self) -> impl Iterator<Item = (DropReason, u64)> {
+        DropReason::ALL.iter().copied().zip(self.0)
+    }
+}
+
+impl Default for Drops {
+    fn default() -> Self {
+        Self([0; _])
+    }
+}
+
+impl fmt::Debug for Drops {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.iter().filter(|&(_, count)| count > 0)).finish()
+    }
+}
+
+/// What a queue has carried. Bytes leave out the FCS, and a VLAN tag that the port handles.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Frames handed to the application.
+    pub rx_packets: u64,
+    /// Their bytes.
+    pub rx_bytes: u64,
+    /// Frames handed to the device.
+    pub tx_packets: u64,
+    /// Their bytes.
+    pub tx_bytes: u64,
+    /// Frames dropped, by reason.
+    pub drops: Drops,
+}
+
+impl AddAssign<&Self> for Counters {
+    fn add_assign(&mut self, other: &Self) {
+        self.rx_packets += other.rx_packets;
+        self.rx_bytes += other.rx_bytes;
+        self.tx_packets += other.tx_packets;
+        self.tx_bytes += other.tx_bytes;
+        other.drops.iter().for_each(|(reason, count)| self.drops.add(reason, count));
+    }
+}

@@ -1,0 +1,59 @@
+use barewire_hal_core::Instant;
+
+use super::queue::State;
+use super::site::Site;
+use crate::{Device, Fault, Link, MOST_QUEUES};
+
+/// The part of a port that is behind its lock. Dropping it closes the port.
+pub(super) struct Control<'m> {
+    device: &'m mut dyn Device,
+    /// The queues that are not out, by index.
+    pub queues: heapless::Vec<Option<&'m mut State<'m>>, MOST_QUEUES>,
+    /// When the device was last checked.
+    pub checked_at: Instant,
+    /// What a check found wrong. It is final.
+    pub fault: Option<Fault>,
+    pub site: Site<'m>,
+}
+
+impl<'m> Control<'m> {
+    pub fn new(site: Site<'m>, device: &'m mut dyn Device) -> Self {
+        Self { device, queues: heapless::Vec::new(), checked_at: Instant(0), fault: None, site }
+    }
+
+    pub fn device(&mut self) -> &mut dyn Device {
+        self.device
+    }
+
+    pub fn parked(&mut self) -> impl Iterator<Item = &mut State<'m>> {
+        self.queues.iter_mut().flatten().map(|queue| &mut **queue)
+    }
+
+    /// Asks the host and the device how things stand.
+    pub fn check(&mut self, now: Instant) -> Result<Link, Fault> {
+        self.checked_at = now;
+        let outcome = match self.fault {
+            Some(fault) => Err(fault),
+            None if self.site.function.is_some_and(|it| it.release_requested()) => {
+                Err(Fault::Released)
+            }
+            None => self.device.check(),
+        };
+        self.fault = outcome.err();
+        outcome
+    }
+}
+
+impl Drop for Control<'_> {
+    fn drop(&mut self) {
+        if self.site.is_inherited() {
+            return;
+        }
+        if self.device.stop() {
+            // SAFETY: the device has stopped.
+            self.parked().for_each(|queue| unsafe { queue.reset() });
+        } else {
+            self.site.runaway = true;
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The burst interface.
+
+mod state;
+mod upkeep;
+
+use core::fmt;
+use core::mem::ManuallyDrop;
+use core::time::Duration;
+
+use barewire_dma::{Burst, Frame};
+use barewire_hal_core::Clock;
+
+pub(super) use self::state::State;
+use super::shared::Handle;
+use crate::{Counters, DropReason, Fault, PortInfo};
+
+/// One receive ring and one transmit ring of a port, for one thread at a time.
+///
+/// Nothing here allocates, locks, reads a register or makes a system call while frames are moving.
+/// When the device has done nothing for a tenth of a second, a call checks that it is still there.
+pub struct Queue<'m> {
+    state: ManuallyDrop<&'m mut State<'m>>,
+    shared: Handle<'m>,
+}
+
+impl<'m> Queue<'m> {
+    pub(super) fn take(shared: &Handle<'m>, index: u16) -> Option<Self> {
+        let state = shared.control().queues.get_mut(usize::from(index))?.take()?;
+        Some(Self { state: ManuallyDrop::new(state), shared: shared.clone() })
+    }
+
+    /// Appends the frames that have arrived to `burst`, as many as fit, and says how many.
+    #[inline]
+    pub fn receive(&mut self, burst: &mut Burst<'m>) -> Result<usize, Fault> {
+        self.state.tick(&self.shared)?;
+        self.state.receive(burst)
+    }
+
+    /// Hands `burst` to the device with one doorbell, and says how many frames went. Those that did
+    /// not fit stay in `burst`, in order. A frame that is shorter than an Ethernet header, or too
+    /// long for the MTU, is dropped and counted.
+    #[inline]
+    pub fn send(&mut self, burst: &mut Burst<'m>) -> Result<usize, Fault> {
+        self.state.tick(&self.shared)?;
+        self.state.send(burst)
+    }
+
+    /// A frame of `len` stale bytes, unless the pool is empty or its frames are shorter.
+    #[inline]
+    pub fn allocate(&mut self, len: usize) -> Option<Frame<'m>> {
+        self.state.cache.allocate(len).or_else(|| {
+            self.state.reclaim();
+            self.state.cache.allocate(len)
+        })
+    }
+
+    /// Fills `burst` as [`allocate`](Self::allocate) would, and says how many frames it added.
+    #[inline]
+    pub fn allocate_burst(&mut self, burst: &mut Burst<'m>, len: usize) -> usize {
+        let added = self.state.cache.allocate_burst(burst, len);
+        if burst.room() > 0 {
+            self.state.reclaim();
+        }
+        added
+    }
+
+    /// Frees a frame, with no atomic operation.
+    #[inline]
+    pub fn free(&mut self, frame: Frame<'m>) {
+        self.state.cache.free(frame);
+    }
+
+    /// Frees every frame of `burst`, with no atomic operation.
+    #[inline]
+    pub fn free_burst(&mut self, burst: &mut Burst<'m>) {
+        self.state.cache.free_burst(burst);
+    }
+
+    /// Frees the frames that the device has sent, and says how many it still has. Closing a port
+    /// discards those, so call this until it gives zero to be sure that everything left.
+    pub fn pending(&mut self) -> Result<usize, Fault> {
+        self.state.reclaim();
+        self.state.tick(&self.shared)?;
+        Ok(self.state.in_flight())
+    }
+
+    /// Sleeps until a frame has arrived or `timeout` has passed. It may return early.
+    ///
+    /// A port without [`Interrupts`](crate::Capability::Interrupts) naps for a millisecond instead.
+    pub fn wait(&mut self, timeout: Duration) -> Result<(), Fault> {
+        self.state.wait(&self.shared, timeout)
+    }
+
+    /// What the queue has carried and dropped since the port was opened.
+    #[inline]
+    pub fn counters(&self) -> &Counters {
+        &self.state.counters
+    }
+
+    /// Counts frames that the caller dropped, so that one set of counters tells the whole story.
+    #[inline]
+    pub fn count_drops(&mut self, reason: DropReason, frames: u64) {
+        self.state.counters.drops.add(reason, frames);
+    }
+
+    /// What the queue's port is.
+    pub fn info(&self) -> &PortInfo {
+        &self.shared.info
+    }
+
+    /// Which of the port's queues this is.
+    pub fn index(&self) -> u16 {
+        self.state.index
+    }
+
+    /// The platform's clock, which on a mock port is virtual.
+    pub fn clock(&self) -> &dyn Clock {
+        self.shared.clock
+    }
+}
+
+impl Drop for Queue<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let state = unsafe { ManuallyDrop::take(&mut self.state) };
+        state.cache.flush();
+        let index = usize::from(state.index);
+        self.shared.control().queues[index] = Some(state);
+    }
+}
+
+impl fmt::Debug for Queue<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Queue")
+            .field("index", &self.index())
+            .field("counters", self.counters())
+            .finish()
+    }
+}

@@ -1,0 +1,199 @@
+//! A queue's data path: what happens to a burst on its way to and from the driver.
+
+use barewire_dma::{Burst, Cache, DriverFrame, Frame, Pool};
+use barewire_firmware_if::ethernet::{HEADER_LEN, TYPE_OFFSET, TYPE_VLAN, VLAN_TAG_LEN};
+use barewire_hal_core::Simulator;
+
+use super::upkeep::Upkeep;
+use crate::port::vlan;
+use crate::{Capability, Counters, DropReason, Fault, PortInfo, QueuePair, offload};
+
+pub(in crate::port) struct State<'m> {
+    // Invariant: the rings and the cache are of one pool. Every unsafe call here relies on it.
+    pub(super) rings: QueuePair<'m>,
+    pub(super) cache: Cache<'m>,
+    pub(super) counters: Counters,
+    pub(super) upkeep: Upkeep<'m>,
+    pub(super) index: u16,
+    mtu: usize,
+    vlan: Option<u16>,
+    offloads_checksums: bool,
+}
+
+fn bytes(frames: &[Frame<'_>]) -> u64 {
+    frames.iter().map(|frame| frame.len() as u64).sum()
+}
+
+impl<'m> State<'m> {
+    pub fn new(
+        index: u16,
+        rings: QueuePair<'m>,
+        pool: &'m Pool,
+        info: &PortInfo,
+        vlan: Option<u16>,
+        simulator: Option<&'m dyn Simulator>,
+    ) -> Self {
+        Self {
+            rings,
+            cache: Cache::new(pool),
+            counters: Counters::default(),
+            upkeep: Upkeep::new(simulator),
+            index,
+            mtu: info.mtu.into(),
+            vlan,
+            offloads_checksums: info.has(Capability::TxChecksum),
+        }
+    }
+
+    pub(super) fn receive(&mut self, burst: &mut Burst<'m>) -> Result<usize, Fault> {
+        let before = burst.len();
+        if let Err(fault) = self.rings.rx.receive(burst, &mut self.counters.drops) {
+            // Frames that came before the fault are good. The next call reports it.
+            self.upkeep.fail(fault);
+            if burst.len() == before {
+                return Err(fault);
+            }
+        } else if !self.refill() {
+            self.relieve(burst, before);
+        }
+        if let Some(vlan) = self.vlan {
+            self.untag(burst, before, vlan);
+        }
+        let arrived = &burst[before..];
+        self.counters.rx_packets += arrived.len() as u64;
+        self.counters.rx_bytes += bytes(arrived);
+        Ok(arrived.len())
+    }
+
+    fn refill(&mut self) -> bool {
+        // SAFETY: the invariant.
+        unsafe { self.rings.rx.refill(&mut self.cache) }
+    }
+
+    /// Fills the receive ring, which may take more than one batch.
+    pub fn stock(&mut self) {
+        for _ in 0..=self.cache.pool().capacity() / Cache::BATCH {
+            self.refill();
+        }
+    }
+
+    /// The pool is dry, and the ring nearly so. Dropping what just came keeps the ring alive, and
+    /// makes the loss show in a counter, which it would not if the device ran out.
+    #[cold]
+    fn relieve(&mut self, burst: &mut Burst<'m>, keep: usize) {
+        self.reclaim();
+        while !self.refill() && burst.len() > keep {
+            self.counters.drops.add(DropReason::NoBuffer, (burst.len() - keep) as u64);
+            while let Some(frame) = (burst.len() > keep).then(|| burst.pop()).flatten() {
+                self.cache.free(frame);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn untag(&mut self, burst: &mut Burst<'m>, skip: usize, vlan: u16) {
+        let (mut position, before) = (0.., burst.len());
+        burst.retain(|frame| position.next() < Some(skip) || vlan::untag(frame, vlan));
+        self.counters.drops.add(DropReason::OtherVlan, (before - burst.len()) as u64);
+    }
+
+    pub(super) fn send(&mut self, burst: &mut Burst<'m>) -> Result<usize, Fault> {
+        let mut total = 0;
+        let ordinary = burst.iter().all(|frame| {
+            total += frame.len() as u64;
+            self.cache.owns(frame)
+                && frame.len().wrapping_sub(HEADER_LEN) <= self.mtu
+                && !frame.checksum_requested()
+        });
+        if !ordinary || self.vlan.is_some() {
+            total = self.prepare(burst)?;
+        }
+        let offered = burst.len();
+        // SAFETY: the invariant, and each frame's pool was just checked.
+        let outcome = unsafe { self.rings.tx.send(burst, &mut self.cache) };
+        if !burst.is_empty() {
+            if let Some(vlan) = self.vlan {
+                burst.iter_mut().for_each(|frame| _ = vlan::untag(frame, vlan));
+            }
+            total -= bytes(burst);
+        }
+        let sent = offered - burst.len();
+        self.counters.tx_packets += sent as u64;
+        self.counters.tx_bytes += total;
+        outcome.map(|()| sent).inspect_err(|&fault| self.upkeep.fail(fault))
+    }
+
+    /// Makes a burst fit for the driver, and returns its bytes.
+    #[inline(never)]
+    fn prepare(&mut self, burst: &mut Burst<'m>) -> Result<u64, Fault> {
+        if !burst.iter().all(|frame| self.cache.owns(frame)) {
+            return Err(Fault::ForeignFrame);
+        }
+        let mut total = 0;
+        burst.retain(|frame| {
+            if let Some(reason) = self.objection(frame) {
+                self.counters.drops.add(reason, 1);
+                return false;
+            }
+            total += frame.len() as u64;
+            if let Some(vlan) = self.vlan {
+                vlan::tag(frame, vlan);
+            }
+            if frame.checksum_requested() {
+                self.arrange_checksum(frame);
+            }
+            true
+        });
+        Ok(total)
+    }
+
+    fn objection(&self, frame: &[u8]) -> Option<DropReason> {
+        let Some(payload) = frame.len().checked_sub(HEADER_LEN) else {
+            return Some(DropReason::TxRunt);
+        };
+        // One tag may come on top of the MTU: the port's, or else the frame's own.
+        let tagged =
+            self.vlan.is_none() && frame[TYPE_OFFSET..HEADER_LEN] == TYPE_VLAN.to_be_bytes();
+        (payload > self.mtu + if tagged { VLAN_TAG_LEN } else { 0 })
+            .then_some(DropReason::TxOversize)
+    }
+
+    /// Leaves a requested checksum to the device if it can do it, and otherwise settles it here.
+    fn arrange_checksum(&self, frame: &mut Frame<'_>) {
+        if let Some(segment) = offload::locate(frame) {
+            segment.seed(frame);
+            if self.offloads_checksums {
+                return;
+            }
+            offload::finish(frame, segment.start, segment.field);
+        }
+        frame.settle_checksum();
+    }
+
+    /// Frees sent frames. A fault is kept for the next call that can report one.
+    #[inline(never)]
+    pub(super) fn reclaim(&mut self) {
+        if self.upkeep.is_healthy() {
+            // SAFETY: the invariant.
+            let outcome = unsafe { self.rings.tx.reclaim(&mut self.cache) };
+            outcome.unwrap_or_else(|fault| self.upkeep.fail(fault));
+        }
+    }
+
+    pub(super) fn in_flight(&self) -> usize {
+        self.rings.tx.in_flight()
+    }
+
+    /// Takes every buffer back from the rings.
+    ///
+    /// # Safety
+    ///
+    /// The device must have stopped, or forgotten the rings.
+    pub unsafe fn reset(&mut self) {
+        // SAFETY: the invariant, and the caller's promise.
+        unsafe {
+            self.rings.rx.reset(&mut self.cache);
+            self.rings.tx.reset(&mut self.cache);
+        }
+    }
+}

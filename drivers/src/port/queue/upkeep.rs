@@ -1,0 +1,141 @@
+//! What a queue does now and then: notice a device that has died or restarted, and sleep.
+
+use core::time::Duration;
+
+use barewire_hal_core::{Instant, Simulator};
+
+use super::State;
+use crate::port::shared::Shared;
+use crate::{DropReason, Fault};
+
+/// Calls between looks at whether the device is making progress.
+const CALLS_A_LOOK: u32 = 64;
+/// How long a device may do nothing before it is checked, and how often it is checked then.
+const PATIENCE: Duration = Duration::from_millis(100);
+/// The sleep of a port that has no interrupt.
+const NAP: Duration = Duration::from_millis(1);
+
+pub(super) struct Upkeep<'m> {
+    /// Calls until [`State::attend`]. The data path tests nothing else, so a fault or a simulator
+    /// keeps it at zero.
+    countdown: u32,
+    simulated_calls: u32,
+    fault: Option<Fault>,
+    simulator: Option<&'m dyn Simulator>,
+    /// The frames that the device had moved at the last look.
+    progress: u64,
+    stalled_since: Option<Instant>,
+    /// The restart of the device that the rings belong to.
+    restarts: u32,
+}
+
+impl<'m> Upkeep<'m> {
+    pub fn new(simulator: Option<&'m dyn Simulator>) -> Self {
+        Self {
+            countdown: 0,
+            simulated_calls: 0,
+            fault: None,
+            simulator,
+            progress: 0,
+            stalled_since: None,
+            restarts: 0,
+        }
+    }
+
+    pub fn fail(&mut self, fault: Fault) {
+        self.fault.get_or_insert(fault);
+        self.countdown = 0;
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.fault.is_none()
+    }
+
+    fn health(&self) -> Result<(), Fault> {
+        self.fault.map_or(Ok(()), Err)
+    }
+}
+
+impl<'m> State<'m> {
+    /// Comes before each burst.
+    #[inline(always)]
+    pub(super) fn tick(&mut self, shared: &Shared<'m>) -> Result<(), Fault> {
+        match self.upkeep.countdown.checked_sub(1) {
+            Some(left) => self.upkeep.countdown = left,
+            None => self.attend(shared)?,
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn attend(&mut self, shared: &Shared<'m>) -> Result<(), Fault> {
+        self.upkeep.health()?;
+        if let Some(simulator) = self.upkeep.simulator {
+            simulator.step();
+            self.upkeep.simulated_calls = (self.upkeep.simulated_calls + 1) % CALLS_A_LOOK;
+            if self.upkeep.simulated_calls != 0 {
+                return Ok(());
+            }
+        } else {
+            self.upkeep.countdown = CALLS_A_LOOK;
+        }
+        self.look(shared)
+    }
+
+    fn look(&mut self, shared: &Shared<'m>) -> Result<(), Fault> {
+        self.reclaim();
+        let sent = self.counters.tx_packets - self.in_flight() as u64;
+        let progress = self.counters.rx_packets + sent;
+        if core::mem::replace(&mut self.upkeep.progress, progress) != progress {
+            self.upkeep.stalled_since = None;
+        } else {
+            let now = shared.clock.now();
+            if now - *self.upkeep.stalled_since.get_or_insert(now) >= PATIENCE {
+                self.upkeep.stalled_since = Some(now);
+                self.consult(shared, now);
+            }
+        }
+        self.upkeep.health()
+    }
+
+    /// Learns from the control path whether the device has died or restarted.
+    fn consult(&mut self, shared: &Shared<'m>, now: Instant) {
+        let Some(mut control) = shared.try_control() else { return };
+        if now - control.checked_at >= PATIENCE {
+            // The outcome is also kept in `control.fault`.
+            let _ = control.check(now);
+        }
+        let restarts = control.device().restarts();
+        if let Some(fault) = control.fault {
+            self.upkeep.fail(fault);
+        } else if core::mem::replace(&mut self.upkeep.restarts, restarts) != restarts {
+            self.counters.drops.add(DropReason::DeviceRestart, self.in_flight() as u64);
+            // SAFETY: a device that restarted has forgotten its rings.
+            unsafe { self.reset() };
+            control.device().resume(self.index);
+            self.stock();
+        }
+    }
+
+    pub(super) fn wait(&mut self, shared: &Shared<'m>, timeout: Duration) -> Result<(), Fault> {
+        let deadline = shared.clock.now() + timeout;
+        loop {
+            // Sleep in slices, so that a device that dies meanwhile is noticed.
+            self.look(shared)?;
+            let slice = (deadline - shared.clock.now()).min(PATIENCE);
+            let rx = &mut *self.rings.rx;
+            let Some(interrupt) = rx.interrupt() else {
+                shared.clock.pause(slice.min(NAP));
+                return Ok(());
+            };
+            let arrived = rx.arm() || {
+                interrupt.wait(slice);
+                rx.arm()
+            };
+            rx.disarm();
+            if arrived || shared.clock.now() >= deadline {
+                return Ok(());
+            }
+        }
+    }
+}
