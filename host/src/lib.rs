@@ -1,1 +1,8 @@
-//! The barewire ports that Linux provides.
+//! The ports that Linux provides: vhost-user, AF_XDP and kernel UDP sockets.
+//!
+//! Each plugs in under an interface that the `no_std` crates define. This crate knows nothing of
+//! endpoints, or of how ports are spelled.
+
+pub mod udp;
+pub mod vhost_user;
+pub mod xdp;

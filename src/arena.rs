@@ -1,0 +1,234 @@
+use core::fmt;
+use core::mem::MaybeUninit;
+use core::ptr::NonNull;
+
+use barewire_dma::{Cache, Layout, Pool};
+use barewire_drivers::Config;
+use barewire_firmware_if::ethernet::{STANDARD_MTU, longest_frame};
+use barewire_hal_core::Region;
+
+use crate::{Error, ErrorKind, Hugepages, PortKind, PortSpec};
+
+/// The smallest buffer that NICs are content with at the standard MTU. They count in KiB.
+const STANDARD_FRAME: usize = 2048;
+/// Bounds on what any driver takes from an arena, for each ring entry, queue and port.
+const RING_BYTES: [usize; 3] = [64, 8 * Region::ALIGN, 4 * Region::ALIGN];
+const TABLE_BYTES: [usize; 3] = [32, 4096, 8192];
+
+/// The memory of one or more ports: their frames and rings. It never grows.
+///
+/// Ports that pass frames to each other must share an arena. Frames and ports borrow it, so the
+/// memory outlives every device that can reach it.
+pub struct Arena {
+    pub(crate) inner: barewire_dma::Arena,
+    #[cfg(feature = "std")]
+    memory: Option<(barewire_hal_linux::PinnedMemory, barewire_hal_linux::PrivateMemory)>,
+}
+
+impl Arena {
+    /// An arena with room for one port, and frames to spare. [`ArenaPlan`] gives more say.
+    #[cfg(feature = "std")]
+    pub fn for_port(spec: &PortSpec) -> Result<Self, Error> {
+        ArenaPlan::new().port(spec).build()
+    }
+
+    /// How many frames it has.
+    pub fn frames(&self) -> usize {
+        self.inner.pool().capacity()
+    }
+
+    /// How many frames are not with the application, a device or an open queue.
+    pub fn free_frames(&self) -> usize {
+        self.inner.pool().free()
+    }
+
+    /// The longest frame that it holds.
+    pub fn frame_size(&self) -> usize {
+        self.inner.pool().frame_size()
+    }
+
+    /// How many bytes devices can reach. A `pci:` port locks this much memory.
+    pub fn size(&self) -> usize {
+        self.inner.region().len
+    }
+
+    /// The size of the pages behind it.
+    pub fn page_size(&self) -> usize {
+        self.inner.region().page_size
+    }
+}
+
+#[cfg(feature = "std")]
+impl Drop for Arena {
+    fn drop(&mut self) {
+        // A port was leaked, or its device would not stop, so the memory may still be written.
+        if self.inner.is_leased() {
+            core::mem::forget(self.memory.take());
+        }
+    }
+}
+
+impl fmt::Debug for Arena {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Arena")
+            .field("frames", &self.frames())
+            .field("frame_size", &self.frame_size())
+            .field("page_size", &self.page_size())
+            .finish()
+    }
+}
+
+/// Works out the size of an [`Arena`] from the ports that will use it.
+///
+/// ```
+/// use barewire::{ArenaPlan, PortSpec};
+///
+/// let (a, b): (PortSpec, PortSpec) = ("pci:3b:00.0".parse()?, "pci:3b:00.1,mtu=9000".parse()?);
+/// let arena = ArenaPlan::new().port(&a).port(&b).frames(4096).build()?;
+/// assert!(arena.frames() == 4096 && arena.frame_size() >= 9014);
+/// # Ok::<(), barewire::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ArenaPlan {
+    /// The ring entries in one direction, the queues and the ports.
+    totals: [usize; 3],
+    frames: Option<usize>,
+    frame_size: usize,
+    /// The kernel's AF_XDP wants buffers that never cross a page.
+    whole_pages: bool,
+    hugepages: Hugepages,
+    #[cfg(feature = "std")]
+    node: Option<u32>,
+}
+
+impl ArenaPlan {
+    /// A plan with no ports yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Makes room for a port, on its NIC's NUMA node if it is the first to have one.
+    pub fn port(mut self, spec: &PortSpec) -> Self {
+        if !spec.kind().has_frames() {
+            return self;
+        }
+        let queues = usize::from(spec.queues());
+        let entries = queues * usize::from(spec.ring().unwrap_or(Config::DEFAULT_RING));
+        self.totals = [self.totals[0] + entries, self.totals[1] + queues, self.totals[2] + 1];
+        // A NIC may add the FCS to the longest frame.
+        let longest = longest_frame(spec.mtu().unwrap_or(STANDARD_MTU)) + 4;
+        self.frame_size = self.frame_size.max(longest.next_multiple_of(1024));
+        self.whole_pages |= matches!(spec.kind(), PortKind::Xdp(_));
+        if spec.hugepages() != Hugepages::Auto && self.hugepages != Hugepages::On {
+            self.hugepages = spec.hugepages();
+        }
+        #[cfg(feature = "std")]
+        if let PortKind::Pci(address) = spec.kind() {
+            self.node = self.node.or_else(|| barewire_hal_linux::numa_node(address));
+        }
+        self
+    }
+
+    /// Sets the number of frames. Each queue needs 256 and both of its rings' worth, and by default
+    /// gets its rings' worth again for the application to hold.
+    pub fn frames(mut self, count: usize) -> Self {
+        self.frames = Some(count);
+        self
+    }
+
+    /// Makes frames hold at least `bytes`, even if no port's MTU calls for it.
+    pub fn frame_size(mut self, bytes: usize) -> Self {
+        self.frame_size = self.frame_size.max(bytes);
+        self
+    }
+
+    /// Makes the arena, in hugepages if the host has some and no port says otherwise.
+    #[cfg(feature = "std")]
+    pub fn build(&self) -> Result<Arena, Error> {
+        use barewire_hal_core::DmaMemory;
+        use barewire_hal_linux::{self as linux, PinnedMemory, PrivateMemory};
+
+        let layout = self.layout()?;
+        let hugepages = match self.hugepages {
+            // A plan with no frames is for a port that needs no memory.
+            Hugepages::Auto if layout.dma_len() == 0 => linux::Hugepages::Off,
+            Hugepages::Auto => linux::Hugepages::Auto,
+            Hugepages::On => linux::Hugepages::On,
+            Hugepages::Off => linux::Hugepages::Off,
+        };
+        let [dma_len, private_len] = [layout.dma_len(), layout.private_len()].map(|len| len.max(1));
+        let dma = PinnedMemory::on_node(dma_len, hugepages, self.node).map_err(Error::linux)?;
+        let private = PrivateMemory::new(private_len).map_err(Error::linux)?;
+        // SAFETY: both are fresh mappings, which the arena owns, and leaks if it is still leased.
+        let inner = unsafe { divide(layout, dma.region(), private.region()) }?;
+        Ok(Arena { inner, memory: Some((dma, private)) })
+    }
+
+    /// Makes the arena in static memory, for a platform with no allocator. Devices must be coherent
+    /// with `dma`, and are never given `private`. If either is too short, the error says by how much.
+    pub fn build_in(
+        &self,
+        dma: &'static mut [MaybeUninit<u8>],
+        private: &'static mut [MaybeUninit<u8>],
+    ) -> Result<Arena, Error> {
+        // SAFETY: both are aligned and zeroed, and are borrowed exclusively and for ever.
+        let inner = unsafe { divide(self.layout()?, whole_pages(dma), whole_pages(private)) }?;
+        Ok(Arena {
+            inner,
+            #[cfg(feature = "std")]
+            memory: None,
+        })
+    }
+
+    fn layout(&self) -> Result<Layout, Error> {
+        let [entries, queues, _] = self.totals;
+        let frames = self.frames.unwrap_or(4 * entries + Cache::CAPACITY * queues);
+        let frame_size = self.frame_size.max(STANDARD_FRAME);
+        let stride = match self.whole_pages {
+            true => {
+                frame_size.saturating_add(Pool::HEADROOM).checked_next_power_of_two().unwrap_or(0)
+            }
+            false => Layout::spread_stride(frame_size),
+        };
+        let bytes =
+            |rates: [usize; 3]| rates.iter().zip(self.totals).map(|(rate, n)| rate * n).sum();
+        Layout::new(frames, stride, bytes(RING_BYTES), bytes(TABLE_BYTES)).ok_or_else(|| {
+            let largest = Layout::LARGEST_FRAME;
+            Error::new(
+                ErrorKind::Invalid,
+                format_args!(
+                    "no arena holds {frames} frames of {frame_size} bytes: \
+                     the limits are {largest} bytes a frame and 2 GiB in all"
+                ),
+            )
+        })
+    }
+}
+
+/// # Safety
+///
+/// As for [`barewire_dma::Arena::new`].
+unsafe fn divide(
+    layout: Layout,
+    dma: Region,
+    private: Region,
+) -> Result<barewire_dma::Arena, Error> {
+    // SAFETY: the caller's promise.
+    unsafe { barewire_dma::Arena::new(layout, dma, private) }.ok_or_else(|| {
+        let (needed, given) = ([layout.dma_len(), layout.private_len()], [dma.len, private.len]);
+        let message = format_args!(
+            "the arena needs {needed:?} bytes of page-aligned DMA and private memory, and has {given:?}"
+        );
+        Error::new(ErrorKind::Exhausted, message)
+    })
+}
+
+/// Zeroes the whole pages of `memory`, and describes them.
+fn whole_pages(memory: &'static mut [MaybeUninit<u8>]) -> Region {
+    let skip = memory.as_ptr().align_offset(Region::ALIGN).min(memory.len());
+    let len = (memory.len() - skip) / Region::ALIGN * Region::ALIGN;
+    let pages = &mut memory[skip..][..len];
+    pages.fill(MaybeUninit::new(0));
+    Region { start: NonNull::from(pages).cast(), len, page_size: Region::ALIGN, descriptor: None }
+}

@@ -1,0 +1,124 @@
+use core::fmt::{self, Write};
+
+use barewire_drivers::{Fault, SetupError};
+use barewire_hal_core::Error as PlatformError;
+
+/// What sort of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An argument or a setting is misspelled or impossible.
+    Invalid,
+    /// The device, socket or interface is not there.
+    NotFound,
+    /// The port, or this build, cannot do what was asked.
+    Unsupported,
+    /// Something else is using it.
+    Busy,
+    /// The process may not use it.
+    Permission,
+    /// The host is not set up for it.
+    Host,
+    /// Memory, or another fixed capacity, ran out.
+    Exhausted,
+    /// The device failed, or went away.
+    Device,
+}
+
+#[cfg(feature = "std")]
+type Text = std::string::String;
+/// With no allocator, a message is cut short if it does not fit.
+#[cfg(not(feature = "std"))]
+type Text = heapless::String<120, u8>;
+
+/// A failure to set something up. It prints what failed, with the numbers, and what to do.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Error {
+    kind: ErrorKind,
+    text: Text,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        struct Cut(Text);
+
+        impl Write for Cut {
+            fn write_str(&mut self, text: &str) -> fmt::Result {
+                text.chars().try_for_each(|letter| self.0.write_char(letter))
+            }
+        }
+
+        let mut text = Cut(Text::new());
+        let _ = write!(text, "{message}");
+        Self { kind, text: text.0 }
+    }
+
+    /// Says first which port the error is about.
+    pub(crate) fn about(self, subject: impl fmt::Display) -> Self {
+        Self::new(self.kind, format_args!("{subject}: {self}"))
+    }
+
+    /// What sort of thing went wrong.
+    pub const fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn setup(error: SetupError) -> Self {
+        let kind = match error {
+            SetupError::Platform(
+                PlatformError::LockedMemory { .. } | PlatformError::NoAddressSpace(_),
+            )
+            | SetupError::Arena(_)
+            | SetupError::FrameSize { .. } => ErrorKind::Exhausted,
+            SetupError::Unsupported(_) | SetupError::Lacks(_) | SetupError::Limit { .. } => {
+                ErrorKind::Unsupported
+            }
+            SetupError::Platform(_) => ErrorKind::Host,
+            _ => ErrorKind::Device,
+        };
+        Self::new(kind, error)
+    }
+
+    #[cfg(feature = "std")]
+    pub(crate) fn linux(error: barewire_hal_linux::Error) -> Self {
+        use barewire_hal_linux::Error::*;
+        let kind = match error {
+            Absent(_) => ErrorKind::NotFound,
+            Unsupported { .. } => ErrorKind::Unsupported,
+            Permission { .. } | NeedsRoot(_) => ErrorKind::Permission,
+            Busy { .. } | AlreadyOpen(_) | InterfaceUp { .. } => ErrorKind::Busy,
+            Hugepages { .. } | NoMemory { .. } => ErrorKind::Exhausted,
+            _ => ErrorKind::Host,
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        Self::new(
+            if fault == Fault::ForeignFrame { ErrorKind::Invalid } else { ErrorKind::Device },
+            fault,
+        )
+    }
+}
+
+impl From<barewire_dma::NoRoom> for Error {
+    fn from(error: barewire_dma::NoRoom) -> Self {
+        Self::new(ErrorKind::Invalid, error)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.kind, self.text)
+    }
+}
+
+impl core::error::Error for Error {}

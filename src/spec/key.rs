@@ -1,0 +1,152 @@
+//! The keys of a port: which kinds take each, and how its value is read and printed.
+
+use core::fmt;
+use core::net::IpAddr;
+use core::ops::RangeInclusive;
+
+use barewire_drivers::{Config, MOST_QUEUES};
+
+use super::kind::interface_name;
+use super::{Hugepages, PortKind, Settings, invalid, parse_size, same_name};
+use crate::{Error, MacAddress};
+
+/// Which kinds of port take a key.
+type Takes = fn(PortKind<'_>) -> bool;
+const NETWORK: Takes = |kind| kind != PortKind::Shm;
+const FRAMES: Takes = |kind| kind.has_frames();
+const DRIVEN: Takes = |kind| kind.has_frames() && !matches!(kind, PortKind::Xdp(_));
+const UDP: Takes = |kind| kind == PortKind::Udp;
+
+pub(super) struct Key {
+    name: &'static str,
+    takes: Takes,
+    expected: &'static str,
+    /// Stores a good value, and says whether the key had one already.
+    read: fn(&mut Settings, &str, PortKind<'_>) -> Option<bool>,
+    write: fn(&Settings, &mut fmt::Formatter<'_>) -> fmt::Result,
+}
+
+macro_rules! keys {
+    ($($name:literal => $field:ident, $takes:ident, $expected:literal, $read:expr, $show:expr;)*) => {
+        /// In the order that they print.
+        const KEYS: &[Key] = &[$(Key {
+            name: $name,
+            takes: $takes,
+            expected: $expected,
+            read: |settings, text, kind| Some(settings.$field.replace($read(text, kind)?).is_some()),
+            write: |settings, f| match &settings.$field {
+                Some(value) => write!(f, ",{}={}", $name, $show(value)),
+                None => Ok(()),
+            },
+        }),*];
+    };
+}
+
+keys! {
+    "ip" => ip, NETWORK, "a host's address and prefix, such as 10.0.0.2/24 (IPv6 on udp alone)", ip, show_ip;
+    "iface" => iface, UDP, "an interface's name", |text, _| interface_name(text), plain;
+    "gateway" => gateway, FRAMES, "an IPv4 address", |text: &str, _| text.parse().ok(), plain;
+    "mac" => mac, DRIVEN, "a unicast address such as 02:00:00:0a:0b:0c", mac, plain;
+    "mtu" => mtu, NETWORK, "68 to 9216", |text, _| number(text, 68..=9216), plain;
+    "vlan" => vlan, FRAMES, "1 to 4094", |text, _| number(text, 1..=4094), plain;
+    "queues" => queues, FRAMES, "1 to 32", |text, _| number(text, 1..=MOST_QUEUES as u16), plain;
+    "ring" => ring, FRAMES, "a power of two from 16 to 32768", ring, plain;
+    "checksum" => checksum, FRAMES, "on or off", switch, show_switch;
+    "packed" => packed, DRIVEN, "on or off", switch, show_switch;
+    "mergeable" => mergeable, DRIVEN, "on or off", switch, show_switch;
+    "event-index" => event_index, DRIVEN, "on or off", switch, show_switch;
+    "hugepages" => hugepages, FRAMES, "auto, on or off", hugepages, show_hugepages;
+}
+
+impl Key {
+    pub fn find(name: &str, kind: PortKind<'_>) -> Result<&'static Self, Error> {
+        let allowed = || KEYS.iter().filter(move |key| (key.takes)(kind));
+        allowed().find(|key| same_name(key.name, name)).ok_or_else(|| {
+            let list = fmt::from_fn(|f| match allowed().next() {
+                Some(first) => {
+                    f.write_str(first.name)?;
+                    allowed().skip(1).try_for_each(|key| write!(f, ", {}", key.name))
+                }
+                None => f.write_str("none"),
+            });
+            invalid(format_args!("{name:?} is not a key of {kind}, which takes {list}"))
+        })
+    }
+
+    pub fn set(
+        &self,
+        settings: &mut Settings,
+        text: &str,
+        kind: PortKind<'_>,
+    ) -> Result<(), Error> {
+        let Self { name, expected, .. } = self;
+        match (self.read)(settings, text, kind) {
+            Some(false) => Ok(()),
+            Some(true) => Err(invalid(format_args!("{name} is given twice"))),
+            None => Err(invalid(format_args!(
+                "{text:?} is not a value for {name}; expected {expected}"
+            ))),
+        }
+    }
+}
+
+pub(super) fn write_all(settings: &Settings, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    KEYS.iter().try_for_each(|key| (key.write)(settings, f))
+}
+
+fn plain<T>(value: &T) -> &T {
+    value
+}
+
+fn number(text: &str, range: RangeInclusive<u16>) -> Option<u16> {
+    parse_size(text).ok()?.try_into().ok().filter(|value| range.contains(value))
+}
+
+fn ring(text: &str, _: PortKind<'_>) -> Option<u16> {
+    number(text, Config::SMALLEST_RING..=u16::MAX).filter(|size| size.is_power_of_two())
+}
+
+fn mac(text: &str, _: PortKind<'_>) -> Option<MacAddress> {
+    text.parse().ok().filter(|mac: &MacAddress| mac.is_unicast())
+}
+
+/// With no prefix, an address on `udp` means just itself, and one on a NIC is in a /24.
+fn ip(text: &str, kind: PortKind<'_>) -> Option<(IpAddr, u8)> {
+    let (address, prefix) = text.split_once('/').map_or((text, None), |(a, b)| (a, Some(b.trim())));
+    let address: IpAddr =
+        address.trim().trim_start_matches('[').trim_end_matches(']').parse().ok()?;
+    let bits = if address.is_ipv4() { 32 } else { 128 };
+    let prefix =
+        prefix.map_or(Some(if kind.has_frames() { 24 } else { bits }), |it| it.parse().ok())?;
+    let usable = match address {
+        _ if !kind.has_frames() => !address.is_multicast(),
+        IpAddr::V4(v4) => !(v4.is_unspecified() || v4.is_multicast() || v4.is_broadcast()),
+        IpAddr::V6(_) => false,
+    };
+    (usable && prefix <= bits).then_some((address, prefix))
+}
+
+fn show_ip(&(address, prefix): &(IpAddr, u8)) -> impl fmt::Display {
+    fmt::from_fn(move |f| write!(f, "{address}/{prefix}"))
+}
+
+fn switch(text: &str, _: PortKind<'_>) -> Option<bool> {
+    let among = |words: [&str; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+    let on = among(["on", "true", "yes", "1"]);
+    (on || among(["off", "false", "no", "0"])).then_some(on)
+}
+
+fn show_switch(&on: &bool) -> &'static str {
+    if on { "on" } else { "off" }
+}
+
+fn hugepages(text: &str, kind: PortKind<'_>) -> Option<Hugepages> {
+    match switch(text, kind) {
+        Some(on) => Some(if on { Hugepages::On } else { Hugepages::Off }),
+        None => text.eq_ignore_ascii_case("auto").then_some(Hugepages::Auto),
+    }
+}
+
+fn show_hugepages(&setting: &Hugepages) -> &'static str {
+    if setting == Hugepages::Auto { "auto" } else { show_switch(&(setting == Hugepages::On)) }
+}

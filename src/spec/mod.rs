@@ -1,0 +1,190 @@
+//! How ports are spelled.
+
+mod key;
+mod kind;
+mod size;
+#[cfg(test)]
+mod tests;
+
+use core::fmt;
+use core::net::{IpAddr, Ipv4Addr};
+use core::str::FromStr;
+
+use barewire_drivers::Config;
+
+use self::key::Key;
+use self::kind::Target;
+pub use self::kind::{MockModel, PortKind};
+pub use self::size::{BadSize, parse_size};
+use crate::{Error, ErrorKind, MacAddress};
+
+/// Whether an arena is in hugepages.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Hugepages {
+    /// If the host has enough.
+    #[default]
+    Auto,
+    /// Always; it is an error if the host has too few.
+    On,
+    /// Never.
+    Off,
+}
+
+/// Which port to open, and how: `KIND[:TARGET][,key=value]...`
+///
+/// It parses in any letter case and with stray spaces, and prints in one canonical form.
+///
+/// ```
+/// let spec: barewire::PortSpec = " 3B:00.0 , Ring=1k, IP=10.0.0.2/24".parse()?;
+/// assert_eq!(spec.to_string(), "pci:0000:3b:00.0,ip=10.0.0.2/24,ring=1024");
+/// # Ok::<(), barewire::Error>(())
+/// ```
+#[derive(Clone, PartialEq, Eq)]
+pub struct PortSpec {
+    target: Target,
+    settings: Settings,
+}
+
+/// The keys that were given.
+#[derive(Clone, Default, PartialEq, Eq)]
+struct Settings {
+    ip: Option<(IpAddr, u8)>,
+    iface: Option<kind::InterfaceName>,
+    gateway: Option<Ipv4Addr>,
+    mac: Option<MacAddress>,
+    mtu: Option<u16>,
+    vlan: Option<u16>,
+    queues: Option<u16>,
+    ring: Option<u16>,
+    checksum: Option<bool>,
+    packed: Option<bool>,
+    mergeable: Option<bool>,
+    event_index: Option<bool>,
+    hugepages: Option<Hugepages>,
+}
+
+impl PortSpec {
+    /// What it opens.
+    pub fn kind(&self) -> PortKind<'_> {
+        self.target.kind()
+    }
+
+    /// `ip`: the address, and the length of its prefix.
+    pub fn ip(&self) -> Option<(IpAddr, u8)> {
+        self.settings.ip
+    }
+
+    /// `iface`: for `udp`, the interface whose address to use.
+    pub fn iface(&self) -> Option<&str> {
+        self.settings.iface.as_deref()
+    }
+
+    /// `gateway`: the router for addresses outside the subnet.
+    pub fn gateway(&self) -> Option<Ipv4Addr> {
+        self.settings.gateway
+    }
+
+    /// `mac`: the address to use in place of the NIC's own.
+    pub fn mac(&self) -> Option<MacAddress> {
+        self.settings.mac
+    }
+
+    /// `mtu`: the largest payload of a frame.
+    pub fn mtu(&self) -> Option<u16> {
+        self.settings.mtu
+    }
+
+    /// `vlan`: the VLAN whose tags the port adds and strips.
+    pub fn vlan(&self) -> Option<u16> {
+        self.settings.vlan
+    }
+
+    /// `queues`: how many queue pairs.
+    pub fn queues(&self) -> u16 {
+        self.settings.queues.unwrap_or(1)
+    }
+
+    /// `ring`: the entries in each ring.
+    pub fn ring(&self) -> Option<u16> {
+        self.settings.ring
+    }
+
+    /// `hugepages`: whether the arena is in hugepages.
+    pub fn hugepages(&self) -> Hugepages {
+        self.settings.hugepages.unwrap_or_default()
+    }
+
+    pub(crate) fn config(&self, spare_mac: MacAddress) -> Config {
+        let Settings { mac, mtu, vlan, ring, checksum, packed, event_index, .. } = self.settings;
+        let (queues, mergeable) = (self.queues(), self.settings.mergeable == Some(true));
+        Config { mac, spare_mac, mtu, vlan, queues, ring, checksum, packed, mergeable, event_index }
+    }
+
+    fn check_gateway(&self) -> Result<(), Error> {
+        let Some(gateway) = self.gateway() else { return Ok(()) };
+        match self.ip() {
+            Some((IpAddr::V4(ip), prefix)) => {
+                let shared_bits = (ip.to_bits() ^ gateway.to_bits()).leading_zeros();
+                if gateway != ip && shared_bits >= prefix.into() {
+                    return Ok(());
+                }
+                Err(invalid(format_args!(
+                    "gateway={gateway} must be another address in {ip}/{prefix}"
+                )))
+            }
+            _ => Err(invalid("gateway needs ip as well, such as ip=10.0.0.2/24")),
+        }
+    }
+}
+
+fn invalid(message: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::Invalid, message)
+}
+
+/// Strips what pasting leaves around a word: spaces, a byte-order mark and a pair of quotes.
+fn tidy(text: &str) -> &str {
+    let text = text.trim_matches(|letter: char| letter.is_whitespace() || letter == '\u{feff}');
+    let unquote = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
+    unquote('"').or_else(|| unquote('\'')).map_or(text, str::trim)
+}
+
+/// Whether two names are the same but for letter case, dashes and underscores.
+fn same_name(a: &str, b: &str) -> bool {
+    fn letters(name: &str) -> impl Iterator<Item = u8> {
+        name.bytes()
+            .filter(|byte| !matches!(byte, b'-' | b'_'))
+            .map(|byte| byte.to_ascii_lowercase())
+    }
+    letters(a).eq(letters(b))
+}
+
+impl FromStr for PortSpec {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let mut parts = tidy(text).split(',').map(tidy);
+        let target = Target::parse(parts.next().unwrap_or_default())?;
+        let mut spec = Self { target, settings: Settings::default() };
+        for part in parts.filter(|part| !part.is_empty()) {
+            let (name, value) = part.split_once('=').unwrap_or((part, ""));
+            let kind = spec.target.kind();
+            Key::find(tidy(name), kind)?.set(&mut spec.settings, tidy(value), kind)?;
+        }
+        spec.check_gateway()?;
+        Ok(spec)
+    }
+}
+
+impl fmt::Display for PortSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.kind().fmt(f)?;
+        key::write_all(&self.settings, f)
+    }
+}
+
+impl fmt::Debug for PortSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\"{self}\"")
+    }
+}
