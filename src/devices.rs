@@ -9,13 +9,14 @@
 //! }
 //! ```
 
-use std::string::String;
+use std::string::{String, ToString};
 use std::vec::Vec;
 
 use barewire_drivers::probe;
+use barewire_hal_core::Error::LockedMemory;
 use barewire_hal_linux::{self as linux, Host};
 
-use crate::{Error, PciAddress};
+use crate::{Arena, Error, PciAddress};
 
 /// Every PCI network function of this host, in order of address. It opens none of them.
 pub fn list() -> Vec<Nic> {
@@ -48,7 +49,8 @@ pub struct Nic {
 
 impl Nic {
     fn new(mut seen: linux::Nic) -> Self {
-        Self { blockers: seen.blockers.drain(..).map(Error::linux).collect(), seen }
+        let memory = probe::find(seen.ids).and_then(|_| lock_shortfall(seen.address));
+        Self { blockers: seen.blockers.drain(..).map(Error::linux).chain(memory).collect(), seen }
     }
 
     /// Where it is on the bus.
@@ -96,6 +98,14 @@ impl Nic {
     pub fn blockers(&self) -> &[Error] {
         &self.blockers
     }
+}
+
+/// The error that a port with the default settings would get from the limit on locked memory.
+fn lock_shortfall(address: PciAddress) -> Option<Error> {
+    let limit = linux::lock_limit()?;
+    // An arena's size depends on the pages that it gets, so only making one tells.
+    let needed = Arena::for_port(&address.to_string().parse().ok()?).ok()?.size() as u64;
+    (needed > limit).then(|| Error::setup(LockedMemory { needed, limit }.into()))
 }
 
 /// What [`bind`] or [`unbind`] did. The two drivers are the same if there was nothing to do.

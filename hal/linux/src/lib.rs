@@ -13,9 +13,8 @@ mod memory;
 mod vfio;
 
 pub use clock::MonotonicClock;
-pub use creator::Creator;
 pub use error::{Error, Holder};
 pub use host::{Host, Move, Nic, numa_node};
 pub use interrupt::EventInterrupt;
-pub use memory::{Hugepages, PinnedMemory, PrivateMemory};
+pub use memory::{Hugepages, PinnedMemory, PrivateMemory, lock_limit};
 pub use vfio::VfioFunction;

@@ -26,15 +26,15 @@ pub fn a_forced_unbind_makes_the_program_let_go(nic: &Nic) {
     let _restore = Afterwards(format!("barewire bind {} >/dev/null", nic.address));
     let echo = nic.serve(nic.echo(""));
     Program::new(&format!("unbind --force {}", nic.address)).succeeds();
-    echo.fails_with(&["host"]);
+    echo.fails_with(&["the host asked for the device back"]);
     assert_ne!(linked(nic.address, "driver"), "vfio-pci");
 }
 
 pub fn traffic_resumes_when_the_link_returns(nic: &Nic) {
     let echo = nic.serve(nic.echo(""));
-    qemu("set_link", json!({ "name": nic.name, "up": false }));
+    nic.set_cable(false);
     let answered = nic.answers_within(Duration::from_millis(500));
-    qemu("set_link", json!({ "name": nic.name, "up": true }));
+    nic.set_cable(true);
     assert!(!answered);
     nic.wait_for_answer();
     nic.check_udp(0..100);
@@ -44,7 +44,7 @@ pub fn traffic_resumes_when_the_link_returns(nic: &Nic) {
 pub fn a_removed_nic_is_released_with_an_error(nic: &Nic) {
     let echo = nic.serve(nic.echo(""));
     qemu("device_del", json!({ "id": nic.name }));
-    echo.fails_with(&["host"]);
+    echo.fails_with(&["the host asked for the device back"]);
     wait_until("the function is gone", || !sysfs(nic.address).exists());
     nic.echo("").fails_with(&["no PCI function"]);
 }

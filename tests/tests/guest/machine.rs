@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use barewire_hal_core::{Clock, PciAddress};
 use barewire_hal_linux::MonotonicClock;
+use rustix::process::{Pid, WaitOptions, waitpid};
 use serde_json::{Value, json};
 
 /// How long anything may take. The host may be loaded, and only a failure waits this long.
@@ -39,6 +40,22 @@ pub struct Afterwards(pub String);
 impl Drop for Afterwards {
     fn drop(&mut self) {
         Command::new("sh").args(["-c", &self.0]).status().unwrap();
+    }
+}
+
+/// Runs `action` in a forked child, which must then exit in good order.
+pub fn in_a_child(action: impl FnOnce()) {
+    // SAFETY: the cases run one at a time on the only thread, so no lock is held.
+    match Pid::from_raw(unsafe { libc::fork() }) {
+        None => {
+            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(action));
+            // SAFETY: the child ends here, before it can run the rest of the suite.
+            unsafe { libc::_exit(outcome.is_err().into()) }
+        }
+        child => {
+            let (_, status) = waitpid(child, WaitOptions::empty()).unwrap().unwrap();
+            assert_eq!(status.exit_status(), Some(0));
+        }
     }
 }
 

@@ -9,6 +9,7 @@ mod by_hand;
 mod lifecycle;
 mod machine;
 mod nic;
+mod port;
 mod program;
 mod setup;
 mod traffic;
@@ -39,6 +40,9 @@ const EVERY_NIC: Cases<Nic> = cases![
     lifecycle::a_killed_process_leaves_nothing_and_the_next_starts_at_once,
     lifecycle::a_forced_unbind_makes_the_program_let_go,
     lifecycle::traffic_resumes_when_the_link_returns,
+    port::the_link_going_and_returning_are_events,
+    port::the_host_asking_for_the_nic_is_an_event,
+    port::a_forked_child_that_drops_the_port_leaves_it_working,
     vfio::a_failure_at_any_step_of_opening_leaves_no_descriptor,
     vfio::a_map_over_the_lock_limit_is_undone_and_a_smaller_one_works,
     // Last, because the NIC does not come back.

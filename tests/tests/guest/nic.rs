@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use barewire_hal_core::PciAddress;
 use rustix::net::{AddressFamily, SocketType, ipproto};
+use serde_json::json;
 
-use crate::machine::{PATIENCE, sh, wait_until};
+use crate::machine::{PATIENCE, qemu, sh, wait_until};
 use crate::program::{Program, Running};
 
 const ECHO_SERVICE: u16 = 7;
@@ -33,8 +34,12 @@ impl Nic {
     }
 
     /// Each cable is a subnet, in which Linux is host 1.
+    pub fn host(&self, number: u8) -> Ipv4Addr {
+        Ipv4Addr::new(10, self.address.bus(), 0, number)
+    }
+
     pub fn ip(&self) -> Ipv4Addr {
-        Ipv4Addr::new(10, self.address.bus(), 0, 2 + self.address.function())
+        self.host(2 + self.address.function())
     }
 
     pub fn port(&self) -> String {
@@ -53,11 +58,20 @@ impl Nic {
         running
     }
 
-    /// Gives Linux its address, makes it forget the NIC's, and asks until a datagram comes back.
-    pub fn wait_for_answer(&self) {
-        let (peer, bus) = (&self.peer, self.address.bus());
-        sh(&format!("/usr/bin/ip address replace 10.{bus}.0.1/24 dev {peer}"));
+    /// Gives Linux its address, and makes it forget the NIC's.
+    pub fn prepare_peer(&self) {
+        let (peer, linux) = (&self.peer, self.host(1));
+        sh(&format!("/usr/bin/ip address replace {linux}/24 dev {peer}"));
         sh(&format!("/usr/bin/ip neighbour flush dev {peer}"));
+    }
+
+    pub fn set_cable(&self, plugged: bool) {
+        qemu("set_link", json!({ "name": self.name, "up": plugged }));
+    }
+
+    /// Asks until a datagram comes back.
+    pub fn wait_for_answer(&self) {
+        self.prepare_peer();
         wait_until("the NIC answers", || self.answers_within(Duration::from_millis(200)));
     }
 

@@ -33,6 +33,7 @@ pub fn a_low_memory_lock_limit_is_named_with_a_setting_that_works(nic: &Nic) {
     let _restore = Afterwards(format!("chown 0 {}", group_file(nic)));
     sh(&format!("chown {USER} {}", group_file(nic)));
     let message = nic.echo("").unprivileged(Some(65536)).fails_with(&["locked memory", "65536"]);
+    assert!(Program::new("devices").unprivileged(Some(65536)).succeeds().contains("ulimit -l"));
     let needed = quoted(&message, "`ulimit -l ").parse::<u64>().unwrap() * 1024;
     nic.echo("").unprivileged(Some(needed - 4096)).fails_with(&[&format!("needs {needed} bytes")]);
     nic.serve(nic.echo("").unprivileged(Some(needed))).stop();

@@ -30,7 +30,7 @@ pub fn checked_datagrams_cross_to_our_virtio_driver(nic: &Nic) {
     let _restore = Afterwards(format!(
         "barewire unbind {far} >/dev/null; /usr/bin/ip link set $(ls {net}) name {peer} up"
     ));
-    let far = format!("pci:{far},ip=10.{}.0.1/24", nic.address.bus());
+    let far = format!("pci:{far},ip={}/24", nic.host(1));
     for size in [64, 1400] {
         let server = Program::new(&format!("perf --port {} --listen 5000", nic.port())).start();
         let test = format!("--op dgram --test lat --size {size} --count 200 --verify --json");

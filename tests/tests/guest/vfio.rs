@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use barewire_hal_core::{self as hal, DmaMemory, PciAddress, PciFunction};
 use barewire_hal_linux::{Error, Host, Hugepages, PinnedMemory, VfioFunction};
-use rustix::process::{Pid, Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitpid};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 use serde_json::json;
 
 use crate::binding::Bound;
 use crate::by_hand::{ControlQueue, Target, VECTOR};
-use crate::machine::{iommu_faults, qemu, sh, statistic, sysfs, wait_until};
+use crate::machine::{in_a_child, iommu_faults, qemu, sh, statistic, sysfs, wait_until};
 use crate::nic::Nic;
 
 fn locked_bytes() -> u64 {
@@ -23,22 +23,6 @@ fn with_limit<T>(resource: Resource, limit: u64, action: impl FnOnce() -> T) -> 
     let result = action();
     setrlimit(resource, usual).unwrap();
     result
-}
-
-/// Runs `action` in a forked child, which must then exit in good order.
-pub fn in_a_child(action: impl FnOnce()) {
-    // SAFETY: the cases run one at a time on the only thread, so no lock is held.
-    match Pid::from_raw(unsafe { libc::fork() }) {
-        None => {
-            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(action));
-            // SAFETY: the child ends here, before it can run the rest of the suite.
-            unsafe { libc::_exit(outcome.is_err().into()) }
-        }
-        child => {
-            let (_, status) = waitpid(child, WaitOptions::empty()).unwrap().unwrap();
-            assert_eq!(status.exit_status(), Some(0));
-        }
-    }
 }
 
 pub fn a_failure_at_any_step_of_opening_leaves_no_descriptor(nic: &Nic) {

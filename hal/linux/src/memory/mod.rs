@@ -6,6 +6,7 @@ mod supply;
 
 pub use pinned::{Hugepages, PinnedMemory};
 pub use private::PrivateMemory;
+pub use supply::lock_limit;
 pub(crate) use supply::locked_memory_shortfall;
 
 use std::ptr::NonNull;

@@ -5,6 +5,7 @@
 use std::path::Path;
 
 use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::{Error, Host};
 
@@ -79,8 +80,15 @@ fn check(len: usize, available: Option<u64>, limit: &'static str) -> Result<(), 
     }
 }
 
+/// How many bytes this process may pin for devices, unless there is no limit to that.
+pub fn lock_limit() -> Option<u64> {
+    let exempt = capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::IPC_LOCK));
+    getrlimit(Resource::Memlock).current.filter(|_| !exempt)
+}
+
 /// The error for pinning `len` more bytes, if that passes the limit on locked memory.
 pub(crate) fn locked_memory_shortfall(len: usize) -> Option<barewire_hal_core::Error> {
+    // Not `lock_limit`: the root of a user namespace looks exempt, and is not.
     let limit = getrlimit(Resource::Memlock).current?;
     let locked = Host::system().field("proc/self/status", "VmLck:").unwrap_or(0) * 1024;
     let needed = locked + len as u64;

@@ -13,8 +13,9 @@ use vfio_ioctls::{VfioContainer, VfioError};
 
 use super::device::Device;
 use super::iova;
+use crate::creator::Creator;
 use crate::memory::locked_memory_shortfall;
-use crate::{Creator, Error, Host, MonotonicClock};
+use crate::{Error, Host, MonotonicClock};
 
 /// How long a group may stay busy before that is an error. A process that was just killed keeps
 /// its group until the kernel has unpinned its memory and reset its device.

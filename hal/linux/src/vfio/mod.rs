@@ -17,14 +17,15 @@ use vfio_bindings::bindings::vfio::{VFIO_PCI_CONFIG_REGION_INDEX, VFIO_PCI_REQ_I
 use self::bar::Bar;
 use self::device::{Device, FileRegion};
 use self::domain::Membership;
-use crate::{Creator, Error, EventInterrupt, Host, MonotonicClock};
+use crate::creator::Creator;
+use crate::{Error, EventInterrupt, Host, MonotonicClock};
 
 /// A function that is bound to vfio-pci, held by this process alone.
 ///
 /// Dropping it forbids its DMA and undoes its maps. The kernel does the same, and resets the
 /// function, if the process dies. In a forked child, dropping it, unmapping and writing its
 /// configuration do nothing; but its BARs are still the parent's, so whatever stops a driver must
-/// ask a [`Creator`] first.
+/// check which process it is in.
 pub struct VfioFunction {
     address: PciAddress,
     creator: Creator,
@@ -51,11 +52,6 @@ impl VfioFunction {
             .map_err(|error| Error::Vfio { address, reason: error.to_string() })?;
         let (creator, vectors) = (Creator::current(), OnceLock::new());
         Ok(Self { address, creator, config, bars, device, vectors, release, domain })
-    }
-
-    /// The function's request to be released, as a descriptor that becomes readable and stays so.
-    pub fn release_descriptor(&self) -> Option<i32> {
-        self.release.descriptor()
     }
 
     fn route_vectors(&self, count: u16) -> Option<Vec<EventInterrupt>> {
