@@ -41,6 +41,32 @@ drop_reasons! {
     TxOversize = "tx_oversize",
     /// It was waiting to be sent when the device restarted.
     DeviceRestart = "device_restart",
+    /// It was not ARP, ping or UDP over IPv4.
+    ForeignProtocol = "foreign_protocol",
+    /// It was for another station or IP address.
+    OtherHost = "other_host",
+    /// Its headers contradicted themselves, or named an impossible sender.
+    Malformed = "malformed",
+    /// It was an IP fragment.
+    Fragment = "fragment",
+    /// A checksum was wrong.
+    BadChecksum = "bad_checksum",
+    /// No endpoint has its UDP port.
+    NoEndpoint = "no_endpoint",
+    /// Its datagram endpoint had no receive posted, or no room for a completion.
+    NoReceive = "no_receive",
+    /// It was a reliable packet that had arrived before.
+    Duplicate = "duplicate",
+    /// It was a reliable packet of a connection that has ended.
+    Stale = "stale",
+    /// It was a reliable packet that there was no room to keep. Its sender repeats it.
+    NoRoom = "no_room",
+    /// It passed the reliable protocol's checksum, and broke the protocol's rules.
+    Violation = "violation",
+    /// It came from a peer with another job key or wire version.
+    Refused = "refused",
+    /// It was to be sent, and the queue was full or the kernel would not take it.
+    TxFailed = "tx_failed",
 }
 
 impl fmt::Display for DropReason {
