@@ -1,0 +1,50 @@
+//! Standard output carries results, and standard error all else. Either may be closed.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, IsTerminal, Write};
+
+use crate::failure::{Failure, Result};
+
+const ERASE_LINE: &str = "\r\x1b[K";
+
+/// Prints a result. A reader that has left is no failure, but a full disk is.
+pub fn print(text: impl Display) -> Result {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Failure::new(format_args!("cannot write to standard output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Prints a line on standard error, in one write, so that a script never reads half of it.
+pub fn note(text: impl Display) {
+    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+/// A line that is redrawn in place on a terminal, and never shown anywhere else.
+#[derive(Default)]
+pub struct LiveLine {
+    shown: bool,
+}
+
+impl LiveLine {
+    pub fn show(&mut self, text: impl Display) {
+        if io::stderr().is_terminal() {
+            self.shown = true;
+            let _ = io::stderr().write_all(format!("{ERASE_LINE}{text}").as_bytes());
+        }
+    }
+
+    pub fn erase(&mut self) {
+        if std::mem::take(&mut self.shown) {
+            let _ = io::stderr().write_all(ERASE_LINE.as_bytes());
+        }
+    }
+}
+
+impl Drop for LiveLine {
+    fn drop(&mut self) {
+        self.erase();
+    }
+}

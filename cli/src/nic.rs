@@ -1,0 +1,70 @@
+//! What every command that moves frames does with its ports.
+
+use barewire::{Arena, Burst, Capability, Port, PortSpec, Queue};
+use clap::Args;
+
+use crate::failure::{Failure, Result};
+use crate::{units, values};
+
+#[derive(Args, Clone, Copy)]
+pub struct BurstSize {
+    /// The most frames that move in one call, with one doorbell
+    #[arg(long, value_name = "N", default_value = "32", value_parser = values::within(1..=Burst::CAPACITY))]
+    burst: usize,
+}
+
+impl BurstSize {
+    /// An empty burst, which is shorter than usual if `most` is.
+    #[inline]
+    pub fn at_most<'m>(self, most: usize) -> Burst<'m> {
+        Burst::with_limit(self.burst.min(most))
+    }
+}
+
+pub fn open<'m>(spec: &PortSpec, arena: &'m Arena) -> Result<Port<'m>> {
+    if !spec.kind().has_frames() {
+        return Err(Failure::usage(format_args!(
+            "{} carries messages, not frames; this command needs a pci, vhost-user, xdp or mock port",
+            spec.kind()
+        )));
+    }
+    Ok(Port::open(spec, arena)?)
+}
+
+/// Opens a port that takes every frame, whoever it is addressed to.
+pub fn open_promiscuous<'m>(spec: &PortSpec, arena: &'m Arena) -> Result<Port<'m>> {
+    let mut port = open(spec, arena)?;
+    if port.info().has(Capability::Promiscuous) {
+        port.set_promiscuous(true)?;
+    }
+    Ok(port)
+}
+
+pub fn queues<'m>(port: &Port<'m>) -> Result<Vec<Queue<'m>>> {
+    (0..port.info().queues).map(|index| Ok(port.queue(index)?)).collect()
+}
+
+/// Offers `burst` again, and says how many frames are still in it or with the device.
+pub fn flush<'m>(queue: &mut Queue<'m>, burst: &mut Burst<'m>) -> Result<usize> {
+    if !burst.is_empty() {
+        queue.send(burst)?;
+    }
+    Ok(burst.len() + queue.pending()?)
+}
+
+/// The port's part of the `ready` line.
+pub fn describe(port: &Port<'_>, arena: &Arena) -> String {
+    let info = port.info();
+    let capabilities: Vec<_> = info.capabilities.iter().map(Capability::name).collect();
+    format!(
+        "{} (driver {}, mac {}, mtu {}, queues {}, ring {}, pages of {}; {})",
+        port.spec(),
+        info.driver,
+        info.mac,
+        info.mtu,
+        info.queues,
+        info.ring,
+        units::bytes(arena.page_size() as u64),
+        capabilities.join(", "),
+    )
+}
