@@ -1,1 +1,5 @@
-//! Suites that cross barewire's crates.
+//! What the suites share: test frames, mock NICs, and the programs that play the far end.
+
+pub mod frames;
+pub mod models;
+pub mod testpmd;

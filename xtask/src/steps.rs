@@ -131,7 +131,8 @@ fn loom(sh: &Shell) -> Result<()> {
 
 fn vhost_user(sh: &Shell) -> Result<()> {
     tools::need(sh, &[tools::TESTPMD])?;
-    conformance(sh, "vhost-user")
+    conformance(sh, "vhost-user")?;
+    Ok(Built::new(sh, &["vhost_user"])?.suite(sh, "vhost_user")?.run()?)
 }
 
 fn xdp(sh: &Shell) -> Result<()> {

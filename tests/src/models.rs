@@ -1,0 +1,25 @@
+//! The mock NICs that every suite runs on.
+
+use barewire::mock::{Model, VirtioFeature, VirtioOptions};
+
+/// Each ring format of virtio, with and without the features that change how it is driven.
+pub fn virtio() -> Vec<(String, VirtioOptions)> {
+    let mut models = Vec::new();
+    for (format, packed) in [("split", false), ("packed", true)] {
+        let all =
+            VirtioOptions::new().queue_pairs(4).mtu(9000).offer(VirtioFeature::Packed, packed);
+        let without = |feature| all.clone().offer(feature, false);
+        let unordered = without(VirtioFeature::InOrder).offer(VirtioFeature::Rss, false);
+        models.extend([
+            (format!("virtio-{format}"), all.clone()),
+            (format!("virtio-{format}-unordered"), unordered.partial_checksums(true)),
+            (format!("virtio-{format}-polling"), without(VirtioFeature::EventIndex).polling(true)),
+        ]);
+    }
+    models
+}
+
+/// Every model that has a driver, by name.
+pub fn all() -> Vec<(String, Model)> {
+    virtio().into_iter().map(|(name, options)| (name, Model::Virtio(options))).collect()
+}

@@ -1,0 +1,74 @@
+//! Devices that write nonsense into their rings.
+
+use barewire::mock::{Direction, Fault as Injected};
+use barewire::{Burst, DropReason, Fault};
+use barewire_tests::frames;
+
+use crate::{Bench, on_every_model, on_every_virtio};
+
+/// Checks that `injected` fails the queue for good, and that no frame is lost or freed twice.
+fn fault_after(bench: &Bench, injected: Injected) -> Fault {
+    let (port, mut queue) = bench.start();
+    assert_eq!(bench.bounce(&mut queue, 50), Ok(50));
+    bench.nic.inject(injected);
+    let fault = bench.bounce(&mut queue, 20).expect_err(&format!("{injected:?} went unnoticed"));
+    assert_eq!(queue.receive(&mut Burst::new()), Err(fault));
+    drop((port, queue));
+    bench.assert_nothing_is_left();
+    fault
+}
+
+#[test]
+fn a_bad_repeated_or_unposted_id_fails_the_queue() {
+    for keys in ["", "mergeable=on"] {
+        for kind in
+            [Injected::BadId, Injected::RepeatedId, Injected::UnpostedId, Injected::IndexJump]
+        {
+            for direction in [Direction::Receive, Direction::Transmit] {
+                on_every_virtio(keys, |bench| {
+                    let fault = fault_after(bench, kind(direction));
+                    assert!(matches!(fault, Fault::BadId(_) | Fault::BadCount(_)), "{fault:?}");
+                });
+            }
+        }
+    }
+}
+
+#[test]
+fn a_length_past_the_buffer_fails_the_queue() {
+    on_every_model("", |bench| {
+        let fault = fault_after(bench, Injected::OversizeLength);
+        assert!(matches!(fault, Fault::BadLength(_)), "{fault:?}");
+    });
+}
+
+#[test]
+fn a_length_shorter_than_any_header_is_a_runt() {
+    on_every_model("", |bench| {
+        let (_port, mut queue) = bench.start();
+        bench.nic.inject(Injected::UndersizeLength);
+        assert_eq!(bench.bounce(&mut queue, 1), Ok(0));
+        assert_eq!(queue.counters().drops.get(DropReason::Runt), 1);
+    });
+}
+
+#[test]
+fn a_frame_of_an_impossible_length_is_counted_and_the_rest_go_on() {
+    use DropReason::{Oversize, Runt};
+    let merged = "mergeable=on";
+    for (keys, len, reason) in [
+        ("", 13, Runt),
+        ("", 1519, Oversize),
+        (merged, 13, Runt),
+        (merged, 1519, Oversize),
+        (merged, 8000, Oversize),
+    ] {
+        on_every_virtio(keys, |bench| {
+            let (_port, mut queue) = bench.start();
+            bench.offer(3);
+            bench.tap.send(&frames::numbered(bench.nic.mac(), [2; 6], 0, len));
+            assert_eq!(bench.bounce(&mut queue, 10), Ok(13));
+            assert_eq!(queue.counters().drops.get(reason), 1);
+        });
+    }
+}
