@@ -1,8 +1,10 @@
 //! The `barewire` program. It knows the stack only through the public API of the crate `barewire`,
 //! so each command is also an example of that API.
 
+mod capture;
 mod console;
 mod cores;
+mod devices;
 mod failure;
 mod forward;
 mod generate;
@@ -20,10 +22,16 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "barewire", version, after_help = PORTS)]
 enum Command {
-    /// Build and send UDP frames
+    /// List each NIC and kind of port: usable, or what blocks it and the fix
+    Devices(devices::ListOptions),
+    /// Move a NIC from its kernel driver to vfio-pci
+    Bind(devices::MoveOptions),
+    /// Give a NIC back to its kernel driver
+    Unbind(devices::MoveOptions),
+    /// Build and send UDP frames, or replay a capture
     #[command(after_help = PORTS)]
     Gen(generate::Options),
-    /// Count frames
+    /// Count or capture frames
     #[command(after_help = PORTS)]
     Sink(sink::Options),
     /// Forward between two ports, or back out of one
@@ -42,6 +50,9 @@ Keys: ip=10.0.0.2/24, iface, gateway, mac, mtu, vlan, queues, ring, packed, huge
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Devices(options) => devices::list(&options),
+        Command::Bind(options) => devices::bind(&options),
+        Command::Unbind(options) => devices::unbind(&options),
         Command::Gen(options) => generate::run(&options),
         Command::Sink(options) => sink::run(&options),
         Command::Fwd(options) => forward::run(&options),

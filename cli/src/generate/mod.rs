@@ -1,25 +1,25 @@
-//! `gen`: build and send UDP frames.
+//! `gen`: build and send UDP frames, or replay a capture.
 
+mod arp;
+mod flows;
 mod headers;
+mod replay;
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
+use std::net::SocketAddrV4;
+use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
-use barewire::{Arena, Burst, Counters, MacAddress, Port, PortSpec, Queue};
+use barewire::{Arena, Burst, Counters, MacAddress, PortSpec, Queue};
 use clap::Args;
 
-use self::headers::{End, Headers};
-use crate::failure::{Failure, Result};
+use self::flows::Flows;
+use self::replay::Replay;
+use crate::capture::Capture;
+use crate::failure::Result;
 use crate::nic::{self, BurstSize};
 use crate::traffic::{self, Job, Run};
 use crate::values;
-
-/// RFC 2544 sets 198.18.0.0/15 aside for benchmarks, and port 9 discards.
-const TEST_SOURCE: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
-const TEST_DESTINATION: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(198, 18, 0, 2), 9);
-const TEST_MAC: MacAddress = MacAddress::new([2, 0, 0, 0, 0, 2]);
-const FIRST_SOURCE_PORT: u16 = 1024;
 
 #[derive(Args)]
 pub struct Options {
@@ -32,12 +32,15 @@ pub struct Options {
     /// Where to send [default: 198.18.0.2:9]
     #[arg(long, value_name = "IP:SERVICE", value_parser = values::ipv4_service)]
     to: Option<SocketAddrV4>,
-    /// The next hop's MAC address [default: 02:00:00:00:00:02]
+    /// The next hop's MAC address [default: found by ARP with --to, and else 02:00:00:00:00:02]
     #[arg(long, value_name = "MAC")]
     to_mac: Option<MacAddress>,
     /// Take turns among this many UDP source ports
     #[arg(long, value_name = "N", default_value = "1", value_parser = values::within(1..=65536))]
     flows: usize,
+    /// Replay this pcap or pcapng file: once, or round and round with --count or --seconds
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["size", "to", "to_mac", "flows"])]
+    pcap: Option<PathBuf>,
     #[command(flatten)]
     burst: BurstSize,
     #[command(flatten)]
@@ -45,72 +48,63 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result {
+    options.pcap.as_ref().map_or_else(|| build(options), |path| replay(options, path))
+}
+
+fn build(options: &Options) -> Result {
     let run = Run::new(&options.traffic)?;
     let arena = Arena::for_port(&options.port)?;
     let port = nic::open(&options.port, &arena)?;
-    let flows = &flows(options, &port)?;
-    let jobs = nic::queues(&port)?.into_iter().map(|queue| Generate {
-        queue,
-        burst: Burst::new(),
-        burst_size: options.burst,
-        frame_size: options.size,
-        flows,
-        next_flow: 0,
-    });
+    let mut queues = nic::queues(&port)?;
+    let flows = Flows::new(options, &port, &mut queues)?;
+    let jobs = queues.into_iter().map(|queue| Sender::new(queue, flows.clone(), options.burst));
     run.drive(&arena, vec![port], jobs.collect())
 }
 
-fn flows(options: &Options, port: &Port<'_>) -> Result<Vec<Headers>> {
-    let (size, mtu) = (options.size, port.info().mtu);
-    let longest = headers::ETHERNET_LEN + usize::from(mtu);
-    if size > longest {
-        return Err(Failure::usage(format_args!(
-            "--size {size}: at mtu={mtu} a frame holds {} to {longest} bytes, without the FCS; \
-             for more, add mtu={} to the port",
-            headers::LEN,
-            size - headers::ETHERNET_LEN
-        )));
+fn replay(options: &Options, path: &Path) -> Result {
+    let capture = Capture::read(path)?;
+    let mut traffic = options.traffic.clone();
+    if traffic.seconds.is_none() {
+        traffic.count.get_or_insert(capture.packets().len() as u64);
     }
-    let source = match port.spec().ip() {
-        Some((IpAddr::V4(ip), _)) => ip,
-        _ => TEST_SOURCE,
-    };
-    let to = End {
-        mac: options.to_mac.unwrap_or(TEST_MAC),
-        address: options.to.unwrap_or(TEST_DESTINATION),
-    };
-    let flow = |index: usize| {
-        let address = SocketAddrV4::new(source, FIRST_SOURCE_PORT.wrapping_add(index as u16));
-        headers::build(End { mac: port.info().mac, address }, to, size)
-    };
-    Ok((0..options.flows).map(flow).collect())
+    let run = Run::new(&traffic)?;
+    let arena = Arena::for_port(&options.port)?;
+    let port = nic::open(&options.port, &arena)?;
+    // One queue keeps the packets in order.
+    let job = Sender::new(port.queue(0)?, Replay::new(&capture, path, &port)?, options.burst);
+    run.drive(&arena, vec![port], vec![job])
 }
 
-/// It writes only headers. A fresh arena is zeroed, and no received frame is ever freed into this
-/// one, so every payload is zeros.
-struct Generate<'a, 'm> {
+/// Where frames come from.
+trait Source: Send {
+    /// Fills the empty `burst` with the next frames, or with fewer if the pool is short.
+    fn fill<'m>(&mut self, queue: &mut Queue<'m>, burst: &mut Burst<'m>);
+}
+
+struct Sender<'m, S> {
     queue: Queue<'m>,
+    source: S,
     /// Frames that are built, and have yet to fit in the ring.
     burst: Burst<'m>,
-    burst_size: BurstSize,
-    frame_size: usize,
-    flows: &'a [Headers],
-    next_flow: usize,
+    size: BurstSize,
+    /// What ARP sent, which is no part of the run.
+    before: Counters,
 }
 
-impl Job for Generate<'_, '_> {
+impl<'m, S> Sender<'m, S> {
+    fn new(queue: Queue<'m>, source: S, size: BurstSize) -> Self {
+        Self { before: *queue.counters(), queue, source, burst: Burst::new(), size }
+    }
+}
+
+impl<S: Source> Job for Sender<'_, S> {
     #[inline]
     fn step(&mut self, most: usize) -> Result<usize> {
         let mut built = 0;
         if self.burst.is_empty() {
-            self.burst = self.burst_size.at_most(most);
-            built = self.queue.allocate_burst(&mut self.burst, self.frame_size);
-            let (flows, mut flow) = (self.flows, self.next_flow);
-            for frame in &mut self.burst {
-                frame[..headers::LEN].copy_from_slice(&flows[flow]);
-                flow = if flow + 1 == flows.len() { 0 } else { flow + 1 };
-            }
-            self.next_flow = flow;
+            self.burst = self.size.at_most(most);
+            self.source.fill(&mut self.queue, &mut self.burst);
+            built = self.burst.len();
         }
         self.queue.send(&mut self.burst)?;
         Ok(built)
@@ -126,6 +120,10 @@ impl Job for Generate<'_, '_> {
     }
 
     fn counters(&self) -> Counters {
-        *self.queue.counters()
+        let mut counters = *self.queue.counters();
+        counters.tx_packets -= self.before.tx_packets;
+        counters.tx_bytes -= self.before.tx_bytes;
+        (counters.rx_packets, counters.rx_bytes) = (0, 0);
+        counters
     }
 }
