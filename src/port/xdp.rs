@@ -1,14 +1,32 @@
 //! The `xdp:` port.
 
+use core::net::IpAddr;
+
 use barewire_drivers::{self as drivers, Config};
+use barewire_host::xdp;
 
 use crate::{Arena, Error, ErrorKind, PortSpec};
 
 pub(super) fn open<'m>(
-    _interface: &str,
-    _spec: &PortSpec,
-    _config: &Config,
-    _arena: &'m Arena,
+    interface: &str,
+    spec: &PortSpec,
+    config: &Config,
+    arena: &'m Arena,
 ) -> Result<drivers::Port<'m>, Error> {
-    Err(Error::new(ErrorKind::Unsupported, "this version has no AF_XDP port"))
+    // A port with frames parses no other kind of address.
+    let ip = if let Some((IpAddr::V4(ip), _)) = spec.ip() { Some(ip) } else { None };
+    xdp::open(&arena.inner, interface, ip, config).map_err(|error| {
+        use xdp::Error::*;
+        let kind = match error {
+            Setup(error) => return Error::setup(error),
+            Absent { .. } => ErrorKind::NotFound,
+            Permission { .. } => ErrorKind::Permission,
+            ProgramAttached { .. } | QueueTaken { .. } => ErrorKind::Busy,
+            LockedMemory { .. } | Arena { .. } => ErrorKind::Exhausted,
+            NotEthernet { .. } | TooFewQueues { .. } | Mtu { .. } => ErrorKind::Unsupported,
+            Down { .. } | TooManyQueues { .. } | StripsTags { .. } => ErrorKind::Host,
+            OldKernel { .. } | Os { .. } => ErrorKind::Host,
+        };
+        Error::new(kind, error)
+    })
 }

@@ -1,0 +1,81 @@
+//! The XDP program: which frames are the port's. All others go on to the kernel.
+
+use std::net::Ipv4Addr;
+use std::os::fd::BorrowedFd;
+
+use barewire_drivers::Filter;
+use barewire_firmware_if::ethernet::{
+    HEADER_LEN, MacAddress, TYPE_IPV4, TYPE_OFFSET, TYPE_VLAN, VLAN_TAG_LEN,
+};
+
+use super::assembler::{Assembler, Instruction, Label};
+
+const TYPE_ARP: u16 = 0x0806;
+const VLAN_ID: u16 = 0x0fff;
+/// In the first two bytes of an address.
+const GROUP_BIT: u16 = 0x0100;
+const IPV4_DESTINATION: usize = 16;
+const ARP_TARGET: usize = 24;
+
+/// What a port is known by.
+#[derive(Clone, Copy)]
+pub(super) struct Claim {
+    pub mac: MacAddress,
+    pub ip: Option<Ipv4Addr>,
+    pub vlan: Option<u16>,
+}
+
+fn number(address: MacAddress) -> u64 {
+    address.octets().iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
+}
+
+pub(super) fn assemble(claim: Claim, filter: &Filter, sockets: BorrowedFd<'_>) -> Vec<Instruction> {
+    let mut code = Assembler::new();
+    let [mut addressed, mut take, mut leave] = <[Label; 3]>::default();
+    let network = HEADER_LEN + claim.vlan.map_or(0, |_| VLAN_TAG_LEN);
+
+    code.jump_if_shorter(network, &mut leave);
+    if let Some(vlan) = claim.vlan {
+        code.read_u16(TYPE_OFFSET);
+        code.jump_unless(TYPE_VLAN, &mut leave);
+        code.read_u16(TYPE_OFFSET + 2);
+        code.mask(VLAN_ID);
+        code.jump_unless(vlan, &mut leave);
+    }
+
+    // The NIC's own filter also lets in what the kernel asked for, and a veth has none.
+    code.read_u48(0);
+    code.jump_if(number(claim.mac), &mut addressed);
+    code.jump_if(number(MacAddress::BROADCAST), &mut addressed);
+    for &group in &filter.groups {
+        code.jump_if(number(group), &mut take);
+    }
+    if filter.all_multicast {
+        code.read_u16(0);
+        code.mask(GROUP_BIT);
+        code.jump_if(GROUP_BIT, &mut take);
+    }
+    if !filter.promiscuous {
+        code.jump(&mut leave);
+    }
+
+    code.place(addressed);
+    if let Some(ip) = claim.ip {
+        for (kind, at) in [(TYPE_IPV4, IPV4_DESTINATION), (TYPE_ARP, ARP_TARGET)] {
+            let mut other_kind = Label::default();
+            code.read_u16(network - 2);
+            code.jump_unless(kind, &mut other_kind);
+            code.jump_if_shorter(network + at + 4, &mut leave);
+            code.read_u32(network + at);
+            code.jump_if(ip.to_bits(), &mut take);
+            code.place(other_kind);
+        }
+        code.jump(&mut leave);
+    }
+
+    code.place(take);
+    code.redirect(sockets);
+    code.place(leave);
+    code.pass();
+    code.finish()
+}

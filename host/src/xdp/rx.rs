@@ -1,0 +1,163 @@
+//! Receiving: empty buffers go out on the fill ring, and frames come back on the receive ring.
+
+use std::time::Duration;
+
+use barewire_dma::{Burst, Cache, Frame, checksum};
+use barewire_drivers::{DropReason, Drops, Fault, RxQueue, offload};
+use barewire_firmware_if::ethernet::{HEADER_LEN, longest_frame};
+use barewire_hal_core::Interrupt;
+
+use super::Plan;
+use super::loans::Loans;
+use super::ring::{Descriptor, Ring};
+use super::socket::Bell;
+
+/// Buffers go back in batches, so that the kernel's copy of the producer's line is seldom stale.
+const BATCH: usize = 32;
+
+/// No more buffers are out than a ring holds, so neither ring can overflow.
+pub(super) struct Rx<'m> {
+    fill: Ring<u64>,
+    frames: Ring<Descriptor>,
+    loans: Loans<'m>,
+    bell: &'m Bell,
+    longest: usize,
+    open_checksums: bool,
+    /// A frame whose later pieces are copied into its first buffer as they come.
+    partial: Option<Result<Frame<'m>, DropReason>>,
+}
+
+impl<'m> Rx<'m> {
+    pub fn new(
+        fill: Ring<u64>,
+        frames: Ring<Descriptor>,
+        loans: Loans<'m>,
+        bell: &'m Bell,
+        plan: &Plan,
+    ) -> Self {
+        let (longest, open_checksums) = (longest_frame(plan.mtu), plan.open_checksums);
+        Self { fill, frames, loans, bell, longest, open_checksums, partial: None }
+    }
+
+    #[inline(always)]
+    fn claim(&mut self, entry: Descriptor) -> Result<Frame<'m>, Fault> {
+        // SAFETY: the entry is from the receive ring.
+        let frame = unsafe { self.loans.take(entry.address, entry.len) }?;
+        self.frames.advance();
+        Ok(frame)
+    }
+
+    /// Takes up to `count` entries while they are whole frames of a good length.
+    #[inline(always)]
+    fn take_plain(&mut self, burst: &mut Burst<'m>, count: usize) -> usize {
+        let lengths = HEADER_LEN..=self.longest;
+        burst.fill_with(count, || {
+            let entry = self.frames.peek();
+            let plain = entry.options == 0 && lengths.contains(&(entry.len as usize));
+            plain.then(|| self.claim(entry).ok())?
+        })
+    }
+
+    /// Takes up to `count` entries of any kind.
+    #[inline(never)]
+    fn take_any(
+        &mut self,
+        burst: &mut Burst<'m>,
+        count: usize,
+        drops: &mut Drops,
+    ) -> Result<(), Fault> {
+        for _ in 0..count {
+            if burst.room() == 0 {
+                break;
+            }
+            let entry = self.frames.peek();
+            let piece = self.claim(entry)?;
+            let frame = match self.partial.take() {
+                Some(front) => front.and_then(|mut front| {
+                    front.extend_from_slice(&piece).map(|()| front).or(Err(DropReason::Oversize))
+                }),
+                None => Ok(piece),
+            };
+            match frame {
+                _ if entry.options & Descriptor::CONTINUED != 0 => self.partial = Some(frame),
+                Ok(frame) if frame.len() < HEADER_LEN => drops.add(DropReason::Runt, 1),
+                Ok(frame) if frame.len() > self.longest => drops.add(DropReason::Oversize, 1),
+                // There was room, so nothing comes back.
+                Ok(frame) => _ = burst.push(frame),
+                Err(reason) => drops.add(reason, 1),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Finishes a checksum that holds just the pseudo-header's sum, as Linux leaves it for a NIC. AF_XDP
+/// does not say which frames those are, but a finished checksum with that value comes out the same.
+#[inline]
+fn finish_checksum(frame: &mut [u8]) {
+    let Some(segment) = offload::locate(frame) else { return };
+    let field = u16::from_be_bytes([frame[segment.field], frame[segment.field + 1]]);
+    if field == 0 {
+        return;
+    }
+    let addresses = &frame[segment.network..][if segment.ipv6 { 8..40 } else { 12..20 }];
+    let protocol = if segment.tcp { libc::IPPROTO_TCP } else { libc::IPPROTO_UDP };
+    let len = ((segment.end - segment.start) as u16).to_be_bytes();
+    if field == checksum::sum(checksum::sum(protocol as u16, &len), addresses) {
+        offload::finish(&mut frame[..segment.end], segment.start, segment.field);
+    }
+}
+
+impl<'m> RxQueue<'m> for Rx<'m> {
+    fn receive(&mut self, burst: &mut Burst<'m>, drops: &mut Drops) -> Result<(), Fault> {
+        let (before, waiting) = (burst.len(), self.frames.waiting());
+        if waiting == 0 {
+            return Ok(());
+        } else if waiting > self.loans.count() {
+            return Err(Fault::BadCount(waiting as u32));
+        }
+        let taken = if self.partial.is_none() { self.take_plain(burst, waiting) } else { 0 };
+        let odd = taken < waiting && burst.room() > 0;
+        let outcome = if odd { self.take_any(burst, waiting - taken, drops) } else { Ok(()) };
+        self.frames.publish();
+        if self.open_checksums {
+            burst[before..].iter().for_each(Frame::prefetch);
+            burst[before..].iter_mut().for_each(|frame| finish_checksum(frame));
+        }
+        outcome
+    }
+
+    unsafe fn refill(&mut self, cache: &mut Cache<'m>) -> bool {
+        let size = self.fill.size();
+        let (room, batch) = (size - self.loans.count(), BATCH.min(size / 2));
+        if room >= batch {
+            for buffer in cache.take(room & !(batch - 1)) {
+                // SAFETY: the caller says that the cache is of the ring's pool.
+                self.fill.push(unsafe { self.loans.lend(buffer) });
+            }
+            self.fill.publish();
+        }
+        // A driver that ran out of buffers waits to be told. If it says so late, the next call sees it.
+        if self.fill.needs_wakeup() {
+            self.bell.wait(Duration::ZERO);
+        }
+        self.loans.count() >= size / 4 || !cache.is_dry()
+    }
+
+    fn interrupt(&self) -> Option<&'m dyn Interrupt> {
+        Some(self.bell)
+    }
+
+    /// The socket needs no arming: it is readable for as long as a frame waits.
+    fn arm(&mut self) -> bool {
+        self.frames.waiting() != 0
+    }
+
+    fn disarm(&mut self) {}
+
+    unsafe fn reset(&mut self, cache: &mut Cache<'m>) {
+        self.partial = None;
+        // SAFETY: the caller's promise.
+        unsafe { self.loans.recall(cache) }
+    }
+}
