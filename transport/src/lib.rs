@@ -10,3 +10,4 @@
 extern crate std;
 
 pub mod datagram;
+pub mod link;
