@@ -10,6 +10,8 @@ pub(super) fn looped(model: MockModel) -> impl PciFunction {
     let lab = Lab::new();
     let nic = lab.add(match model {
         MockModel::Virtio => Model::Virtio(VirtioOptions::new()),
+        MockModel::E1000e => Model::E1000e,
+        MockModel::Igb => Model::Igb,
     });
     // A program that only sends must not be held up by its own frames.
     lab.loopback(&nic).set_back_pressure(false);

@@ -17,14 +17,20 @@ const KINDS: &str = "pci:ADDRESS, vhost-user:PATH, xdp:IFACE, udp, shm or mock:M
 pub enum MockModel {
     /// virtio-net.
     Virtio,
+    /// Intel's 82574L.
+    E1000e,
+    /// Intel's 82576.
+    Igb,
 }
 
 impl MockModel {
-    const ALL: [Self; 1] = [Self::Virtio];
+    const ALL: [Self; 3] = [Self::Virtio, Self::E1000e, Self::Igb];
 
     const fn name(self) -> &'static str {
         match self {
             Self::Virtio => "virtio",
+            Self::E1000e => "e1000e",
+            Self::Igb => "igb",
         }
     }
 }

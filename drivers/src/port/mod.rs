@@ -4,7 +4,7 @@ mod control;
 mod queue;
 mod shared;
 mod site;
-mod vlan;
+pub(crate) mod vlan;
 
 use barewire_dma::{Arena, Cache, Lease};
 use barewire_firmware_if::ethernet::longest_frame;

@@ -7,7 +7,7 @@ const ID: u16 = 0x0fff;
 const TAG: core::ops::Range<usize> = TYPE_OFFSET..TYPE_OFFSET + VLAN_TAG_LEN;
 
 /// Inserts a tag after the addresses of a frame that is at least a header long.
-pub(super) fn tag(frame: &mut Frame<'_>, vlan: u16) {
+pub(crate) fn tag(frame: &mut Frame<'_>, vlan: u16) {
     if frame.grow_for_tag().is_ok() {
         frame.copy_within(VLAN_TAG_LEN..TAG.end, 0);
         frame[TAG].copy_from_slice([TYPE_VLAN.to_be_bytes(), vlan.to_be_bytes()].as_flattened());

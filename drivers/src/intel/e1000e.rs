@@ -1,0 +1,105 @@
+//! The 82574L.
+
+use barewire_dma::Lease;
+use barewire_firmware_if::intel::descriptor::Format;
+use barewire_firmware_if::intel::e1000e::*;
+use barewire_firmware_if::intel::mac::{CTRL, CTRL_EXT, IMC, RCTL};
+use barewire_firmware_if::intel::queue::{DCTL, dctl};
+use barewire_hal_core::PciFunction;
+
+use super::bar::{Bar, when};
+use super::controller::{self, Chip, SEMAPHORE_TIME};
+use super::pair::Pair;
+use super::plan::{Family, Plan};
+use super::{filter, phy};
+use crate::{Config, Driver, SetupError};
+
+pub(super) const FAMILY: Family = Family {
+    driver: "e1000e",
+    queues: QUEUES,
+    largest_mtu: LARGEST_MTU,
+    format: Format::Extended,
+    promiscuous: true,
+    unmask_and_mask: [IMS, IMC],
+    cause,
+};
+
+pub(super) fn open<'m>(
+    function: &'m dyn PciFunction,
+    lease: &Lease<'m>,
+    config: &Config,
+) -> Result<Driver<'m>, SetupError> {
+    controller::open(&E1000e, function, lease, config)
+}
+
+struct E1000e;
+
+impl Chip for E1000e {
+    fn family(&self) -> &'static Family {
+        &FAMILY
+    }
+
+    fn resets_holding_phy(&self) -> bool {
+        true
+    }
+
+    fn claim_phy(&self, bar: &Bar<'_>) -> Result<(), SetupError> {
+        let claim =
+            bar.retry("waiting for its firmware to free the PHY", SEMAPHORE_TIME, &mut || {
+                bar.change(EXTCNF_CTRL, 0, extcnf_ctrl::MDIO_SW_OWNERSHIP)?;
+                Ok((bar.read(EXTCNF_CTRL)? & extcnf_ctrl::MDIO_SW_OWNERSHIP != 0).then_some(()))
+            });
+        // A request that is left standing would be granted later, and lock the firmware out.
+        claim.or_else(|error| self.release_phy(bar).and(Err(error)))
+    }
+
+    fn release_phy(&self, bar: &Bar<'_>) -> Result<(), SetupError> {
+        Ok(bar.change(EXTCNF_CTRL, extcnf_ctrl::MDIO_SW_OWNERSHIP, 0)?)
+    }
+
+    fn prepare_phy(&self, bar: &Bar<'_>) -> Result<(), SetupError> {
+        phy::change(bar, PHY_PAGE, u16::MAX, 0).map(drop)
+    }
+
+    fn configure(&self, bar: &Bar<'_>, plan: &Plan) -> Result<(), SetupError> {
+        bar.change(CTRL, CTRL_ERRATUM, 0)?;
+        bar.change(CTRL_EXT, CTRL_EXT_ERRATUM[0], CTRL_EXT_ERRATUM[1])?;
+        bar.change(GCR, 0, gcr::ERRATUM | gcr::L1_ACT_WITHOUT_L0S_RX)?;
+        bar.change(GCR2, 0, gcr2::ERRATUM)?;
+        bar.change(
+            TARC0,
+            0,
+            tarc::ENABLE | tarc::ERRATUM | when(plan.queues > 1, tarc::BOTH_QUEUES),
+        )?;
+
+        bar.change(RFCTL, 0, rfctl::EXSTEN | rfctl::ACK_DIS)?;
+        bar.write(RCTL, plan.buffer_kib() << RCTL_FLXBUF_SHIFT);
+        if plan.queues > 1 {
+            bar.change(TARC1, 0, tarc::ENABLE | tarc::BOTH_QUEUES)?;
+            filter::spread(bar, plan.queues, MRQC_RSS, RETA_SHIFT);
+        }
+        if plan.interrupts {
+            bar.change(CTRL_EXT, 0, CTRL_EXT_PBA_SUPPORT)?;
+            bar.write(IVAR, (0..plan.queues).map(route).sum());
+            bar.write(EIAC, plan.causes());
+        }
+        Ok(())
+    }
+
+    fn install(&self, pair: &Pair<'_>, _: &Plan) -> Result<(), SetupError> {
+        pair.install();
+        pair.rx.write(DCTL, dctl::GRAN | dctl::PREFETCH | dctl::WRITE_BACK_EACH);
+        pair.tx.write(DCTL, dctl::GRAN | dctl::PREFETCH | dctl::COUNT_DESC);
+        Ok(())
+    }
+
+    /// Its queues run whenever the MAC does.
+    fn enable(&self, _: &Pair<'_>) -> Result<(), SetupError> {
+        Ok(())
+    }
+
+    /// A queue with no buffer holds up the other, until frames are missed.
+    fn queue_drops(&self, _: &Bar<'_>, _: &Plan) -> Result<u64, SetupError> {
+        Ok(0)
+    }
+}

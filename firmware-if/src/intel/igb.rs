@@ -1,0 +1,57 @@
+//! What only the 82576 has.
+
+use super::{Register, Table};
+
+/// The PCI device ids of its copper cards: dual port, NS, quad port and quad port ET2.
+pub const DEVICES: [u16; 4] = [0x10c9, 0x150a, 0x10e8, 0x1526];
+/// Its queue pairs.
+pub const QUEUES: u16 = 16;
+/// The largest payload of its jumbo frames.
+pub const LARGEST_MTU: u16 = 9216;
+
+registers! {
+    /// General interrupt settings.
+    GPIE = 0x1514, gpie {
+        /// Each cause has its own vector.
+        MULTIPLE_MSIX = 1 << 4,
+        /// Interrupts are MSI-X.
+        PBA_SUPPORT = 1 << 31,
+    };
+    /// Writing a one unmasks that vector.
+    EIMS = 0x1524;
+    /// Writing a one masks that vector.
+    EIMC = 0x1528;
+    /// The vectors whose cause clears itself when their message is sent.
+    EIAC = 0x152c;
+    /// The longest frame to receive, with its CRC.
+    RLPML = 0x5004;
+    /// The semaphores that guard [`SW_FW_SYNC`].
+    SWSM = 0x5b50, swsm {
+        /// Among the two ports' drivers. Reading it as clear takes it.
+        SMBI = 1,
+        /// Between a driver and the firmware. It is taken if it reads as set after being written.
+        SWESMBI = 1 << 1,
+    };
+    /// Who has each shared resource.
+    SW_FW_SYNC = 0x5b5c, sw_fw_sync {
+        /// A driver has the first port's PHY. The next bit is for the second port's.
+        SW_PHY = 1 << 1,
+        /// The same, for the firmware.
+        FW_PHY = 1 << 17,
+    };
+}
+
+/// In [`CTRL_EXT`](super::mac::CTRL_EXT): zero if the port uses its own copper PHY.
+pub const CTRL_EXT_LINK_MODE: u32 = 3 << 22;
+/// For [`MRQC`](super::mac::MRQC): RSS by IPv4 and IPv6 addresses, and TCP and UDP ports.
+pub const MRQC_RSS: u32 = 2 | 0xf3 << 16;
+/// Eight more receive addresses.
+pub const RA2: Table = Table::new(0x54e0, 16);
+
+/// The register, and the field and its value, that give a receive queue the vector of the same number.
+pub const fn route(queue: u16) -> (Register, [u32; 2]) {
+    const IVAR: Table = Table::new(0x1700, 8);
+    const VALID: u32 = 0x80;
+    let shift = queue / 8 * 16;
+    (IVAR.at(queue as usize), [0xff << shift, (VALID | queue as u32) << shift])
+}
