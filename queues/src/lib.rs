@@ -8,8 +8,21 @@
 #[cfg(test)]
 extern crate std;
 
+mod carver;
 mod cursor;
 mod doorbell;
+mod slab;
+mod spsc;
 
+pub use carver::Carver;
 pub use cursor::Cursor;
 pub use doorbell::Doorbell;
+pub use slab::{Key, Slab, Vacancy};
+pub use spsc::{Consumer, Producer};
+
+/// Property tests take the same cases on every run.
+#[cfg(all(test, not(loom)))]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

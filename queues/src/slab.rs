@@ -1,0 +1,302 @@
+//! Fixed-capacity storage with stable indices.
+
+use core::mem::MaybeUninit;
+use core::num::NonZeroU32;
+use core::ops::{Index, IndexMut};
+
+/// Names one value of a [`Slab`], and not the values that take its place later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Key {
+    index: u32,
+    generation: NonZeroU32,
+}
+
+impl Key {
+    /// The value's place.
+    #[inline]
+    pub const fn index(self) -> u32 {
+        self.index
+    }
+
+    /// The key as one number.
+    #[inline]
+    pub const fn to_bits(self) -> u64 {
+        (self.generation.get() as u64) << 32 | self.index as u64
+    }
+
+    /// The inverse of [`to_bits`](Self::to_bits). Any number makes a key, which may name nothing.
+    #[inline]
+    pub const fn from_bits(bits: u64) -> Self {
+        let generation = match NonZeroU32::new((bits >> 32) as u32) {
+            Some(generation) => generation,
+            None => NEVER,
+        };
+        Self { index: bits as u32, generation }
+    }
+}
+
+/// A generation that no value has, since it is even.
+const NEVER: NonZeroU32 = NonZeroU32::new(2).unwrap();
+const NO_SLOT: u32 = u32::MAX;
+
+pub(crate) struct Slot<T> {
+    /// Odd while the slot holds a value.
+    generation: u32,
+    next_free: u32,
+    value: MaybeUninit<T>,
+}
+
+impl<T> Slot<T> {
+    #[inline]
+    const fn is_full(&self) -> bool {
+        self.generation % 2 == 1
+    }
+}
+
+/// Values that keep their index until they are removed.
+///
+/// The slot freed last is used first, and a slot is not touched until it is needed, so the memory
+/// in use follows the most values held at once, not the capacity.
+pub struct Slab<'m, T> {
+    // Invariant: the first `touched` are initialised, and the free list holds the empty ones.
+    slots: &'m mut [MaybeUninit<Slot<T>>],
+    touched: usize,
+    first_free: u32,
+    len: u32,
+}
+
+impl<'m, T> Slab<'m, T> {
+    pub(crate) fn new(slots: &'m mut [MaybeUninit<Slot<T>>]) -> Self {
+        let capacity = slots.len().min(NO_SLOT as usize);
+        Self { slots: &mut slots[..capacity], touched: 0, first_free: NO_SLOT, len: 0 }
+    }
+
+    /// How many values it can hold.
+    #[inline]
+    pub const fn capacity(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// How many values it holds.
+    #[inline]
+    pub const fn len(&self) -> usize {
+        self.len as usize
+    }
+
+    /// Whether it holds no value.
+    #[inline]
+    pub const fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// How many more values fit.
+    #[inline]
+    pub const fn room(&self) -> usize {
+        self.capacity() - self.len()
+    }
+
+    /// Every index that has ever held a value.
+    pub const fn indices(&self) -> core::ops::Range<u32> {
+        0..self.touched as u32
+    }
+
+    /// Stores `value`, or hands it back if the slab is full.
+    #[inline(always)]
+    pub fn insert(&mut self, value: T) -> Result<Key, T> {
+        match self.vacancy() {
+            Some(vacancy) => Ok(vacancy.fill(value).0),
+            None => Err(value),
+        }
+    }
+
+    /// A free slot, unless the slab is full. A large value is best built once there is one.
+    #[inline(always)]
+    pub fn vacancy(&mut self) -> Option<Vacancy<'_, 'm, T>> {
+        if self.first_free == NO_SLOT {
+            self.touch_another()?;
+        }
+        Some(Vacancy(self))
+    }
+
+    #[cold]
+    fn touch_another(&mut self) -> Option<()> {
+        let slot = Slot { generation: 0, next_free: NO_SLOT, value: MaybeUninit::uninit() };
+        self.slots.get_mut(self.touched)?.write(slot);
+        self.first_free = self.touched as u32;
+        self.touched += 1;
+        Some(())
+    }
+
+    /// Takes out the value at `index`, if there is one.
+    #[inline(always)]
+    pub fn remove(&mut self, index: u32) -> Option<T> {
+        let first_free = self.first_free;
+        let slot = self.slot_mut(index).filter(|slot| slot.is_full())?;
+        slot.generation = slot.generation.wrapping_add(1);
+        slot.next_free = first_free;
+        // SAFETY: the slot was full, and is now marked empty, so the value is read only once.
+        let value = unsafe { slot.value.assume_init_read() };
+        self.first_free = index;
+        self.len -= 1;
+        Some(value)
+    }
+
+    /// The value at `index`, if there is one.
+    #[inline(always)]
+    pub fn at(&self, index: u32) -> Option<&T> {
+        // SAFETY: a full slot holds a value.
+        self.slot(index).filter(|it| it.is_full()).map(|it| unsafe { it.value.assume_init_ref() })
+    }
+
+    /// The value at `index`, if there is one.
+    #[inline(always)]
+    pub fn at_mut(&mut self, index: u32) -> Option<&mut T> {
+        let slot = self.slot_mut(index).filter(|slot| slot.is_full())?;
+        // SAFETY: a full slot holds a value.
+        Some(unsafe { slot.value.assume_init_mut() })
+    }
+
+    /// The key of the value at `index`. If there is none, it is a key that names nothing.
+    #[inline(always)]
+    pub fn key(&self, index: u32) -> Key {
+        let slot = self.slot(index).filter(|slot| slot.is_full());
+        let generation = slot.and_then(|slot| NonZeroU32::new(slot.generation));
+        Key { index, generation: generation.unwrap_or(NEVER) }
+    }
+
+    /// The value that `key` names, unless it has been removed.
+    #[inline(always)]
+    pub fn get(&self, key: Key) -> Option<&T> {
+        self.slot(key.index).filter(|slot| slot.generation == key.generation.get())?;
+        self.at(key.index)
+    }
+
+    /// The value that `key` names, unless it has been removed.
+    #[inline(always)]
+    pub fn get_mut(&mut self, key: Key) -> Option<&mut T> {
+        self.get(key)?;
+        self.at_mut(key.index)
+    }
+
+    /// The values, with their indices.
+    pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
+        self.indices().filter_map(|index| Some((index, self.at(index)?)))
+    }
+
+    #[inline(always)]
+    fn slot(&self, index: u32) -> Option<&Slot<T>> {
+        // SAFETY: by the invariant, a slot below `touched` exists and is initialised.
+        ((index as usize) < self.touched)
+            .then(|| unsafe { self.slots.get_unchecked(index as usize).assume_init_ref() })
+    }
+
+    #[inline(always)]
+    fn slot_mut(&mut self, index: u32) -> Option<&mut Slot<T>> {
+        // SAFETY: as in `slot`.
+        ((index as usize) < self.touched)
+            .then(|| unsafe { self.slots.get_unchecked_mut(index as usize).assume_init_mut() })
+    }
+}
+
+/// A free slot of a [`Slab`].
+pub struct Vacancy<'a, 'm, T>(&'a mut Slab<'m, T>);
+
+impl<'a, T> Vacancy<'a, '_, T> {
+    /// Stores `value`.
+    #[inline(always)]
+    pub fn fill(self, value: T) -> (Key, &'a mut T) {
+        let Slab { slots, first_free, len, .. } = self.0;
+        let index = *first_free;
+        // SAFETY: a vacancy is made only when the free list has a slot, which is a touched one.
+        let slot = unsafe { slots.get_unchecked_mut(index as usize).assume_init_mut() };
+        (*first_free, *len) = (slot.next_free, *len + 1);
+        let generation = NonZeroU32::MIN | slot.generation;
+        slot.generation = generation.get();
+        (Key { index, generation }, slot.value.write(value))
+    }
+}
+
+/// For indices that the owner's own records hold. It panics if the slot is empty.
+impl<T> Index<u32> for Slab<'_, T> {
+    type Output = T;
+
+    #[inline(always)]
+    #[track_caller]
+    fn index(&self, index: u32) -> &T {
+        self.at(index).expect("a slab's slot is empty")
+    }
+}
+
+impl<T> IndexMut<u32> for Slab<'_, T> {
+    #[inline(always)]
+    #[track_caller]
+    fn index_mut(&mut self, index: u32) -> &mut T {
+        self.at_mut(index).expect("a slab's slot is empty")
+    }
+}
+
+impl<T> Drop for Slab<'_, T> {
+    fn drop(&mut self) {
+        if core::mem::needs_drop::<T>() {
+            self.indices().for_each(|index| drop(self.remove(index)));
+        }
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use std::rc::Rc;
+    use std::vec;
+    use std::vec::Vec;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::Carver;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_key_names_its_own_value_and_no_later_one(
+            steps in prop::collection::vec(prop::option::of(0..8usize), 0..200),
+        ) {
+            let mut block = vec![MaybeUninit::uninit(); 1024];
+            let alive = Rc::new(());
+            let mut slab = Carver::new(&mut block).slab(5);
+            let (mut held, mut stale, mut most) = (Vec::new(), Vec::new(), 0);
+            for (number, step) in steps.into_iter().enumerate() {
+                match step.filter(|&at| at < held.len()) {
+                    Some(at) => {
+                        let (key, number): (Key, _) = held.swap_remove(at);
+                        prop_assert_eq!(slab.remove(key.index()), Some((number, alive.clone())));
+                        prop_assert_eq!(slab.remove(key.index()), None);
+                        stale.push(key);
+                    }
+                    None => match slab.insert((number, alive.clone())) {
+                        Ok(key) => held.push((key, number)),
+                        Err(_) => prop_assert_eq!(held.len(), 5),
+                    },
+                }
+                most = most.max(held.len());
+                prop_assert_eq!((slab.len(), slab.indices().len()), (held.len(), most));
+                for &(key, number) in &held {
+                    prop_assert_eq!(slab.get(Key::from_bits(key.to_bits())).unwrap().0, number);
+                    prop_assert_eq!(slab.key(key.index()), key);
+                }
+                prop_assert!(stale.iter().all(|&key| slab.get(key).is_none()));
+            }
+            drop(slab);
+            prop_assert_eq!(Rc::strong_count(&alive), 1);
+        }
+    }
+
+    #[test]
+    fn a_forged_key_finds_no_empty_slot() {
+        let mut block = vec![MaybeUninit::uninit(); 1024];
+        let mut slab = Carver::new(&mut block).slab(2);
+        let key = slab.insert(7).unwrap();
+        slab.remove(key.index());
+        assert!((0..4).all(|generation| slab.get(Key::from_bits(generation << 32)).is_none()));
+    }
+}
