@@ -11,6 +11,7 @@
 #[cfg(test)]
 extern crate std;
 
+mod board;
 mod config;
 mod counters;
 mod driver;
@@ -24,6 +25,7 @@ mod registers;
 mod rss;
 pub mod virtio;
 
+pub use board::Board;
 pub use config::{Config, Filter};
 pub use counters::{Counters, DropReason, Drops};
 pub use driver::{Device, Driver, MOST_QUEUES, QueuePair, RxQueue, TxQueue};

@@ -10,4 +10,5 @@
 extern crate std;
 
 pub mod datagram;
+pub mod inet;
 pub mod link;

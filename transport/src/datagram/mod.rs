@@ -11,6 +11,7 @@ use barewire_drivers::{Counters, DropReason, Fault};
 use barewire_hal_core::Instant;
 
 pub use self::route::Route;
+pub(crate) use self::route::mix;
 
 /// A local UDP port that is open. It is an index below the network's limit, the lowest one free.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -94,6 +95,9 @@ pub enum Unroutable {
     /// It is in another subnet, and there is no gateway.
     #[error("the address is outside the port's subnet; give the port a gateway")]
     NoGateway,
+    /// It is a loopback address and the port's is not, or the reverse.
+    #[error("loopback addresses reach only each other; give both ports an ip on the same network")]
+    Loopback,
     /// It names no host, or service 0.
     #[error("the address names no host, or service 0")]
     Unspecified,
@@ -108,7 +112,8 @@ pub enum SendError {
     /// ARP is asking for the next hop. Try again after a poll; other routes work meanwhile.
     #[error("waiting for an ARP reply")]
     Resolving,
-    /// The next hop has not answered ARP. Each later send asks again, and works once it answers.
+    /// The next hop has not answered ARP. Sends to it say so until the next flush, so that all that
+    /// waited can fail together. After that a send asks afresh.
     #[error("no reply to ARP; check the address, the cable and that the peer is polling")]
     NoArpReply,
     /// It is longer than [`Network::max_payload`].
@@ -129,6 +134,9 @@ pub trait Network {
 
     /// The longest payload that the port's MTU allows.
     fn max_payload(&self) -> usize;
+
+    /// How many datagrams of the longest kind can wait for [`receive`](Self::receive) unharmed.
+    fn backlog(&self) -> usize;
 
     /// The way from `socket` to `to`, which may be this very port. It needs no release.
     fn route(&self, socket: Socket, to: SocketAddr) -> Result<Route, Unroutable>;

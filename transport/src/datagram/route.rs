@@ -1,5 +1,5 @@
 use core::fmt;
-use core::net::{IpAddr, Ipv6Addr, SocketAddr};
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use zerocopy::FromZeros;
 
@@ -32,6 +32,24 @@ impl Route {
         };
         let ports = (u32::from(service) << 16 | u32::from(to.port())).to_be_bytes();
         Self { ip, next_hop: [0; 6], socket: socket.0, ports, epoch: 0 }
+    }
+
+    /// As [`new`](Self::new), from the fields of an IPv4 packet that would go this way.
+    #[inline(always)]
+    pub(crate) const fn from_wire(socket: Socket, ip: Ipv4Addr, ports: [u8; 4]) -> Self {
+        Self {
+            ip: ip.to_ipv6_mapped().octets(),
+            next_hop: [0; 6],
+            socket: socket.0,
+            ports,
+            epoch: 0,
+        }
+    }
+
+    /// The far end of a route that is known to be IPv4.
+    #[inline(always)]
+    pub(crate) const fn ipv4(&self) -> Ipv4Addr {
+        Ipv4Addr::new(self.ip[12], self.ip[13], self.ip[14], self.ip[15])
     }
 
     /// The near end.

@@ -1,0 +1,225 @@
+//! Our own Ethernet, ARP, IPv4, ping and UDP, over a [`Queue`].
+//!
+//! On a port with several queues each has a [`Stack`] with the same address. The NIC picks the queue
+//! for each flow, so each stack should open the same services. ARP reaches only one of them, which
+//! answers for all and passes on what it learns.
+
+mod arp;
+mod headers;
+mod icmp;
+mod neighbours;
+mod receive;
+mod send;
+mod services;
+
+use core::net::{IpAddr, Ipv4Addr, SocketAddr};
+use core::time::Duration;
+
+use barewire_dma::Burst;
+use barewire_drivers::{Capability, Counters, DropReason, Fault, Queue};
+use barewire_hal_core::Instant;
+use barewire_queues::Carver;
+
+use self::headers::{Host, IPV4_LEN, UDP_LEN};
+use self::neighbours::Neighbours;
+use self::services::Services;
+use crate::datagram::{
+    Network, OpenError, Receiver, Route, SendError, Socket, Traffic, Unroutable,
+};
+
+/// The longest sleep while a send waits for ARP, or for room in the transmit ring.
+const NAP: Duration = Duration::from_millis(1);
+
+/// Where a stack is on its network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Config {
+    /// Its address.
+    pub ip: Ipv4Addr,
+    /// How many leading bits of the address name the subnet.
+    pub prefix: u8,
+    /// The router for other subnets.
+    pub gateway: Option<Ipv4Addr>,
+    /// Decides which free services are picked.
+    pub seed: u64,
+}
+
+impl Config {
+    fn host_mask(&self) -> u32 {
+        u32::MAX.checked_shr(self.prefix.into()).unwrap_or(0)
+    }
+
+    fn is_on_link(&self, ip: Ipv4Addr) -> bool {
+        ip.to_bits() ^ self.ip.to_bits() <= self.host_mask()
+    }
+
+    fn is_broadcast(&self, ip: Ipv4Addr) -> bool {
+        // A /31 has no broadcast address (RFC 3021).
+        ip.is_broadcast()
+            || (self.prefix < 31 && ip.to_bits() == self.ip.to_bits() | self.host_mask())
+    }
+}
+
+/// The memory of a [`Stack`].
+pub struct Tables<'m> {
+    services: Services<'m>,
+    neighbours: Neighbours<'m>,
+}
+
+impl<'m> Tables<'m> {
+    /// Room for `sockets` to be open, and to remember `neighbours`. Routes keep their next hops, so
+    /// a stack can talk to more hosts than that, at the cost of some more ARP.
+    pub fn carve(carver: &mut Carver<'m>, sockets: usize, neighbours: usize) -> Self {
+        Self {
+            services: Services::carve(carver, sockets),
+            neighbours: Neighbours::carve(carver, neighbours),
+        }
+    }
+}
+
+/// A host with one IPv4 address, on one queue of a port.
+pub struct Stack<'m> {
+    config: Config,
+    host: Host,
+    max_payload: usize,
+    offloads_checksums: bool,
+    services: Services<'m>,
+    neighbours: Neighbours<'m>,
+    /// What is being received. The first `handled` frames are done with.
+    arrived: Burst<'m>,
+    handled: usize,
+    /// `arrived` came from `looped`, and not from the wire.
+    arrived_by_loop: bool,
+    /// What waits for a flush.
+    outgoing: Burst<'m>,
+    /// What we sent to ourselves.
+    looped: Burst<'m>,
+    /// The time of the last receive.
+    now: Instant,
+    /// When we may next tell a sender that its port is closed.
+    next_complaint: Instant,
+    /// A send was turned away for ARP since the last sleep.
+    is_resolving: bool,
+    queue: Queue<'m>,
+}
+
+impl<'m> Stack<'m> {
+    /// Takes over `queue`. The first flush announces the address, in case it has moved.
+    pub fn new(queue: Queue<'m>, tables: Tables<'m>, config: Config) -> Self {
+        let info = *queue.info();
+        let mut stack = Self {
+            config,
+            host: Host::new(info.mac, config.ip),
+            max_payload: usize::from(info.mtu).saturating_sub(IPV4_LEN + UDP_LEN),
+            offloads_checksums: info.has(Capability::TxChecksum),
+            services: tables.services,
+            neighbours: tables.neighbours,
+            arrived: Burst::with_limit(Burst::CAPACITY),
+            handled: 0,
+            arrived_by_loop: false,
+            outgoing: Burst::new(),
+            looped: Burst::with_limit(Burst::CAPACITY),
+            now: queue.clock().now(),
+            next_complaint: Instant(0),
+            is_resolving: false,
+            queue,
+        };
+        if stack.queue.index() == 0 {
+            stack.ask(config.ip);
+        }
+        stack
+    }
+
+    /// The queue under it.
+    pub fn queue(&self) -> &Queue<'m> {
+        &self.queue
+    }
+}
+
+impl Network for Stack<'_> {
+    fn open(&mut self, service: u16, traffic: Traffic) -> Result<Socket, OpenError> {
+        self.config.seed = self.config.seed.wrapping_add(1);
+        self.services.open(service, traffic, self.config.seed)
+    }
+
+    fn close(&mut self, socket: Socket) {
+        self.services.close(socket);
+    }
+
+    fn address(&self, socket: Socket) -> SocketAddr {
+        (self.config.ip, self.services.number(socket)).into()
+    }
+
+    #[inline]
+    fn max_payload(&self) -> usize {
+        self.max_payload
+    }
+
+    fn backlog(&self) -> usize {
+        self.queue.info().ring.into()
+    }
+
+    fn route(&self, socket: Socket, to: SocketAddr) -> Result<Route, Unroutable> {
+        let IpAddr::V4(ip) = to.ip().to_canonical() else { return Err(Unroutable::Family) };
+        let is_direct = self.config.is_on_link(ip) || ip.is_broadcast() || ip.is_multicast();
+        if ip.is_unspecified() || to.port() == 0 {
+            Err(Unroutable::Unspecified)
+        } else if ip.is_loopback() && ip != self.config.ip {
+            Err(Unroutable::Loopback)
+        } else if is_direct || self.config.gateway.is_some() {
+            Ok(Route::new(socket, self.services.number(socket), to))
+        } else {
+            Err(Unroutable::NoGateway)
+        }
+    }
+
+    #[inline(always)]
+    fn send(
+        &mut self,
+        route: &mut Route,
+        room: usize,
+        write: impl FnOnce(&mut [u8]) -> Option<usize>,
+    ) -> Result<(), SendError> {
+        self.send_udp(route, room, write)
+    }
+
+    #[inline]
+    fn flush(&mut self) -> Result<(), Fault> {
+        self.neighbours.end_round();
+        if !self.outgoing.is_empty() {
+            self.queue.send(&mut self.outgoing)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn receive(&mut self, now: Instant, receiver: &mut impl Receiver) -> Result<usize, Fault> {
+        self.now = now;
+        self.neighbours.age(now);
+        if self.arrived.is_empty() && self.fetch()? == 0 {
+            return Ok(0);
+        }
+        Ok(self.dispatch(receiver))
+    }
+
+    fn is_drained(&mut self) -> Result<bool, Fault> {
+        self.flush()?;
+        Ok(self.queue.pending()? == 0 && self.outgoing.is_empty())
+    }
+
+    fn wait(&mut self, timeout: Duration) -> Result<(), Fault> {
+        self.flush()?;
+        if !self.arrived.is_empty() || !self.looped.is_empty() {
+            return Ok(());
+        }
+        let is_busy = core::mem::take(&mut self.is_resolving) || !self.outgoing.is_empty();
+        self.queue.wait(if is_busy { timeout.min(NAP) } else { timeout })
+    }
+
+    fn counters(&self) -> &Counters {
+        self.queue.counters()
+    }
+
+    fn count_drop(&mut self, reason: DropReason) {
+        self.queue.count_drops(reason, 1);
+    }
+}
