@@ -26,6 +26,10 @@ const DRAIN_TIME: Duration = Duration::from_millis(10);
 /// After a reset begins, an access can hang the bus.
 const DEAF_TIME: Duration = Duration::from_millis(1);
 const RESET_TIME: Duration = Duration::from_millis(500);
+/// The longest that loading the NVM takes, and setting up the PHY from it. Not every card, nor QEMU,
+/// says when they end, so running out of time is no failure: the NVM's checksum is the test.
+const AUTO_READ_TIME: Duration = Duration::from_millis(50);
+const PHY_CONFIG_TIME: Duration = Duration::from_millis(100);
 /// How long the firmware may keep a semaphore.
 pub(super) const SEMAPHORE_TIME: Duration = Duration::from_secs(1);
 /// 1000BASE-T takes about three seconds to negotiate.
@@ -116,7 +120,9 @@ impl<'m> Controller<'m> {
             chip.release_phy(bar)?;
         }
         bar.wait("resetting", RESET_TIME, CTRL, |it| it & ctrl::RST == 0)?;
-        bar.wait("loading its NVM", RESET_TIME, EEC, |it| it & eec::AUTO_RD != 0)?;
+        allow_timeout(
+            bar.wait("loading its NVM", AUTO_READ_TIME, EEC, |it| it & eec::AUTO_RD != 0),
+        )?;
         mask_all();
         Ok(())
     }
@@ -131,7 +137,9 @@ impl<'m> Controller<'m> {
 
         // "General Configuration". The PHY is set up from the NVM first, and both are busy till then.
         let done = eemngctl::CFG_DONE << port_number(&bar)?;
-        bar.wait("setting up its PHY", RESET_TIME, EEMNGCTL, |it| it & done != 0)?;
+        allow_timeout(
+            bar.wait("setting up its PHY", PHY_CONFIG_TIME, EEMNGCTL, |it| it & done != 0),
+        )?;
         nvm::verify(&bar)?;
         bar.change(CTRL_EXT, 0, ctrl_ext::DRV_LOAD)?;
         bar.write(WUC, 0);

@@ -1,6 +1,7 @@
 //! Transmitting.
 
 use barewire_dma::{Burst, Cache, Frame, Lease};
+use barewire_firmware_if::ethernet::longest_frame;
 use barewire_firmware_if::intel::descriptor::tx::{DONE, SHORTEST_FRAME, STATUS};
 use barewire_firmware_if::intel::descriptor::{COMMAND, Command, Context, Format};
 use barewire_hal_core::barrier;
@@ -19,6 +20,11 @@ struct Batch {
 pub(super) struct Tx<'m> {
     ring: Ring<'m>,
     format: Format,
+    /// No descriptor crosses a page. Hardware would not mind, but behind an IOMMU, QEMU's models
+    /// drop a frame whose buffer is not contiguous in physical memory.
+    page_size: usize,
+    /// The most that one frame takes: a context, and a piece in each page.
+    most_descriptors: usize,
     /// The batch that starts at each descriptor.
     batches: &'m mut [Batch],
     frames_in_flight: usize,
@@ -28,8 +34,16 @@ pub(super) struct Tx<'m> {
 
 impl<'m> Tx<'m> {
     pub fn new(ring: Ring<'m>, plan: &Plan, lease: &Lease<'m>) -> Result<Self, SetupError> {
-        let batches = lease.table(ring.size(), |_| Batch::default())?;
-        Ok(Self { ring, format: plan.family.format, batches, frames_in_flight: 0, context: None })
+        let page_size = lease.region().page_size;
+        Ok(Self {
+            batches: lease.table(ring.size(), |_| Batch::default())?,
+            ring,
+            format: plan.family.format,
+            page_size,
+            most_descriptors: 2 + longest_frame(plan.mtu).div_ceil(page_size),
+            frames_in_flight: 0,
+            context: None,
+        })
     }
 
     #[inline(always)]
@@ -37,52 +51,63 @@ impl<'m> Tx<'m> {
         &mut self.batches[position & (self.ring.size() - 1)]
     }
 
-    /// How many of `frames` there is room for, if each checksum needs a context descriptor.
+    /// How far into a page `bytes` start.
+    #[inline(always)]
+    fn page_offset(&self, bytes: &[u8]) -> usize {
+        bytes.as_ptr().addr() & (self.page_size - 1)
+    }
+
+    /// Whether one descriptor will do, with no more thought.
+    #[inline(always)]
+    fn is_plain(&self, frame: &Frame<'m>) -> bool {
+        frame.len() >= SHORTEST_FRAME
+            && !frame.checksum_requested()
+            && self.page_offset(frame) + frame.len() <= self.page_size
+    }
+
+    /// How many of `frames` there is sure to be room for.
     #[inline(always)]
     fn room_for(&self, frames: &[Frame<'m>]) -> usize {
         let (room, mut needed) = (self.ring.cursor.room(), 0);
-        if room >= 2 * frames.len() {
+        if room >= self.most_descriptors * frames.len() {
             return frames.len();
         }
         let fits = |frame: &&Frame<'m>| {
-            needed += 1 + usize::from(frame.checksum_requested());
+            needed += if self.is_plain(frame) { 1 } else { self.most_descriptors };
             needed <= room
         };
         frames.iter().take_while(fits).count()
     }
 
-    /// Writes the descriptor for `frame` at `position`.
+    /// Writes the descriptors of any frame from `position`, and returns the position after them.
     ///
     /// # Safety
     ///
     /// The frame must be of the ring's pool.
-    #[inline(always)]
-    unsafe fn describe(&mut self, position: usize, frame: Frame<'m>, checksum: bool) {
-        let mut command = self.format.data(frame.len() as u16);
-        command.set_insert_checksum(checksum);
-        // SAFETY: the caller's promise.
-        let address = unsafe { self.ring.shadow.post(position, frame) };
-        self.ring.write(position, address.0, command.0);
-    }
-
-    /// Writes the descriptors for a frame that needs padding or a checksum, and says how many.
-    ///
-    /// # Safety
-    ///
-    /// As for [`describe`](Self::describe).
-    #[cold]
-    unsafe fn describe_any(&mut self, position: usize, mut frame: Frame<'m>) -> usize {
+    #[inline(never)]
+    unsafe fn describe(&mut self, mut position: usize, mut frame: Frame<'m>) -> usize {
         pad(&mut frame);
         let context = if frame.checksum_requested() { context_for(&frame) } else { None };
-        let changed = context.filter(|_| context != self.context);
-        if let Some((headers, command)) = changed.map(|context| self.format.context(context)) {
+        if let Some(changed) = context.filter(|_| context != self.context) {
+            let (headers, command) = self.format.context(changed);
             self.ring.write(position, headers, command.0);
             self.context = context;
+            position = position.wrapping_add(1);
         }
-        let contexts = usize::from(changed.is_some());
+        let (mut left, mut in_page) = (frame.len(), self.page_size - self.page_offset(&frame));
+        let mut command = self.format.data(left as u16);
+        command.set_insert_checksum(context.is_some());
         // SAFETY: the caller's promise.
-        unsafe { self.describe(position.wrapping_add(contexts), frame, context.is_some()) };
-        contexts + 1
+        let mut address = unsafe { self.ring.shadow.post(position, frame) };
+        while left > 0 {
+            let piece = left.min(in_page);
+            command.set_length(piece as u16);
+            command.set_end_of_packet(piece == left);
+            self.ring.write(position, address.0, command.0);
+            position = position.wrapping_add(1);
+            (address, left, in_page) = (address + piece, left - piece, self.page_size);
+        }
+        position
     }
 }
 
@@ -111,7 +136,7 @@ fn pad(frame: &mut Frame<'_>) {
 impl<'m> TxQueue<'m> for Tx<'m> {
     unsafe fn send(&mut self, burst: &mut Burst<'m>, cache: &mut Cache<'m>) -> Result<(), Fault> {
         // Reclaiming reads what the device is writing, so wait until there is plenty to reclaim.
-        if self.ring.cursor.room() < 2 * burst.len() + self.ring.size() / 2 {
+        if self.ring.cursor.room() < self.most_descriptors * burst.len() + self.ring.size() / 2 {
             // SAFETY: the caller's promise.
             unsafe { self.reclaim(cache) }?;
         }
@@ -121,15 +146,16 @@ impl<'m> TxQueue<'m> for Tx<'m> {
         }
         let mut end = first;
         for frame in burst.take_front(frames) {
-            // SAFETY: the caller says that the frames are of the ring's pool.
-            end = end.wrapping_add(unsafe {
-                if frame.len() < SHORTEST_FRAME || frame.checksum_requested() {
-                    self.describe_any(end, frame)
-                } else {
-                    self.describe(end, frame, false);
-                    1
-                }
-            });
+            if self.is_plain(&frame) {
+                let command = self.format.data(frame.len() as u16);
+                // SAFETY: the caller says that the frames are of the ring's pool.
+                let address = unsafe { self.ring.shadow.post(end, frame) };
+                self.ring.write(end, address.0, command.0);
+                end = end.wrapping_add(1);
+            } else {
+                // SAFETY: as above.
+                end = unsafe { self.describe(end, frame) };
+            }
         }
         let (last, descriptors) = (end.wrapping_sub(1), end.wrapping_sub(first));
         let mut command = Command(self.ring.descriptors.read(last, COMMAND));

@@ -52,9 +52,11 @@ bitfield::bitfield! {
     /// The second half of a transmit descriptor.
     #[derive(Clone, Copy, Default)]
     pub struct Command(pub u64);
-    u16, _, set_length: 15, 0;
+    /// How many bytes are in this descriptor's buffer.
+    pub u16, _, set_length: 15, 0;
     u8, _, set_kind: 23, 20;
-    _, set_end_of_packet: 24;
+    /// The buffer has the end of the frame.
+    pub _, set_end_of_packet: 24;
     _, set_insert_crc: 25;
     /// Has the device write this descriptor back.
     pub _, set_report_status: 27;
