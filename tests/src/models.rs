@@ -19,7 +19,16 @@ pub fn virtio() -> Vec<(String, VirtioOptions)> {
     models
 }
 
+/// Intel's controllers.
+pub fn intel() -> Vec<(String, Model)> {
+    vec![("e1000e".into(), Model::E1000e), ("igb".into(), Model::Igb)]
+}
+
 /// Every model that has a driver, by name.
 pub fn all() -> Vec<(String, Model)> {
-    virtio().into_iter().map(|(name, options)| (name, Model::Virtio(options))).collect()
+    virtio()
+        .into_iter()
+        .map(|(name, options)| (name, Model::Virtio(options)))
+        .chain(intel())
+        .collect()
 }

@@ -1,6 +1,7 @@
 //! Devices that misbehave, and the work that a driver makes for one that does not. All on the mock.
 
 mod cost;
+mod intel;
 mod life;
 mod rings;
 mod setup;

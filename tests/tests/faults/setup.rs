@@ -8,7 +8,7 @@ use barewire::{Capability, ErrorKind};
 use crate::{Bench, on_every_model, on_every_virtio};
 
 /// Checks that `injected` fails the open in bounded time with `words`, and that a retry works.
-fn fails_cleanly(bench: &Bench, injected: Injected, words: &str) {
+pub fn fails_cleanly(bench: &Bench, injected: Injected, words: &str) {
     bench.nic.inject(injected);
     let start = bench.nic.lab().elapsed();
     let error = bench.open().expect_err(&format!("{injected:?} went unnoticed"));
