@@ -7,3 +7,4 @@
 pub use barewire_hal_core::{
     Clock, Error, Instant, Interrupt, Iova, Mmio, PciFunction, Region, Register, Simulator, Trap,
 };
+pub use barewire_hal_core::{Ecam, EcamFunction};

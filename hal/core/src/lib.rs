@@ -5,6 +5,7 @@
 
 #![no_std]
 
+mod bare_metal;
 pub mod barrier;
 mod error;
 mod memory;
@@ -12,6 +13,7 @@ mod mmio;
 pub mod pci;
 mod time;
 
+pub use bare_metal::{Ecam, EcamFunction};
 pub use error::Error;
 pub use memory::{DmaMemory, Iova, Region};
 pub use mmio::{Mmio, Register, Trap};
