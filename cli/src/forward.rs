@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use barewire::{ArenaPlan, Burst, Counters, PortSpec, Queue};
+use barewire::{ArenaPlan, Burst, Counters, Port, PortSpec, Queue};
 use clap::{Args, ValueEnum};
 
 use crate::failure::{Failure, Result};
@@ -51,11 +51,7 @@ pub fn run(options: &Options) -> Result {
     let arena = specs.iter().fold(ArenaPlan::new(), ArenaPlan::port).build()?;
     let ports = specs.iter().map(|spec| nic::open_promiscuous(spec, &arena));
     let ports = ports.collect::<Result<Vec<_>>>()?;
-    let job = |index| {
-        let queues = ports.iter().map(|port| Ok(port.queue(index)?)).collect::<Result<Vec<_>>>()?;
-        let outgoing = queues.iter().map(|_| Burst::new()).collect();
-        Ok(Forward { queues, outgoing, mode: options.mode, size: options.burst })
-    };
+    let job = |index| Forward::new(&ports, index, options.mode, options.burst);
     let jobs = (0..ports[0].info().queues).map(job).collect::<Result<_>>()?;
     run.drive(&arena, ports, jobs)
 }
@@ -68,6 +64,13 @@ struct Forward<'m> {
     outgoing: Vec<Burst<'m>>,
     mode: Mode,
     size: BurstSize,
+}
+
+impl<'m> Forward<'m> {
+    fn new(ports: &[Port<'m>], index: u16, mode: Mode, size: BurstSize) -> Result<Self> {
+        let queues = ports.iter().map(|port| Ok(port.queue(index)?)).collect::<Result<_>>()?;
+        Ok(Self { queues, outgoing: ports.iter().map(|_| Burst::new()).collect(), mode, size })
+    }
 }
 
 #[inline]
@@ -116,5 +119,60 @@ impl Job for Forward<'_> {
         let mut total = Counters::default();
         self.queues.iter().for_each(|queue| total += queue.counters());
         total
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use barewire::Arena;
+    use barewire::mock::Lab;
+    use barewire_tests::frames::{numbered, udp};
+
+    use super::*;
+    use crate::fixture::{Tapped, drive};
+
+    const SIZE: BurstSize = BurstSize { burst: 32 };
+
+    #[test]
+    fn a_small_ring_holds_back_a_large_one_and_nothing_is_lost_either_way() {
+        let lab = Lab::new();
+        let ends = [Tapped::new(&lab, "ring=1024"), Tapped::new(&lab, "ring=64")];
+        let arena = ArenaPlan::new().port(&ends[0].spec).port(&ends[1].spec).build().unwrap();
+        let ports: Vec<_> = ends.iter().map(|end| end.open(&arena)).collect();
+        let frames: Vec<_> =
+            (0..3000).map(|n| numbered([2; 6], [4; 6], n, 60 + n as usize % 99)).collect();
+        let (there, back) = frames.split_at(2900);
+        there.iter().for_each(|frame| ends[0].tap.send(frame));
+        back.iter().for_each(|frame| ends[1].tap.send(frame));
+
+        let job = Forward::new(&ports, 0, Mode::Io, BurstSize { burst: 64 }).unwrap();
+        assert!(drive(3000, ends.each_ref(), &arena, ports, vec![job]) == [back, there]);
+    }
+
+    #[test]
+    fn macswap_swaps_the_addresses_and_nothing_else() {
+        let end = Tapped::new(&Lab::new(), "");
+        let arena = Arena::for_port(&end.spec).unwrap();
+        let ports = vec![end.open(&arena)];
+        let (a, b) = ([2, 1, 2, 3, 4, 5], [4, 6, 7, 8, 9, 10]);
+        end.tap.send(&numbered(a, b, 7, 100));
+
+        let job = Forward::new(&ports, 0, Mode::Macswap, SIZE).unwrap();
+        assert_eq!(drive(1, [&end], &arena, ports, vec![job]), [[numbered(b, a, 7, 100)]]);
+    }
+
+    #[test]
+    fn the_count_is_exact_however_flows_fall_on_the_queues() {
+        for flows in [1, 2, 100] {
+            let end = Tapped::new(&Lab::new(), "queues=4");
+            let arena = Arena::for_port(&end.spec).unwrap();
+            let ports = vec![end.open(&arena)];
+            (0..400).for_each(|n| end.tap.send(&udp([2; 6], [4; 6], n % flows, &[0; 30])));
+
+            let jobs = (0..4).map(|index| Forward::new(&ports, index, Mode::Io, SIZE).unwrap());
+            let jobs = jobs.collect();
+            let [sent] = drive(333, [&end], &arena, ports, jobs);
+            assert_eq!(sent.len(), 333, "{flows} flows");
+        }
     }
 }

@@ -6,6 +6,8 @@ mod console;
 mod cores;
 mod devices;
 mod failure;
+#[cfg(test)]
+mod fixture;
 mod forward;
 mod generate;
 mod nic;

@@ -10,7 +10,7 @@ use crate::{units, values};
 pub struct BurstSize {
     /// The most frames that move in one call, with one doorbell
     #[arg(long, value_name = "N", default_value = "32", value_parser = values::within(1..=Burst::CAPACITY))]
-    burst: usize,
+    pub burst: usize,
 }
 
 impl BurstSize {

@@ -58,7 +58,8 @@ impl Destination {
             let write = || self.write(batches).map_err(|why| failure(&self.path, &explain(&*why)));
             let writer = thread::Builder::new().name("capture".into()).spawn_scoped(scope, write);
             let writer = writer.map_err(|error| failure(&self.path, &error.to_string()))?;
-            let received = receive(Recorder { batch: Batch::default(), sender });
+            let received =
+                receive(Recorder { batch: Batch::default(), flushed: Duration::ZERO, sender });
             writer.join().map_err(|_| failure(&self.path, "its thread died"))?.and(received)
         })
     }
@@ -137,6 +138,7 @@ impl Batch {
 #[derive(Clone)]
 pub struct Recorder {
     batch: Batch,
+    flushed: Duration,
     sender: SyncSender<Batch>,
 }
 
@@ -148,8 +150,12 @@ impl Recorder {
             self.batch.heads.push((now, frame.len()));
             self.batch.bytes.extend_from_slice(frame);
         }
-        let is_old = self.batch.heads.first().is_some_and(|&(then, _)| now.abs_diff(then) > LINGER);
-        if is_old || self.batch.bytes.len() >= BATCH_BYTES { self.flush() } else { Ok(()) }
+        // An empty batch goes too, so that a quiet port learns that the writer has failed.
+        if self.batch.bytes.len() >= BATCH_BYTES || now.abs_diff(self.flushed) > LINGER {
+            self.flushed = now;
+            self.flush()?;
+        }
+        Ok(())
     }
 
     pub fn flush(&mut self) -> Result {

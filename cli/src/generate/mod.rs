@@ -4,6 +4,8 @@ mod arp;
 mod flows;
 mod headers;
 mod replay;
+#[cfg(test)]
+mod tests;
 
 use std::net::SocketAddrV4;
 use std::path::{Path, PathBuf};

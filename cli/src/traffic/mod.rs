@@ -24,7 +24,7 @@ use crate::{console, nic, values};
 /// The sleep of a job that waits for room to send, for which there is no interrupt.
 pub const FULL_RING_NAP: Duration = Duration::from_millis(1);
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, Default)]
 #[group(id = "traffic")]
 pub struct Options {
     /// Stop after exactly this many packets

@@ -1,0 +1,115 @@
+//! How `gen`, `sink` and `fwd` start, stop and report.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+
+use rustix::process::Signal;
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::thread::{CpuSet, sched_getaffinity};
+
+use crate::process::{Running, command, run, start};
+
+const COMMANDS: [&str; 4] = [
+    "gen --port mock:virtio",
+    "sink --port mock:virtio",
+    "fwd --port mock:virtio --mode macswap",
+    "fwd --port mock:virtio --port mock:virtio",
+];
+
+#[test]
+fn gen_sends_exactly_the_count() {
+    for (typed, count) in [("0", 0), ("1", 1), ("33", 33), ("2k", 2048), ("10_001", 10_001)] {
+        let summary =
+            run(&format!("gen --port mock:virtio --size 1k --count {typed} --json")).json();
+        assert_eq!(summary["tx_packets"], count);
+        assert_eq!(summary["tx_bytes"], count * 1024);
+        assert!(summary["drops"].as_object().unwrap().values().all(|drops| drops == 0));
+    }
+}
+
+#[test]
+fn a_signal_ends_a_run_with_its_summary() {
+    for command in COMMANDS {
+        for (signal, idle) in [(Signal::INT, "poll"), (Signal::TERM, "sleep")] {
+            let summary = start(&format!("{command} --idle {idle} --json")).signal(signal).json();
+            for key in ["rx_packets", "tx_packets", "rx_bytes", "tx_bytes", "seconds"] {
+                assert!(summary[key].is_number(), "{command}: {key} in {summary}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_run_lasts_its_seconds() {
+    for command in COMMANDS {
+        let summary = run(&format!("{command} --seconds 50ms --json")).json();
+        assert!(summary["seconds"].as_f64().unwrap() >= 0.05, "{command}: {summary}");
+    }
+}
+
+#[test]
+fn the_ready_line_describes_the_port_and_is_all_that_a_script_gets_on_standard_error() {
+    let ended = run(
+        "sink --port MOCK:Virtio,Ring=1k,MAC=02-00-00-AA-BB-CC,hugepages=off --seconds 1.2 --idle sleep",
+    );
+    let port = "ready mock:virtio,mac=02:00:00:aa:bb:cc,ring=1024";
+    ended.expect(0, &[port, "driver virtio", "ring 1024", "promiscuous mode", "pages of "]);
+    assert!(ended.errors.lines().count() == 1 && !ended.errors.contains('\x1b'), "{ended:?}");
+}
+
+#[test]
+fn a_terminal_gets_live_rates() {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let screen = openpt(flags).unwrap();
+    unlockpt(&screen).unwrap();
+    let terminal = ioctl_tiocgptpeer(&screen, flags).unwrap();
+    let mut child = command("sink --port mock:virtio --idle sleep --seconds 60")
+        .stderr(terminal)
+        .spawn()
+        .unwrap();
+    let mut shown = Vec::new();
+    let has_rates =
+        io::BufReader::new(File::from(screen)).bytes().map_while(Result::ok).any(|byte| {
+            shown.push(byte);
+            shown.ends_with(b"rx  0.00 pps")
+        });
+    child.kill().and_then(|()| child.wait()).unwrap();
+    assert!(has_rates, "{}", String::from_utf8_lossy(&shown));
+}
+
+#[test]
+fn a_reader_that_has_left_is_no_failure_but_a_full_disk_is() {
+    let closed = || io::pipe().unwrap().1;
+    let program = || command("gen --port mock:virtio --count 5");
+    assert!(program().stdout(closed()).stderr(closed()).status().unwrap().success());
+    let full = File::create("/dev/full").unwrap();
+    Running::new(program().stdout(full)).wait().expect(1, &["standard output", "No space"]);
+}
+
+#[test]
+fn cores_pins_every_thread_and_without_it_none_is_pinned() {
+    let allowed = |arguments: &str| -> Vec<String> {
+        let running = start(&format!("sink --port mock:virtio --idle sleep {arguments}"));
+        let tasks = fs::read_dir(format!("/proc/{}/task", running.child.id())).unwrap();
+        tasks.map(|task| cores_in(&task.unwrap().path().join("status"))).collect()
+    };
+    let ours = sched_getaffinity(None).unwrap();
+    let last = (0..CpuSet::MAX_CPU).rfind(|&core| ours.is_set(core)).unwrap().to_string();
+    assert!(allowed(&format!("--cores {last}")).iter().all(|cores| *cores == last));
+    let inherited = cores_in("/proc/thread-self/status".as_ref());
+    assert!(allowed("").iter().all(|cores| *cores == inherited));
+}
+
+fn cores_in(status: &std::path::Path) -> String {
+    let status = fs::read_to_string(status).unwrap();
+    status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap().trim().into()
+}
+
+#[test]
+fn an_absent_back_end_and_a_silent_neighbour_fail_by_name() {
+    let directory = tempfile::tempdir().unwrap();
+    let socket = directory.path().join("nobody").display().to_string();
+    let ended = run(&format!("sink --port vhost-user:{socket} --json"));
+    assert_eq!(ended.expect(1, &[&socket]).output, "");
+    run("gen --port mock:virtio --to 10.0.0.1:9").expect(1, &["10.0.0.1", "ARP", "--to-mac"]);
+}

@@ -1,0 +1,33 @@
+use crate::process::run;
+
+#[test]
+fn a_usage_error_names_the_mistake_and_what_is_allowed() {
+    let cases: &[(&str, &[&str])] = &[
+        ("", &["Usage"]),
+        ("gen", &["--port"]),
+        ("gen --port eth0", &["eth0", "xdp:IFACE"]),
+        ("gen --port mock:virtio,rnig=64", &["rnig", "ring"]),
+        ("gen --port udp", &["udp", "not frames"]),
+        ("gen --port mock:virtio --size 41", &["--size", "42 to"]),
+        ("gen --port mock:virtio --size 1518", &["1514", "FCS", "mtu=1504"]),
+        ("gen --port mock:virtio --flows 0", &["--flows", "1 to 65536"]),
+        ("gen --port mock:virtio --to 10.0.0.1", &["--to", "10.0.0.1:9"]),
+        ("gen --port mock:virtio --to-mac 02:00", &["--to-mac"]),
+        ("gen --port mock:virtio --pcap a --size 64", &["--pcap", "--size"]),
+        ("sink --port mock:virtio --count many", &["--count", "64k"]),
+        ("sink --port mock:virtio --seconds nan", &["--seconds"]),
+        ("sink --port mock:virtio --seconds=-1", &["--seconds"]),
+        ("sink --port mock:virtio --seconds 1e99", &["--seconds"]),
+        ("sink --port mock:virtio --cores 3-1", &["--cores", "2,4-7"]),
+        ("sink --port mock:virtio --cores 1023", &["core 1023"]),
+        ("sink --port mock:virtio --idle nap", &["poll", "sleep"]),
+        ("sink --port mock:virtio --pcap -", &["mkfifo"]),
+        ("fwd --port mock:virtio --mode swap", &["io", "macswap"]),
+        ("fwd --port mock:virtio --port mock:virtio,queues=2", &["same number of queues"]),
+        ("fwd --port mock:virtio --port mock:virtio --port mock:virtio", &["one port or two"]),
+        ("bind nowhere", &["nowhere"]),
+    ];
+    for (arguments, words) in cases {
+        assert_eq!(run(arguments).expect(2, words).output, "", "{arguments}");
+    }
+}
