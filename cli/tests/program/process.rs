@@ -22,22 +22,24 @@ pub fn run(arguments: &str) -> Ended {
 #[track_caller]
 pub fn start(arguments: &str) -> Running {
     let mut running = Running::new(&mut command(arguments));
-    running.errors.read_line(&mut running.ready).unwrap();
-    assert!(running.ready.starts_with("ready "), "{}", running.ready);
+    while !running.said.lines().any(|line| line.starts_with("ready ")) {
+        assert!(running.errors.read_line(&mut running.said).unwrap() > 0, "{}", running.said);
+    }
     running
 }
 
 /// Dropping it kills the process.
 pub struct Running {
     pub child: Child,
-    pub ready: String,
+    /// Standard error, as far as it has been read.
+    pub said: String,
     errors: BufReader<ChildStderr>,
 }
 
 impl Running {
     pub fn new(command: &mut Command) -> Self {
         let mut child = command.spawn().unwrap();
-        Self { errors: BufReader::new(child.stderr.take().unwrap()), child, ready: String::new() }
+        Self { errors: BufReader::new(child.stderr.take().unwrap()), child, said: String::new() }
     }
 
     pub fn signal(self, signal: Signal) -> Ended {
@@ -46,7 +48,7 @@ impl Running {
     }
 
     pub fn wait(mut self) -> Ended {
-        let (mut output, mut errors) = (String::new(), self.ready.clone());
+        let (mut output, mut errors) = (String::new(), self.said.clone());
         if let Some(stdout) = &mut self.child.stdout {
             stdout.read_to_string(&mut output).unwrap();
         }
