@@ -53,22 +53,14 @@ fn a_length_shorter_than_any_header_is_a_runt() {
 }
 
 #[test]
-fn a_frame_of_an_impossible_length_is_counted_and_the_rest_go_on() {
-    use DropReason::{Oversize, Runt};
-    let merged = "mergeable=on";
-    for (keys, len, reason) in [
-        ("", 13, Runt),
-        ("", 1519, Oversize),
-        (merged, 13, Runt),
-        (merged, 1519, Oversize),
-        (merged, 8000, Oversize),
-    ] {
+fn a_frame_over_the_mtu_is_dropped_whole_and_the_rest_go_on() {
+    for (keys, len) in [("", 1519), ("mergeable=on", 1519), ("mergeable=on", 8000)] {
         on_every_virtio(keys, |bench| {
             let (_port, mut queue) = bench.start();
             bench.offer(3);
             bench.tap.send(&frames::numbered(bench.nic.mac(), [2; 6], 0, len));
             assert_eq!(bench.bounce(&mut queue, 10), Ok(13));
-            assert_eq!(queue.counters().drops.get(reason), 1);
+            assert_eq!(queue.counters().drops.get(DropReason::Oversize), 1);
         });
     }
 }

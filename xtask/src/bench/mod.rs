@@ -1,11 +1,88 @@
-//! barewire beside DPDK.
+//! `cargo xtask bench`: barewire beside its peers. It needs two idle cores.
 
-use anyhow::{Result, bail};
-use xshell::Shell;
+mod cost;
+mod packets;
+mod pairing;
+mod process;
+mod report;
+mod testpmd;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::builder::{PossibleValue, PossibleValuesParser};
+use xshell::{Shell, cmd};
+
+use self::report::Report;
+use crate::workspace::side_target;
+
+struct Benchmark {
+    name: &'static str,
+    about: &'static str,
+    run: fn(&Bench<'_>, &mut Report) -> Result<()>,
+}
+
+#[rustfmt::skip]
+const BENCHMARKS: &[Benchmark] = &[
+    Benchmark { name: "virtio", about: "frame rates over vhost-user, beside DPDK's virtio driver", run: packets::virtio },
+    Benchmark { name: "cost", about: "instructions, doorbells, register reads and system calls", run: cost::run },
+];
 
 #[derive(clap::Args)]
-pub struct Options {}
+pub struct Options {
+    /// The benchmarks to run [default: all]
+    #[arg(value_name = "BENCHMARK", value_parser = names())]
+    benchmarks: Vec<String>,
+    /// Measure only the figures whose names contain this
+    #[arg(long, value_name = "TEXT", default_value = "")]
+    only: String,
+    /// How many turns each contestant gets
+    #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// Use the release build as it is
+    #[arg(long)]
+    no_build: bool,
+}
 
-pub fn run(_sh: &Shell, _options: &Options) -> Result<()> {
-    bail!("this checkout has no benchmarks")
+fn names() -> PossibleValuesParser {
+    BENCHMARKS.iter().map(|it| PossibleValue::new(it.name).help(it.about)).into()
+}
+
+/// What every benchmark has to work with.
+struct Bench<'a> {
+    sh: &'a Shell,
+    options: &'a Options,
+    /// The device's core, then the core of the driver under test.
+    cores: [usize; 2],
+}
+
+impl Bench<'_> {
+    /// Whether the user wants the figure called `name`.
+    fn wants(&self, name: &str) -> bool {
+        name.contains(&self.options.only)
+    }
+
+    /// A program of the release build.
+    fn program(&self, name: &str) -> PathBuf {
+        side_target(self.sh, "release").join(name)
+    }
+}
+
+pub fn run(sh: &Shell, options: &Options) -> Result<()> {
+    let bench = Bench { sh, options, cores: process::two_cores()? };
+    if !options.no_build {
+        cmd!(sh, "cargo build --release --bins --package barewire-cli --package barewire-tests")
+            .run()?;
+    }
+    let mut report = Report::default();
+    let chosen = |it: &&Benchmark| {
+        options.benchmarks.is_empty() || options.benchmarks.iter().any(|name| name == it.name)
+    };
+    for benchmark in BENCHMARKS.iter().filter(chosen) {
+        println!("\n==== {}: {}", benchmark.name, benchmark.about);
+        (benchmark.run)(&bench, &mut report)?;
+    }
+    ensure!(!report.is_empty(), "no figure's name contains {:?}", options.only);
+    println!("\n{report}");
+    Ok(())
 }
