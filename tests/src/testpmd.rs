@@ -35,7 +35,7 @@ impl Testpmd {
                 .arg("--vdev")
                 .arg(format!("net_vhost{port},iface={},queues={queues}", socket.display()));
         }
-        command.args(["--", "--total-num-mbufs=8192", "--mbuf-size=9400", "--no-lsc-interrupt"]);
+        command.args(["--", "--total-num-mbufs=8192", "--mbuf-size=9400", "--disable-link-check"]);
         command.args([format!("--rxq={queues}"), format!("--txq={queues}")]);
         // It runs until its input ends. It polls without rest, so it yields to everything else.
         command.stdin(Stdio::piped()).stderr(output.try_clone().unwrap()).stdout(output);

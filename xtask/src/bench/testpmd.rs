@@ -38,7 +38,14 @@ impl Testpmd {
             .args(["-oL", "dpdk-testpmd", "--lcores", &format!("0@{core},1@{core}")])
             .args(["--no-pci", "--no-telemetry", "--no-huge", "-m", "128", "--log-level=error"])
             .args(["--force-max-simd-bitwidth=512", "--vdev", vdev])
-            .args(["--", "-i", "--total-num-mbufs=8192", "--no-lsc-interrupt", "--no-flush-rx"])
+            .args([
+                "--",
+                "-i",
+                "--total-num-mbufs=8192",
+                "--no-lsc-interrupt",
+                "--no-flush-rx",
+                "--disable-link-check",
+            ])
             .args(options)
             .env("RUNTIME_DIRECTORY", runtime.path())
             .stdin(Stdio::piped())
