@@ -14,7 +14,7 @@ const ROUND: usize = 128;
 /// The longest sleep, and so the longest that an idle thread takes to stop.
 const NAP: Duration = Duration::from_millis(100);
 /// How long the last packets may sit in a device that sends none of them.
-const PATIENCE: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// A thread's packets and bytes, received then sent, for the live rates. It fills a cache line pair.
 #[derive(Default)]
