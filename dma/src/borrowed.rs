@@ -1,1 +1,0 @@
-//! The user's buffers, while the fabric borrows them.

@@ -1,0 +1,236 @@
+use core::marker::PhantomData;
+use core::ptr::{self, NonNull};
+use core::fmt;
+
+use super::{Buffer, Buffers, RawBuffer};
+
+/// What a loan was made from. The first four are one run of bytes, and the rest lists of runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u8)]
+pub(super) enum Kind {
+    Shared,
+    Raw,
+    Borrowed,
+    #[cfg_attr(not(feature = "alloc"), expect(dead_code))]
+    Boxed,
+    SharedParts,
+    RawParts,
+    BufferParts,
+}
+
+/// Memory that has been posted. Bytes are copied in and out of it, and no `&mut` to them is formed.
+pub struct Loan<'m> {
+    // Invariant: `start` and the count are those of a value of this kind, which is valid for `'m`.
+    start: NonNull<u8>,
+    /// The count of bytes or parts, above a byte that holds the kind.
+    shape: u64,
+    memory: PhantomData<&'m mut [u8]>,
+}
+
+// SAFETY: every kind but the raw ones is `Send`, and the maker of a raw one answers for it.
+unsafe impl Send for Loan<'_> {}
+// SAFETY: a shared loan only reads.
+unsafe impl Sync for Loan<'_> {}
+
+impl<'m> Loan<'m> {
+    /// No memory at all.
+    pub const EMPTY: Self = Self { start: NonNull::dangling(), shape: 0, memory: PhantomData };
+
+    /// # Safety
+    ///
+    /// `parts` is a value of `kind`, which the caller gives up.
+    #[inline(always)]
+    pub(super) const unsafe fn new<T>(kind: Kind, parts: NonNull<[T]>) -> Self {
+        // No address space has 2^56 bytes, so the shift loses nothing.
+        let shape = (parts.len() as u64) << 8 | kind as u64;
+        Self { start: parts.cast(), shape, memory: PhantomData }
+    }
+
+    #[inline(always)]
+    const fn kind(&self) -> Kind {
+        // SAFETY: the low byte is only ever set from a `Kind`.
+        unsafe { core::mem::transmute(self.shape as u8) }
+    }
+
+    /// The bytes, or the parts.
+    #[inline(always)]
+    pub(super) const fn items<T>(&self) -> NonNull<[T]> {
+        NonNull::slice_from_raw_parts(self.start.cast(), (self.shape >> 8) as usize)
+    }
+
+    /// Whether it is one run of bytes.
+    #[inline(always)]
+    pub fn is_contiguous(&self) -> bool {
+        self.kind() < Kind::SharedParts
+    }
+
+    /// Whether it was made from a handle that its owner needs back.
+    #[inline(always)]
+    pub fn must_return(&self) -> bool {
+        matches!(self.kind(), Kind::Borrowed | Kind::Boxed | Kind::BufferParts)
+    }
+
+    /// Whether [`write`](Self::write) may be called.
+    #[inline(always)]
+    pub fn is_writable(&self) -> bool {
+        !matches!(self.kind(), Kind::Shared | Kind::SharedParts)
+    }
+
+    /// How many bytes it has.
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        if self.is_contiguous() { self.items::<u8>().len() } else { self.sum_of_parts() }
+    }
+
+    /// Whether it has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Its bytes, unless they are in parts or C may be writing them.
+    #[inline]
+    pub fn bytes(&self) -> Option<&[u8]> {
+        // SAFETY: these kinds are one run, which nothing writes while `self` is borrowed.
+        matches!(self.kind(), Kind::Shared | Kind::Borrowed | Kind::Boxed)
+            .then(|| unsafe { self.items().as_ref() })
+    }
+
+    /// Fills `to` from `offset`. Like indexing, it panics if that passes the end.
+    #[inline(always)]
+    pub fn read(&self, offset: usize, to: &mut [u8]) {
+        // SAFETY: the run is readable, and `to` is exclusive, so they do not overlap.
+        self.runs(offset, to.len(), |run, done, len| unsafe {
+            copy_bytes(run, to.as_mut_ptr().add(done), len);
+        });
+    }
+
+    /// Copies `from` to `offset`. It panics if that passes the end, or the loan is read-only.
+    #[inline(always)]
+    pub fn write(&mut self, offset: usize, from: &[u8]) {
+        assert!(self.is_writable());
+        // SAFETY: the run is writable, and no reference to it exists, so `from` is elsewhere.
+        self.runs(offset, from.len(), |run, done, len| unsafe {
+            copy_bytes(from.as_ptr().add(done), run, len);
+        });
+    }
+
+    /// The handle that it was made from, if that was a [`Buffer`] or a `&mut [u8]`.
+    #[inline]
+    pub fn into_buffer(self) -> Option<Buffer<'m>> {
+        matches!(self.kind(), Kind::Borrowed | Kind::Boxed).then_some(Buffer(self))
+    }
+
+    /// The handle that it was made from, if that was a [`Buffers`].
+    pub fn into_buffers(self) -> Option<Buffers<'m>> {
+        (self.kind() == Kind::BufferParts).then_some(Buffers(self))
+    }
+
+    /// Visits the runs that make up `len` bytes from `offset`: each one's address, how many bytes
+    /// came before it, and its length.
+    #[inline(always)]
+    fn runs(&self, offset: usize, len: usize, mut visit: impl FnMut(*mut u8, usize, usize)) {
+        if self.is_contiguous() {
+            let whole = self.items::<u8>().len();
+            assert!(offset <= whole && len <= whole - offset);
+            visit(self.start.as_ptr().wrapping_add(offset), 0, len);
+        } else {
+            self.scattered_runs(offset, len, visit);
+        }
+    }
+
+    #[inline(never)]
+    fn scattered_runs(
+        &self,
+        mut offset: usize,
+        len: usize,
+        mut visit: impl FnMut(*mut u8, usize, usize),
+    ) {
+        let mut done = 0;
+        for part in self.parts() {
+            let skip = offset.min(part.len());
+            let step = (part.len() - skip).min(len - done);
+            visit(part.cast::<u8>().as_ptr().wrapping_add(skip), done, step);
+            (offset, done) = (offset - skip, done + step);
+        }
+        assert!(offset == 0 && done == len);
+    }
+
+    #[inline(never)]
+    fn sum_of_parts(&self) -> usize {
+        self.parts().fold(0, |sum, part| sum.saturating_add(part.len()))
+    }
+
+    fn parts(&self) -> impl Iterator<Item = NonNull<[u8]>> {
+        // SAFETY: the kind says what the items are, and the invariant that they are alive.
+        (0..self.items::<u8>().len()).map(|at| unsafe {
+            match self.kind() {
+                Kind::SharedParts => NonNull::from(self.items::<&[u8]>().as_ref()[at]),
+                Kind::RawParts => self.items::<RawBuffer>().as_ref()[at].bytes(),
+                _ => self.items::<Buffer>().as_ref()[at].0.items(),
+            }
+        })
+    }
+}
+
+#[cfg(feature = "alloc")]
+impl Drop for Loan<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[inline(never)]
+        unsafe fn free(bytes: NonNull<[u8]>) {
+            // SAFETY: the caller's bytes came from a box, which it owns.
+            drop(unsafe { alloc::boxed::Box::from_raw(bytes.as_ptr()) });
+        }
+        if self.kind() == Kind::Boxed {
+            // SAFETY: a boxed loan owns its bytes.
+            unsafe { free(self.items()) };
+        }
+    }
+}
+
+/// So that a program which compiles with no allocator compiles with one too.
+#[cfg(not(feature = "alloc"))]
+impl Drop for Loan<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {}
+}
+
+impl Default for Loan<'_> {
+    #[inline(always)]
+    fn default() -> Self {
+        Self::EMPTY
+    }
+}
+
+impl fmt::Debug for Loan<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes", self.len())
+    }
+}
+
+/// `to.copy_from_slice(from)`, but faster for the few bytes of a small message.
+#[inline(always)]
+pub fn copy(from: &[u8], to: &mut [u8]) {
+    assert!(from.len() == to.len());
+    // SAFETY: the lengths are equal, and `to` is exclusive.
+    unsafe { copy_bytes(from.as_ptr(), to.as_mut_ptr(), to.len()) }
+}
+
+/// # Safety
+///
+/// As for [`ptr::copy_nonoverlapping`].
+#[inline(always)]
+unsafe fn copy_bytes(from: *const u8, to: *mut u8, len: usize) {
+    // Two moves that overlap cover any length from one to two times theirs, with no call.
+    // SAFETY: each move lies within the `len` bytes.
+    let ends = |width: usize| unsafe {
+        ptr::copy_nonoverlapping(from, to, width);
+        ptr::copy_nonoverlapping(from.add(len - width), to.add(len - width), width);
+    };
+    match len {
+        8..=16 => ends(8),
+        17..=32 => ends(16),
+        // SAFETY: the caller's promise.
+        _ => unsafe { ptr::copy_nonoverlapping(from, to, len) },
+    }
+}
