@@ -1,7 +1,9 @@
 use core::fmt::{self, Write};
 
 use barewire_drivers::{Fault, SetupError};
+use barewire_fabric::{self as fabric, BadAddress, Failure, Refused};
 use barewire_hal_core::Error as PlatformError;
+use barewire_transport::datagram::OpenError;
 
 /// What sort of thing went wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +25,8 @@ pub enum ErrorKind {
     Exhausted,
     /// The device failed, or went away.
     Device,
+    /// An operation of the fabric was refused, or failed.
+    Operation(Failure),
 }
 
 #[cfg(feature = "std")]
@@ -106,6 +110,40 @@ impl From<Fault> for Error {
 impl From<barewire_dma::NoRoom> for Error {
     fn from(error: barewire_dma::NoRoom) -> Self {
         Self::new(ErrorKind::Invalid, error)
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::new(ErrorKind::Operation(failure), failure)
+    }
+}
+
+impl From<Refused<'_>> for Error {
+    fn from(refused: Refused<'_>) -> Self {
+        refused.failure().into()
+    }
+}
+
+impl From<BadAddress> for Error {
+    fn from(error: BadAddress) -> Self {
+        Self::new(ErrorKind::Invalid, error)
+    }
+}
+
+#[doc(hidden)]
+impl From<fabric::SetupError> for Error {
+    fn from(error: fabric::SetupError) -> Self {
+        use fabric::SetupError::*;
+        let kind = match error {
+            Failure(failure) => ErrorKind::Operation(failure),
+            Limit(..) | Open(OpenError::Limit(_)) => ErrorKind::Exhausted,
+            InUse(_) | Open(OpenError::InUse(_)) => ErrorKind::Busy,
+            Open(OpenError::Privileged(_)) => ErrorKind::Permission,
+            Open(_) => ErrorKind::Host,
+            Bounds { .. } | Invalid(_) | Unroutable(_) => ErrorKind::Invalid,
+        };
+        Self::new(kind, error)
     }
 }
 

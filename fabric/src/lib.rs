@@ -1,1 +1,37 @@
-//! barewire's endpoints, addresses and completions.
+//! Endpoints, addresses and completions, over any network.
+//!
+//! A [`Worker`] is a network and the tables of everything posted on it, all carved from one block of
+//! memory. This crate knows no device and no operating system, and reads no clock: time and
+//! randomness are arguments.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+#[cfg(test)]
+extern crate std;
+
+mod address;
+mod completion;
+mod datagram;
+mod endpoint;
+mod failure;
+mod handle;
+mod limits;
+mod list;
+mod matching;
+mod peers;
+mod reports;
+mod request;
+mod secret;
+mod worker;
+
+pub use address::{Address, BadAddress};
+pub use completion::{Completion, Operation};
+pub use endpoint::{EndpointConfig, EndpointKind};
+pub use failure::{Failure, Refused, SetupError};
+pub use handle::{Counter, Destination, Endpoint, Peer, Sender};
+pub use limits::Limits;
+pub use reports::{CompletionQueue, Count};
+pub use request::{Flags, Post, Receive, Transmit};
+pub use secret::derive;
+pub use worker::{Tables, Worker};

@@ -1,1 +1,107 @@
-//! Endpoints and completions.
+//! Messages between endpoints, over any port.
+//!
+//! A [`Worker`] owns one queue of a port. Open [`Endpoint`]s on it, post operations, poll it, and
+//! read each operation's [`Completion`] from a [`CompletionQueue`].
+//!
+//! ```
+//! use std::time::Duration;
+//! use barewire::fabric::{Buffer, EndpointOptions, Worker};
+//!
+//! # #[cfg(feature = "mock")] {
+//! let mut worker = Worker::open(&"mock:virtio,ip=10.0.0.2/24".parse()?)?;
+//! let mut queue = worker.completion_queue(16)?;
+//! let endpoint = worker.endpoint(EndpointOptions::datagram(&queue))?;
+//! let myself = worker.insert(endpoint, worker.address(endpoint)?)?;
+//!
+//! worker.receive(endpoint, Buffer::zeroed(64)).post()?;
+//! worker.inject(myself, b"hello").post()?;
+//!
+//! let done = worker.next(&mut queue, Duration::from_secs(5))?.expect("a datagram");
+//! assert_eq!(done.bytes(), b"hello");
+//! # }
+//! # Ok::<(), barewire::Error>(())
+//! ```
+//!
+//! # What does not compile
+//!
+//! A posted buffer cannot be touched, through its handle or behind it:
+//!
+//! ```compile_fail,E0382
+//! # use barewire::fabric::*;
+//! # fn post<'m>(worker: &mut Worker<'m>, endpoint: Endpoint, mut buffer: Buffer<'m>) {
+//! let _ = worker.receive(endpoint, buffer).post();
+//! buffer[0] = 1;
+//! # }
+//! ```
+//!
+//! ```compile_fail,E0506
+//! # use barewire::fabric::*;
+//! # fn post<'m>(worker: &mut Worker<'m>, peer: Peer, bytes: &'m mut [u8; 8]) {
+//! let _ = worker.send(peer, &*bytes).post();
+//! bytes[0] = 1;
+//! # }
+//! ```
+//!
+//! Nor can it be freed before the worker:
+//!
+//! ```compile_fail,E0597
+//! # use barewire::fabric::*;
+//! # fn post(worker: &mut Worker<'_>, endpoint: Endpoint) {
+//! let mut bytes = [0; 8];
+//! let _ = worker.receive(endpoint, &mut bytes).post();
+//! # }
+//! ```
+//!
+//! Shared bytes cannot be received into:
+//!
+//! ```compile_fail,E0277
+//! # use barewire::fabric::*;
+//! # fn post(worker: &mut Worker<'_>, endpoint: Endpoint) {
+//! let _ = worker.receive(endpoint, b"read only").post();
+//! # }
+//! ```
+//!
+//! And on the frame path, a frame that has gone into a burst to be sent is out of reach:
+//!
+//! ```compile_fail,E0382
+//! # use barewire::{Burst, Frame, Queue};
+//! # fn send<'m>(queue: &mut Queue<'m>, burst: &mut Burst<'m>, mut frame: Frame<'m>) {
+//! let _ = burst.push(frame);
+//! let _ = queue.send(burst);
+//! frame[0] = 1;
+//! # }
+//! ```
+//!
+//! ```compile_fail,E0499
+//! # use barewire::{Burst, Queue};
+//! # fn send<'m>(queue: &mut Queue<'m>, burst: &mut Burst<'m>) {
+//! let bytes: &mut [u8] = &mut burst[0];
+//! let _ = queue.send(burst);
+//! bytes[0] = 1;
+//! # }
+//! ```
+
+mod backend;
+mod endpoint;
+#[cfg(feature = "std")]
+mod linux;
+mod plan;
+mod post;
+mod queue;
+#[cfg(feature = "mock")]
+mod simulated;
+mod worker;
+
+pub use barewire_dma::borrowed::{Buffer, Buffers, RawBuffer, Sink, Source};
+pub use barewire_fabric::{
+    Address, BadAddress, Completion, Count, Counter, Destination, Endpoint, Failure, Operation,
+    Peer, Refused, Sender,
+};
+
+pub use self::endpoint::EndpointOptions;
+#[cfg(feature = "std")]
+pub use self::linux::resolve;
+pub use self::plan::WorkerPlan;
+pub use self::post::{Receive, Transmit};
+pub use self::queue::CompletionQueue;
+pub use self::worker::Worker;

@@ -42,7 +42,9 @@ impl<'m> Port<'m> {
             #[cfg(not(feature = "mock"))]
             PortKind::Mock(_) => return refusal("mock ports need barewire's `mock` feature"),
             PortKind::Udp | PortKind::Shm => {
-                return refusal("this port carries messages, not frames");
+                return refusal(
+                    "this port carries messages, not frames; open a fabric worker on it",
+                );
             }
         };
         Ok(Self { spec: spec.clone(), nic: nic.map_err(|error| error.about(spec.kind()))? })

@@ -126,7 +126,10 @@ impl RawBuffer {
 
     #[inline]
     pub(super) fn bytes(self) -> NonNull<[u8]> {
-        NonNull::slice_from_raw_parts(NonNull::new(self.start).unwrap_or(NonNull::dangling()), self.len)
+        NonNull::slice_from_raw_parts(
+            NonNull::new(self.start).unwrap_or(NonNull::dangling()),
+            self.len,
+        )
     }
 }
 

@@ -1,6 +1,6 @@
+use core::fmt;
 use core::marker::PhantomData;
 use core::ptr::{self, NonNull};
-use core::fmt;
 
 use super::{Buffer, Buffers, RawBuffer};
 

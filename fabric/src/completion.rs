@@ -1,0 +1,154 @@
+//! The record of a finished operation.
+
+use barewire_dma::borrowed::{Buffer, Buffers, Loan};
+use barewire_transport::datagram::Route;
+
+use crate::{Endpoint, Failure, Sender};
+
+/// What a [`Completion`] is of, and what a [`Counter`](crate::Counter) can count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Operation {
+    /// A send or an inject.
+    Send,
+    /// A receive.
+    Receive,
+}
+
+impl Operation {
+    pub(crate) const COUNT: usize = Self::Receive as usize + 1;
+
+    /// Whether it is reported to an endpoint's receive queue, not its transmit queue.
+    pub(crate) const fn is_inbound(index: usize) -> bool {
+        index >= Self::Receive as usize
+    }
+}
+
+/// Who was at the other end.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Origin {
+    Nobody,
+    Datagram(Route),
+}
+
+/// A finished operation, with the buffer that it was posted with.
+#[derive(Debug)]
+pub struct Completion<'m> {
+    pub(crate) loan: Loan<'m>,
+    pub(crate) context: u64,
+    pub(crate) start: usize,
+    pub(crate) len: usize,
+    pub(crate) overflow: u64,
+    pub(crate) endpoint: Endpoint,
+    pub(crate) origin: Origin,
+    pub(crate) operation: Operation,
+    pub(crate) failure: Option<Failure>,
+}
+
+impl<'m> Completion<'m> {
+    /// A success that moved nothing.
+    #[inline(always)]
+    pub(crate) const fn new(
+        operation: Operation,
+        endpoint: Endpoint,
+        context: u64,
+        loan: Loan<'m>,
+    ) -> Self {
+        let (origin, failure) = (Origin::Nobody, None);
+        Self { loan, context, start: 0, len: 0, overflow: 0, endpoint, origin, operation, failure }
+    }
+
+    /// Records that `len` bytes at `start` took a message of `total`.
+    #[inline(always)]
+    pub(crate) fn moved(mut self, start: usize, len: usize, total: u64) -> Self {
+        (self.start, self.len, self.overflow) = (start, len, total - len as u64);
+        self.failure = (self.overflow > 0).then_some(Failure::Truncated);
+        self
+    }
+
+    #[inline(always)]
+    pub(crate) fn from(mut self, origin: Origin) -> Self {
+        self.origin = origin;
+        self
+    }
+
+    pub(crate) fn failed(mut self, failure: Failure) -> Self {
+        (self.len, self.overflow, self.failure) = (0, 0, Some(failure));
+        self
+    }
+
+    /// Whether it succeeded.
+    #[inline]
+    pub fn result(&self) -> Result<(), Failure> {
+        self.failure.map_or(Ok(()), Err)
+    }
+
+    /// What it was.
+    #[inline]
+    pub const fn operation(&self) -> Operation {
+        self.operation
+    }
+
+    /// The number that it was posted with.
+    #[inline]
+    pub const fn context(&self) -> u64 {
+        self.context
+    }
+
+    /// The endpoint that it was on.
+    #[inline]
+    pub const fn endpoint(&self) -> Endpoint {
+        self.endpoint
+    }
+
+    /// How many bytes it moved.
+    #[inline]
+    pub const fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it moved no bytes.
+    #[inline]
+    pub const fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Where in its buffer those bytes start.
+    #[inline]
+    pub const fn offset(&self) -> usize {
+        self.start
+    }
+
+    /// How many bytes of a [truncated](Failure::Truncated) message did not fit.
+    #[inline]
+    pub const fn overflow(&self) -> u64 {
+        self.overflow
+    }
+
+    /// The bytes that it moved, if it was posted with a [`Buffer`] or a slice; otherwise none.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        let bytes = self.loan.bytes().and_then(|bytes| bytes.get(self.start..)?.get(..self.len));
+        bytes.unwrap_or_default()
+    }
+
+    /// Who sent the datagram that it received.
+    #[inline]
+    pub const fn sender(&self) -> Option<Sender> {
+        match self.origin {
+            Origin::Datagram(route) => Some(Sender { endpoint: self.endpoint, route }),
+            _ => None,
+        }
+    }
+
+    /// The whole of the [`Buffer`] or `&mut [u8]` that it was posted with.
+    #[inline]
+    pub fn into_buffer(self) -> Option<Buffer<'m>> {
+        self.loan.into_buffer()
+    }
+
+    /// The [`Buffers`] that it was posted with.
+    pub fn into_buffers(self) -> Option<Buffers<'m>> {
+        self.loan.into_buffers()
+    }
+}

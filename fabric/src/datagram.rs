@@ -1,0 +1,193 @@
+//! The datagram endpoint: plain UDP.
+//!
+//! A send is copied into its frame during the post, and completes there and then. Only one that has
+//! to wait for ARP is kept.
+
+use core::mem;
+
+use barewire_dma::borrowed::{self, Loan};
+use barewire_drivers::DropReason;
+use barewire_queues::{Carver, Slab};
+use barewire_transport::datagram::{Datagram, Network, Route, SendError, Verdict};
+
+use crate::completion::Origin;
+use crate::list::{Fifo, Link, queued};
+use crate::reports::{Outlet, Slot};
+use crate::worker::Tables;
+use crate::{Completion, Destination, Endpoint, Failure, Limits, Operation, Transmit};
+
+/// A datagram that waits for ARP.
+struct Waiting<'m> {
+    route: Route,
+    /// How it will end if it is sent. This holds its memory.
+    completion: Completion<'m>,
+    outlet: Outlet,
+    silent: bool,
+    is_injected: bool,
+    next: Link,
+}
+queued!(Waiting<'_>, 0, next);
+
+pub struct Unresolved<'m> {
+    slab: Slab<'m, Waiting<'m>>,
+    order: Fifo,
+    /// Room for each one's injected bytes.
+    copies: &'m mut [u8],
+    inject_size: usize,
+}
+
+impl<'m> Unresolved<'m> {
+    pub fn new(carver: &mut Carver<'m>, limits: &Limits) -> Self {
+        // A host that never answers must leave sends for the others.
+        let capacity = limits.sends.div_ceil(2).min(256);
+        let (slab, copies) = (carver.slab(capacity), carver.zeroed(capacity * limits.inject_size));
+        Self { slab, order: Fifo::default(), copies, inject_size: limits.inject_size }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.slab.is_empty()
+    }
+
+    pub fn has_from(&self, endpoint: Endpoint) -> bool {
+        self.slab.iter().any(|(_, waiting)| waiting.completion.endpoint == endpoint)
+    }
+}
+
+#[inline(always)]
+fn transmit(
+    net: &mut impl Network,
+    route: &mut Route,
+    (loan, injected): (&Loan, Option<&[u8]>),
+    (start, len): (usize, usize),
+) -> Result<(), SendError> {
+    net.send(route, len, |room| {
+        match injected {
+            Some(bytes) => borrowed::copy(&bytes[start..][..len], room),
+            None => loan.read(start, room),
+        }
+        Some(len)
+    })
+}
+
+fn failure(error: SendError, net: &impl Network) -> Failure {
+    match error {
+        SendError::Full | SendError::Resolving => Failure::Again,
+        SendError::NoArpReply => Failure::NoArpReply,
+        SendError::TooLong => Failure::TooLong { most: net.max_payload() as u32 },
+    }
+}
+
+impl<'m> Tables<'m> {
+    /// Sends a datagram. It takes the request's memory unless it refuses.
+    #[inline(always)]
+    pub(crate) fn send_datagram(
+        &mut self,
+        net: &mut impl Network,
+        request: &mut Transmit<'_, 'm>,
+    ) -> Result<(), Failure> {
+        let range = request.range(self.limits.inject_size)?;
+        let (endpoint, route) = match &mut request.to {
+            Destination::Sender(sender) => (sender.endpoint, &mut sender.route),
+            Destination::Peer(peer) => {
+                let peer = self.peers.slab.get_mut(peer.0).ok_or(Failure::Stale)?;
+                (peer.endpoint, &mut peer.route)
+            }
+        };
+        let state = self.endpoints.get(endpoint)?;
+        if state.socket != route.socket() {
+            return Err(Failure::Stale);
+        }
+        let (post, injected) = (&mut request.post, request.injected);
+        let silent = post.is_silent(state.silent_transmits || injected.is_some())?;
+        let outlet = state.outlet(Operation::Send);
+        self.reports.has(Slot::Send)?;
+
+        let sent = transmit(net, route, (&post.loan, injected), (range.start, range.len()));
+        let mut completion = || {
+            Completion::new(Operation::Send, endpoint, post.context, mem::take(&mut post.loan))
+                .moved(range.start, range.len(), range.len() as u64)
+        };
+        match sent {
+            Ok(()) => {
+                self.reports.take(Slot::Send);
+                self.reports.finish(outlet, Slot::Send, silent, completion());
+            }
+            // One that ARP has given up on fails in the same way as one that it is about to.
+            Err(SendError::Resolving | SendError::NoArpReply) => {
+                let Unresolved { slab, order, copies, inject_size } = &mut self.unresolved;
+                let (key, waiting) = slab.vacancy().ok_or(Failure::Again)?.fill(Waiting {
+                    route: *route,
+                    completion: completion(),
+                    outlet,
+                    silent,
+                    is_injected: injected.is_some(),
+                    next: Link::NONE,
+                });
+                if let Some(bytes) = injected {
+                    let copy = &mut copies[key.index() as usize * *inject_size..][..range.len()];
+                    copy.copy_from_slice(&bytes[range]);
+                    waiting.completion.start = 0;
+                }
+                order.push(slab, key.index());
+                self.reports.take(Slot::Send);
+            }
+            Err(error) => return Err(failure(error, net)),
+        }
+        Ok(())
+    }
+
+    /// Tries again each datagram that waits for ARP, and says how many ended.
+    pub(crate) fn resend_datagrams(&mut self, net: &mut impl Network) -> usize {
+        self.end_datagrams(|waiting, copy| {
+            let Completion { loan, start, len, .. } = &waiting.completion;
+            let injected = waiting.is_injected.then_some(copy);
+            let sent = transmit(net, &mut waiting.route, (loan, injected), (*start, *len));
+            Some(sent.map_err(|error| failure(error, net))).filter(|it| *it != Err(Failure::Again))
+        })
+    }
+
+    /// Fails the waiting datagrams whose endpoint and route satisfy `test`.
+    pub(crate) fn fail_datagrams(&mut self, why: Failure, test: impl Fn(Endpoint, &Route) -> bool) {
+        self.end_datagrams(|it, _| test(it.completion.endpoint, &it.route).then_some(Err(why)));
+    }
+
+    fn end_datagrams(
+        &mut self,
+        mut outcome: impl FnMut(&mut Waiting<'m>, &[u8]) -> Option<Result<(), Failure>>,
+    ) -> usize {
+        let Unresolved { slab, order, copies, inject_size } = &mut self.unresolved;
+        let (before, mut untried) = (slab.len(), mem::take(order));
+        while let Some(index) = untried.pop(slab) {
+            let Some(result) = outcome(&mut slab[index], &copies[index as usize * *inject_size..])
+            else {
+                order.push(slab, index);
+                continue;
+            };
+            if let Some(Waiting { completion, outlet, silent, .. }) = slab.remove(index) {
+                let completion = match result {
+                    Ok(()) => completion,
+                    Err(failure) => completion.failed(failure),
+                };
+                self.reports.finish(outlet, Slot::Send, silent, completion);
+            }
+        }
+        before - slab.len()
+    }
+
+    /// Gives a datagram to the oldest receive of `endpoint`.
+    #[inline(always)]
+    pub(crate) fn receive_datagram(&mut self, endpoint: Endpoint, datagram: Datagram) -> Verdict {
+        let state = &mut self.endpoints.slab[endpoint.0.index()];
+        let oldest = state.wildcards.pop(&mut self.posted);
+        let Some(mut posted) = oldest.and_then(|index| self.posted.remove(index)) else {
+            return Verdict::Dropped(DropReason::NoReceive);
+        };
+        let Datagram { from, payload, .. } = datagram;
+        let (start, len, silent) = (posted.start, payload.len().min(posted.room), posted.silent);
+        posted.loan.write(start, &payload[..len]);
+        let completion = posted.into_completion(endpoint).moved(start, len, payload.len() as u64);
+        let outlet = state.outlet(Operation::Receive);
+        self.reports.finish(outlet, Slot::Receive, silent, completion.from(Origin::Datagram(from)));
+        Verdict::Taken
+    }
+}

@@ -1,0 +1,136 @@
+//! What can go wrong.
+
+use core::fmt;
+
+use barewire_dma::borrowed::{Buffer, Buffers, Loan};
+use barewire_transport::datagram::{OpenError, Unroutable};
+use barewire_transport::link;
+
+/// Why an operation was refused, or completed without success.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Failure {
+    /// There is no room for it now. Poll, read completions, and post it again.
+    #[error("the worker's queue is full; poll, read completions and try again")]
+    Again,
+    /// It is too long for a datagram, an inject or an atomic.
+    #[error("the operation is longer than its limit of {most} bytes")]
+    TooLong {
+        /// The longest that would have been accepted.
+        most: u32,
+    },
+    /// Its range is not inside its buffer.
+    #[error("the range is not inside the buffer")]
+    Range,
+    /// Its endpoint, peer or region no longer exists.
+    #[error("the endpoint, peer or region was closed, or is another worker's")]
+    Stale,
+    /// Its endpoint does not offer it, or one of its options.
+    #[error("the endpoint does not support that operation with those options")]
+    Unsupported,
+    /// It was to be silent, and its buffer could then not be handed back.
+    #[error("a silent operation cannot hand a buffer back; inject, or post a shared slice")]
+    MustComplete,
+    /// The message was longer than the receive, which holds its start.
+    #[error("the message was longer than the buffer")]
+    Truncated,
+    /// It was cancelled, or its endpoint or peer was closed on this side.
+    #[error("the operation was cancelled")]
+    Cancelled,
+    /// The port failed. Polling says how.
+    #[error("the port has failed")]
+    Device,
+    /// The peer, or the gateway to it, does not answer ARP.
+    #[error("{}", link::Failure::NoArpReply)]
+    NoArpReply,
+}
+
+/// A post that had no effect. It holds the buffer.
+pub struct Refused<'m> {
+    failure: Failure,
+    loan: Loan<'m>,
+}
+
+impl<'m> Refused<'m> {
+    #[inline]
+    pub(crate) const fn new(failure: Failure, loan: Loan<'m>) -> Self {
+        Self { failure, loan }
+    }
+
+    /// Why.
+    #[inline]
+    pub const fn failure(&self) -> Failure {
+        self.failure
+    }
+
+    /// The [`Buffer`] or `&mut [u8]` that was posted.
+    #[inline]
+    pub fn into_buffer(self) -> Option<Buffer<'m>> {
+        self.loan.into_buffer()
+    }
+
+    /// The [`Buffers`] that were posted.
+    pub fn into_buffers(self) -> Option<Buffers<'m>> {
+        self.loan.into_buffers()
+    }
+}
+
+impl fmt::Display for Refused<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.failure.fmt(f)
+    }
+}
+
+impl fmt::Debug for Refused<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.failure, self.failure)
+    }
+}
+
+impl core::error::Error for Refused<'_> {}
+
+/// Why something could not be made, changed or closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SetupError {
+    /// As for an operation.
+    #[error(transparent)]
+    Failure(#[from] Failure),
+    /// The limit with this name and value has been reached.
+    #[error("the worker's limit of {1} {0} is reached; close some, or raise it in the WorkerPlan")]
+    Limit(&'static str, usize),
+    /// A number is not one of those allowed.
+    #[error("{name} is {value}, and must be from {least} to {most}")]
+    Bounds {
+        /// What the number is.
+        name: &'static str,
+        /// What was given.
+        value: usize,
+        /// The least allowed.
+        least: usize,
+        /// The most allowed.
+        most: usize,
+    },
+    /// The call makes no sense for its arguments. The text says why.
+    #[error("{0}")]
+    Invalid(&'static str),
+    /// Something else relies on what was to be closed. The text says what.
+    #[error("{0}")]
+    InUse(&'static str),
+    /// The network would not open the service.
+    #[error(transparent)]
+    Open(#[from] OpenError),
+    /// The network cannot reach the address.
+    #[error(transparent)]
+    Unroutable(#[from] Unroutable),
+}
+
+impl SetupError {
+    pub(crate) fn bound(
+        name: &'static str,
+        value: usize,
+        (least, most): (usize, usize),
+    ) -> Result<(), Self> {
+        let is_inside = (least..=most).contains(&value);
+        if is_inside { Ok(()) } else { Err(Self::Bounds { name, value, least, most }) }
+    }
+}

@@ -1,0 +1,159 @@
+//! Lists that are threaded through the records of a slab, and so need no memory of their own.
+
+use core::num::NonZeroU32;
+
+use barewire_queues::Slab;
+use zerocopy::FromZeros;
+
+/// An index in a slab, or nothing, which is all zeros.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros)]
+pub struct Link(Option<NonZeroU32>);
+
+impl Link {
+    pub const NONE: Self = Self(None);
+
+    #[inline(always)]
+    pub const fn to(index: u32) -> Self {
+        Self(NonZeroU32::new(index.wrapping_add(1)))
+    }
+
+    #[inline(always)]
+    pub fn get(self) -> Option<u32> {
+        self.0.map(|it| it.get() - 1)
+    }
+}
+
+/// A record that can be in one [`Fifo`] for each `N`.
+pub trait Queued<const N: usize = 0> {
+    fn next(&self) -> Link;
+    fn next_mut(&mut self) -> &mut Link;
+}
+
+/// Makes a field of a record its link in the lists numbered `N`.
+macro_rules! queued {
+    ($type:ty, $n:expr, $($field:tt)+) => {
+        impl $crate::list::Queued<{ $n }> for $type {
+            #[inline(always)]
+            fn next(&self) -> $crate::list::Link {
+                self.$($field)+
+            }
+
+            #[inline(always)]
+            fn next_mut(&mut self) -> &mut $crate::list::Link {
+                &mut self.$($field)+
+            }
+        }
+    };
+}
+pub(crate) use queued;
+
+/// A singly linked list, oldest first.
+#[derive(Clone, Copy, Debug, Default, FromZeros)]
+pub struct Fifo<const N: usize = 0> {
+    head: Link,
+    tail: Link,
+}
+
+impl<const N: usize> Fifo<N> {
+    #[inline(always)]
+    pub fn first(&self) -> Option<u32> {
+        self.head.get()
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.head == Link::NONE
+    }
+
+    /// Adds a record, whose link must be empty.
+    #[inline(always)]
+    pub fn push<T: Queued<N>>(&mut self, slab: &mut Slab<T>, index: u32) {
+        match core::mem::replace(&mut self.tail, Link::to(index)).get() {
+            Some(last) => *slab[last].next_mut() = Link::to(index),
+            None => self.head = Link::to(index),
+        }
+    }
+
+    #[inline(always)]
+    pub fn pop<T: Queued<N>>(&mut self, slab: &mut Slab<T>) -> Option<u32> {
+        let index = self.first()?;
+        self.unlink(slab, Place { before: Link::NONE, index });
+        Some(index)
+    }
+
+    /// Where the oldest record that satisfies `test` is.
+    #[inline(always)]
+    pub fn find<T: Queued<N>>(
+        &self,
+        slab: &Slab<T>,
+        mut test: impl FnMut(u32, &T) -> bool,
+    ) -> Option<Place> {
+        let mut place = Place { before: Link::NONE, index: self.first()? };
+        loop {
+            let record = &slab[place.index];
+            if test(place.index, record) {
+                return Some(place);
+            }
+            place = Place { before: Link::to(place.index), index: record.next().get()? };
+        }
+    }
+
+    /// Takes a record out, and leaves its link empty.
+    #[inline(always)]
+    pub fn unlink<T: Queued<N>>(&mut self, slab: &mut Slab<T>, place: Place) {
+        let after = core::mem::take(slab[place.index].next_mut());
+        match place.before.get() {
+            Some(before) => *slab[before].next_mut() = after,
+            None => self.head = after,
+        }
+        if after == Link::NONE {
+            self.tail = place.before;
+        }
+    }
+
+    /// Takes out the oldest record that satisfies `test`.
+    pub fn remove<T: Queued<N>>(
+        &mut self,
+        slab: &mut Slab<T>,
+        test: impl FnMut(u32, &T) -> bool,
+    ) -> Option<u32> {
+        let place = self.find(slab, test)?;
+        self.unlink(slab, place);
+        Some(place.index)
+    }
+}
+
+/// Where a record is in a [`Fifo`].
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    before: Link,
+    pub index: u32,
+}
+
+/// The buckets of a hash table, which are all empty when they are zero.
+pub struct Buckets<'m, T>(&'m mut [T]);
+
+impl<'m, T: FromZeros> Buckets<'m, T> {
+    /// Buckets for `capacity` records. Hashing touches every page of them in time, so a very large
+    /// table gets longer chains instead.
+    pub fn new(carver: &mut barewire_queues::Carver<'m>, capacity: usize) -> Self {
+        Self(carver.zeroed(capacity.clamp(1, 1 << 17)))
+    }
+
+    #[inline(always)]
+    pub fn at(&self, key: u64) -> &T {
+        &self.0[self.index(key)]
+    }
+
+    #[inline(always)]
+    pub fn at_mut(&mut self, key: u64) -> &mut T {
+        &mut self.0[self.index(key)]
+    }
+
+    /// Fibonacci hashing, which spreads consecutive keys evenly, scaled to the table.
+    #[inline(always)]
+    fn index(&self, key: u64) -> usize {
+        let hash = key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+        ((hash * self.0.len() as u64) >> 32) as usize
+    }
+}

@@ -1,0 +1,202 @@
+//! Telling the application: completion queues and counters.
+//!
+//! An operation holds a [`Slot`] from its post until its completion is in a queue. One that finishes
+//! while its queue is full is parked, and keeps its slot. So no queue overruns, nothing is reserved
+//! in a queue at post, and an application that reads no completions is in the end told to try again.
+
+use barewire_queues::{Carver, Consumer, Producer, Slab};
+
+use crate::list::{Fifo, Link, queued};
+use crate::{Completion, Counter, Failure, Limits, SetupError};
+
+/// The end of a completion queue that the application reads.
+pub type CompletionQueue<'m> = Consumer<'m, Completion<'m>>;
+
+/// The value of a [`Counter`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Count {
+    /// Operations that succeeded, silent ones included.
+    pub succeeded: u64,
+    /// Operations that failed.
+    pub failed: u64,
+}
+
+/// Which limit an operation counts against.
+#[derive(Clone, Copy, Debug)]
+pub enum Slot {
+    Send,
+    Receive,
+}
+
+/// Where an endpoint reports one kind of operation.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Outlet {
+    pub queue: u32,
+    pub counter: Link,
+}
+
+struct Queue<'m> {
+    producer: Producer<'m, Completion<'m>>,
+    parked: Fifo,
+    outlets: u32,
+}
+
+struct Parked<'m> {
+    completion: Completion<'m>,
+    slot: Slot,
+    next: Link,
+}
+queued!(Parked<'_>, 0, next);
+
+#[derive(Default)]
+struct Tally {
+    count: Count,
+    outlets: u32,
+}
+
+pub struct Reports<'m> {
+    queues: Slab<'m, Queue<'m>>,
+    parked: Slab<'m, Parked<'m>>,
+    counters: Slab<'m, Tally>,
+    free: [usize; 2],
+    deepest: usize,
+}
+
+impl<'m> Reports<'m> {
+    pub fn new(carver: &mut Carver<'m>, limits: &Limits) -> Self {
+        let mut queues = carver.slab(limits.completion_queues);
+        for _ in 0..limits.completion_queues {
+            if let Some(producer) = Producer::new(carver, limits.completions) {
+                let _ = queues.insert(Queue { producer, parked: Fifo::default(), outlets: 0 });
+            }
+        }
+        let free = [limits.sends, limits.receives];
+        let (parked, counters) = (carver.slab(free.iter().sum()), carver.slab(limits.counters));
+        Self { queues, parked, counters, free, deepest: limits.completions }
+    }
+
+    pub fn open_queue(&mut self, capacity: usize) -> Result<CompletionQueue<'m>, SetupError> {
+        SetupError::bound("a completion queue's capacity", capacity, (1, self.deepest))?;
+        self.retry();
+        let (limit, mut indices) = (self.queues.len(), self.queues.indices());
+        let open = |index| {
+            let queue = &mut self.queues[index];
+            let is_unused = queue.outlets == 0 && queue.parked.is_empty();
+            is_unused.then(|| queue.producer.open(capacity))?
+        };
+        indices.find_map(open).ok_or(SetupError::Limit("completion queues", limit))
+    }
+
+    pub fn open_counter(&mut self) -> Result<Counter, SetupError> {
+        let limit = SetupError::Limit("counters", self.counters.capacity());
+        self.counters.insert(Tally::default()).map(Counter).map_err(|_| limit)
+    }
+
+    pub fn close_counter(&mut self, counter: Counter) -> Result<(), SetupError> {
+        if self.counters.get(counter.0).ok_or(Failure::Stale)?.outlets > 0 {
+            return Err(SetupError::InUse("the counter is in use; close its endpoints first"));
+        }
+        self.counters.remove(counter.0.index());
+        Ok(())
+    }
+
+    pub fn count(&self, counter: Counter) -> Result<Count, Failure> {
+        Ok(self.counters.get(counter.0).ok_or(Failure::Stale)?.count)
+    }
+
+    pub fn set_count(&mut self, counter: Counter, count: Count) -> Result<(), Failure> {
+        self.counters.get_mut(counter.0).ok_or(Failure::Stale)?.count = count;
+        Ok(())
+    }
+
+    /// An outlet, which is to be [bound](Self::bind) before it is used.
+    pub fn outlet(
+        &self,
+        queue: &CompletionQueue<'m>,
+        counter: Option<Counter>,
+    ) -> Result<Outlet, SetupError> {
+        let found = self.queues.iter().find(|(_, it)| it.producer.feeds(queue));
+        let (queue, _) = found.ok_or(SetupError::Invalid("the queue is another worker's"))?;
+        counter.map(|counter| self.count(counter)).transpose()?;
+        Ok(Outlet { queue, counter: counter.map_or(Link::NONE, |it| Link::to(it.0.index())) })
+    }
+
+    /// Adds `change` to the number of outlets that use a queue and a counter.
+    pub fn bind(&mut self, outlet: Outlet, change: i32) {
+        let add = |outlets: &mut u32| *outlets = outlets.wrapping_add_signed(change);
+        add(&mut self.queues[outlet.queue].outlets);
+        if let Some(counter) = outlet.counter.get() {
+            add(&mut self.counters[counter].outlets);
+        }
+    }
+
+    #[inline(always)]
+    pub fn has(&self, slot: Slot) -> Result<(), Failure> {
+        if self.free[slot as usize] > 0 { Ok(()) } else { Err(Failure::Again) }
+    }
+
+    /// Takes a slot, which [`has`](Self::has) said that there was.
+    #[inline(always)]
+    pub fn take(&mut self, slot: Slot) {
+        self.free[slot as usize] -= 1;
+    }
+
+    /// Ends an operation that holds a `slot`.
+    #[inline(always)]
+    pub fn finish(&mut self, outlet: Outlet, slot: Slot, silent: bool, completion: Completion<'m>) {
+        let succeeded = completion.failure.is_none();
+        self.tally(outlet, succeeded);
+        if !(silent && succeeded) {
+            let queue = &mut self.queues[outlet.queue];
+            if !(queue.parked.is_empty() && queue.producer.has_room()) {
+                return self.park(outlet.queue, Parked { completion, slot, next: Link::NONE });
+            }
+            queue.producer.push_with(|| completion);
+        }
+        self.free[slot as usize] += 1;
+    }
+
+    #[inline(always)]
+    pub fn tally(&mut self, outlet: Outlet, succeeded: bool) {
+        if let Some(counter) = outlet.counter.get() {
+            let count = &mut self.counters[counter].count;
+            let number = if succeeded { &mut count.succeeded } else { &mut count.failed };
+            *number = number.wrapping_add(1);
+        }
+    }
+
+    #[cold]
+    fn park(&mut self, queue: u32, parked: Parked<'m>) {
+        // There is a place here for every slot.
+        if let Ok(key) = self.parked.insert(parked) {
+            self.queues[queue].parked.push(&mut self.parked, key.index());
+        }
+    }
+
+    /// Moves parked completions to queues that now have room, and says how many.
+    #[inline(always)]
+    pub fn retry(&mut self) -> usize {
+        if self.parked.is_empty() { 0 } else { self.unpark() }
+    }
+
+    fn unpark(&mut self) -> usize {
+        let before = self.parked.len();
+        for index in self.queues.indices() {
+            let Queue { producer, parked, .. } = &mut self.queues[index];
+            // What nobody is left to read is dropped.
+            while !parked.is_empty() && (producer.has_room() || !producer.has_consumer()) {
+                if let Some(it) = parked.pop(&mut self.parked).and_then(|it| self.parked.remove(it))
+                {
+                    producer.push_with(|| it.completion);
+                    self.free[it.slot as usize] += 1;
+                }
+            }
+        }
+        before - self.parked.len()
+    }
+
+    /// Whether a completion waits for room, which a reader on another thread can make at any time.
+    pub fn has_parked(&self) -> bool {
+        !self.parked.is_empty()
+    }
+}

@@ -1,0 +1,107 @@
+//! What is asked of a worker in one post.
+
+use core::ops::Range;
+
+use barewire_dma::borrowed::Loan;
+
+use crate::{Destination, Endpoint, Failure, Operation};
+
+bitflags::bitflags! {
+    /// The options of a post.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Flags: u8 {
+        /// Success is only counted.
+        const SILENT = 1 << 0;
+        /// Success is reported, whatever the endpoint's default.
+        const SIGNALLED = 1 << 1;
+        /// Another post follows, so this one need not leave at once.
+        const MORE = 1 << 2;
+    }
+}
+
+/// What every post has.
+#[derive(Debug)]
+pub struct Post<'m> {
+    /// Its memory.
+    pub loan: Loan<'m>,
+    /// Where in the memory it starts.
+    pub start: usize,
+    /// Where it ends, if that is not at the end.
+    pub end: Option<usize>,
+    /// A number for its completion to carry.
+    pub context: u64,
+    /// Its options.
+    pub flags: Flags,
+}
+
+impl<'m> Post<'m> {
+    /// All of `loan`, with no options.
+    #[inline(always)]
+    pub const fn new(loan: Loan<'m>) -> Self {
+        Self { loan, start: 0, end: None, context: 0, flags: Flags::empty() }
+    }
+
+    /// Its range of `whole` bytes.
+    #[inline(always)]
+    pub(crate) fn range(&self, whole: usize) -> Result<Range<usize>, Failure> {
+        let end = self.end.unwrap_or(whole);
+        if self.start <= end && end <= whole { Ok(self.start..end) } else { Err(Failure::Range) }
+    }
+
+    /// Whether its success goes unreported, on an endpoint whose default is `by_default`.
+    #[inline(always)]
+    pub(crate) fn is_silent(&self, by_default: bool) -> Result<bool, Failure> {
+        if self.loan.must_return() {
+            let asked = self.flags.contains(Flags::SILENT);
+            return if asked { Err(Failure::MustComplete) } else { Ok(false) };
+        }
+        let by_default = by_default && !self.flags.contains(Flags::SIGNALLED);
+        Ok(by_default || self.flags.contains(Flags::SILENT))
+    }
+}
+
+/// An operation that this side starts.
+#[derive(Debug)]
+pub struct Transmit<'a, 'm> {
+    /// What it is.
+    pub operation: Operation,
+    /// Who it is for.
+    pub to: Destination,
+    /// Its memory and options.
+    pub post: Post<'m>,
+    /// Bytes to copy before the post returns, and to send in place of the memory.
+    pub injected: Option<&'a [u8]>,
+}
+
+impl<'m> Transmit<'_, 'm> {
+    /// An operation on all of `loan`, with no options.
+    #[inline(always)]
+    pub const fn new(operation: Operation, to: Destination, loan: Loan<'m>) -> Self {
+        Self { operation, to, post: Post::new(loan), injected: None }
+    }
+
+    /// The range of the injected bytes, which may be up to `most`, or else of the memory.
+    #[inline(always)]
+    pub(crate) fn range(&self, most: usize) -> Result<Range<usize>, Failure> {
+        let Some(bytes) = self.injected else { return self.post.range(self.post.loan.len()) };
+        let range = self.post.range(bytes.len())?;
+        if range.len() <= most { Ok(range) } else { Err(Failure::TooLong { most: most as u32 }) }
+    }
+}
+
+/// A receive.
+#[derive(Debug)]
+pub struct Receive<'m> {
+    /// Where it waits.
+    pub endpoint: Endpoint,
+    /// Its memory and options.
+    pub post: Post<'m>,
+}
+
+impl<'m> Receive<'m> {
+    /// A receive of anything into all of `loan`.
+    #[inline(always)]
+    pub const fn new(endpoint: Endpoint, loan: Loan<'m>) -> Self {
+        Self { endpoint, post: Post::new(loan) }
+    }
+}

@@ -1,0 +1,75 @@
+//! The networks that a worker can be on, as one type.
+
+use core::net::SocketAddr;
+use core::time::Duration;
+
+use barewire_hal_core::Instant;
+use barewire_transport::datagram::{
+    Network, OpenError, Receiver, Route, SendError, Socket, Traffic, Unroutable,
+};
+use barewire_transport::inet::Stack;
+
+use crate::{Counters, DropReason, Fault};
+
+#[cfg_attr(feature = "mock", expect(clippy::large_enum_variant, reason = "there is no allocator"))]
+pub(super) enum Backend<'m> {
+    Frames(Stack<'m>),
+    #[cfg(feature = "mock")]
+    Simulated(super::simulated::Simulated<'m>),
+}
+
+impl Backend<'_> {
+    #[inline]
+    pub fn now(&self) -> Instant {
+        match self {
+            Self::Frames(stack) => stack.queue().clock().now(),
+            #[cfg(feature = "mock")]
+            Self::Simulated(simulated) => simulated.now(),
+        }
+    }
+
+    /// Whether time passes while it is polled.
+    pub fn is_worth_spinning(&self) -> bool {
+        #[cfg(feature = "mock")]
+        if let Self::Simulated(_) = self {
+            return false;
+        }
+        true
+    }
+}
+
+macro_rules! forward {
+    ($(fn $name:ident($this:ident: $self:ty $(, $argument:ident: $type:ty)*) $(-> $output:ty)?;)*) => {$(
+        #[inline(always)]
+        fn $name($this: $self $(, $argument: $type)*) $(-> $output)? {
+            match $this {
+                Self::Frames(net) => net.$name($($argument),*),
+                #[cfg(feature = "mock")]
+                Self::Simulated(net) => net.$name($($argument),*),
+            }
+        }
+    )*};
+}
+
+impl Network for Backend<'_> {
+    forward! {
+        fn open(self: &mut Self, service: u16, traffic: Traffic) -> Result<Socket, OpenError>;
+        fn close(self: &mut Self, socket: Socket);
+        fn address(self: &Self, socket: Socket) -> SocketAddr;
+        fn max_payload(self: &Self) -> usize;
+        fn backlog(self: &Self) -> usize;
+        fn route(self: &Self, socket: Socket, to: SocketAddr) -> Result<Route, Unroutable>;
+        fn send(
+            self: &mut Self,
+            route: &mut Route,
+            room: usize,
+            write: impl FnOnce(&mut [u8]) -> Option<usize>
+        ) -> Result<(), SendError>;
+        fn flush(self: &mut Self) -> Result<(), Fault>;
+        fn receive(self: &mut Self, now: Instant, receiver: &mut impl Receiver) -> Result<usize, Fault>;
+        fn is_drained(self: &mut Self) -> Result<bool, Fault>;
+        fn wait(self: &mut Self, timeout: Duration) -> Result<(), Fault>;
+        fn counters(self: &Self) -> &Counters;
+        fn count_drop(self: &mut Self, reason: DropReason);
+    }
+}

@@ -1,0 +1,142 @@
+//! Endpoints, and what they are made with: completion queues, counters and address vectors.
+
+use core::time::Duration;
+
+use barewire_fabric::{EndpointConfig, EndpointKind};
+
+use super::{Address, CompletionQueue, Count, Counter, Endpoint, Operation, Peer, Worker};
+use crate::Error;
+
+/// What kind of endpoint to open, and where it reports.
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct EndpointOptions<'a, 'm>(EndpointConfig<'a, 'm>);
+
+impl<'a, 'm> EndpointOptions<'a, 'm> {
+    /// Plain UDP, which any host can talk to. A datagram may be lost, and is dropped if it finds no
+    /// receive posted.
+    pub const fn datagram(queue: &'a CompletionQueue<'m>) -> Self {
+        Self(EndpointConfig::new(EndpointKind::Datagram, &queue.inner))
+    }
+
+    /// Its UDP port number. By default, or with 0, one that is free is picked.
+    pub const fn service(mut self, service: u16) -> Self {
+        self.0.service = service;
+        self
+    }
+
+    /// Reports receives, and all else that peers cause, to a queue of their own.
+    pub const fn receive_queue(mut self, queue: &'a CompletionQueue<'m>) -> Self {
+        self.0.receive_queue = &queue.inner;
+        self
+    }
+
+    /// Counts each `operation` on `counter`, which may count other things too.
+    pub const fn count(mut self, operation: Operation, counter: Counter) -> Self {
+        self.0.counters[operation as usize] = Some(counter);
+        self
+    }
+
+    /// Makes [`silent`](super::Transmit::silent) the default for each transmit that has no buffer to
+    /// hand back.
+    pub const fn silent_transmits(mut self) -> Self {
+        self.0.silent_transmits = true;
+        self
+    }
+
+    /// Makes [`silent`](super::Receive::silent) the default for each receive that has no buffer to
+    /// hand back.
+    pub const fn silent_receives(mut self) -> Self {
+        self.0.silent_receives = true;
+        self
+    }
+}
+
+/// Endpoints, queues and counters.
+impl<'m> Worker<'m> {
+    /// Opens a completion queue, which any number of endpoints can share. It is closed once it has
+    /// been dropped and they have been closed.
+    pub fn completion_queue(&mut self, capacity: usize) -> Result<CompletionQueue<'m>, Error> {
+        Ok(CompletionQueue {
+            inner: self.inner.open_queue(capacity)?,
+            #[cfg(feature = "std")]
+            _memory: self.holdings.memory.clone(),
+        })
+    }
+
+    /// Opens an endpoint.
+    pub fn endpoint(&mut self, options: EndpointOptions<'_, 'm>) -> Result<Endpoint, Error> {
+        Ok(self.inner.open(&options.0)?)
+    }
+
+    /// Where others reach `endpoint`.
+    pub fn address(&self, endpoint: Endpoint) -> Result<Address, Error> {
+        Ok(self.inner.address(endpoint)?)
+    }
+
+    /// Waits up to `linger` for what `endpoint` has sent, then closes it and removes its peers. Each
+    /// operation that is left completes as [cancelled](super::Failure::Cancelled).
+    pub fn close(&mut self, endpoint: Endpoint, linger: Duration) -> Result<(), Error> {
+        if !linger.is_zero() {
+            // A port that has failed has nothing left to wait for.
+            let _ = self.drain_endpoint(Some(endpoint), linger);
+        }
+        Ok(self.inner.close(endpoint)?)
+    }
+
+    /// Opens a counter, at zero.
+    pub fn counter(&mut self) -> Result<Counter, Error> {
+        Ok(self.inner.open_counter()?)
+    }
+
+    /// A counter's value. To wait for one, use [`wait_until`](Self::wait_until).
+    #[inline]
+    pub fn count(&self, counter: Counter) -> Result<Count, Error> {
+        Ok(self.inner.count(counter)?)
+    }
+
+    /// Changes a counter's value.
+    pub fn set_count(&mut self, counter: Counter, count: Count) -> Result<(), Error> {
+        Ok(self.inner.set_count(counter, count)?)
+    }
+
+    /// Closes a counter. That is refused while an endpoint uses it.
+    pub fn close_counter(&mut self, counter: Counter) -> Result<(), Error> {
+        Ok(self.inner.close_counter(counter)?)
+    }
+}
+
+/// Address vectors. Each endpoint has one, which is both a map of [`Peer`]s and a table.
+impl Worker<'_> {
+    /// Adds `address` to the address vector of `endpoint`, at the lowest free index. If it is there
+    /// already, this gives the same peer again.
+    pub fn insert(&mut self, endpoint: Endpoint, address: Address) -> Result<Peer, Error> {
+        self.inner.insert(endpoint, address).map_err(|why| Error::from(why).about(address))
+    }
+
+    /// Removes a peer. Each operation that waits for it completes as
+    /// [cancelled](super::Failure::Cancelled).
+    pub fn remove(&mut self, peer: Peer) -> Result<(), Error> {
+        Ok(self.inner.remove(peer)?)
+    }
+
+    /// The peer of `endpoint` that has `address`.
+    pub fn find(&self, endpoint: Endpoint, address: Address) -> Option<Peer> {
+        self.inner.find(endpoint, address)
+    }
+
+    /// The peer of `endpoint` that has `index`.
+    pub fn peer_at(&self, endpoint: Endpoint, index: usize) -> Option<Peer> {
+        self.inner.peer_at(endpoint, index)
+    }
+
+    /// The index of a peer that was [inserted](Self::insert).
+    pub fn peer_index(&self, peer: Peer) -> Option<usize> {
+        self.inner.peer_index(peer)
+    }
+
+    /// A peer's address, unless it has been removed.
+    pub fn peer_address(&self, peer: Peer) -> Option<Address> {
+        self.inner.peer_address(peer)
+    }
+}

@@ -1,0 +1,120 @@
+//! What Linux finds for a worker: its memory, its randomness, its port and its peers' names.
+
+use std::hash::{BuildHasher, RandomState};
+use std::net::ToSocketAddrs;
+use std::sync::Arc;
+
+use barewire_hal_linux::PrivateMemory;
+use barewire_queues::Carver;
+use barewire_transport::inet;
+
+use super::backend::Backend;
+use super::plan::{inet_config, on_queue};
+use super::{Address, Worker, WorkerPlan};
+use crate::{Arena, Error, ErrorKind, Port, PortSpec, Queue};
+
+/// What a worker owns and its parts borrow. It is dropped after them.
+pub(super) struct Holdings {
+    pub memory: Option<Arc<PrivateMemory>>,
+    arena: Option<Arc<Arena>>,
+    /// The process that made the worker.
+    pub process: u32,
+}
+
+impl Holdings {
+    pub fn none() -> Self {
+        Self { memory: None, arena: None, process: std::process::id() }
+    }
+}
+
+impl Worker<'_> {
+    /// Opens the port that `spec` names, of any kind, with the default limits.
+    pub fn open(spec: &PortSpec) -> Result<Self, Error> {
+        WorkerPlan::new().open(spec)
+    }
+}
+
+impl WorkerPlan {
+    /// Opens the port that `spec` names, of any kind, and makes a worker that owns it.
+    pub fn open<'m>(&self, spec: &PortSpec) -> Result<Worker<'m>, Error> {
+        if !spec.kind().has_frames() {
+            let why = "this version has no endpoints on this kind of port";
+            return Err(Error::new(ErrorKind::Unsupported, why).about(spec.kind()));
+        }
+        // Mistakes that need no device are found before one is reset.
+        inet_config(spec, 0).and_then(|_| self.memory_needed(spec))?;
+        if spec.queues() > 1 {
+            let why =
+                "a worker polls one queue; open the Port, and build a worker on each of its queues";
+            return Err(Error::new(ErrorKind::Invalid, why).about(spec.kind()));
+        }
+        let arena = Arc::new(Arena::for_port(spec)?);
+        // SAFETY: only the queue keeps this borrow. The worker never gives its queue or a frame out,
+        // and drops them before the arena. On failure they are dropped before this function ends.
+        let borrowed: &'m Arena = unsafe { &*Arc::as_ptr(&arena) };
+        let queue = Port::open(spec, borrowed)?.queue(0)?;
+        let mut worker = self.build(queue, spec)?;
+        worker.holdings.arena = Some(arena);
+        Ok(worker)
+    }
+
+    /// Makes a worker on a queue of a port that the caller has opened. `spec` gives the address and
+    /// the gateway.
+    pub fn build<'m>(&self, queue: Queue<'m>, spec: &PortSpec) -> Result<Worker<'m>, Error> {
+        let seed = random();
+        let (payload, backend) = on_queue(queue, spec, seed)?;
+        self.in_fresh_memory(payload, seed, backend)
+    }
+
+    pub(super) fn in_fresh_memory<'m>(
+        &self,
+        payload: usize,
+        seed: u128,
+        backend: impl FnOnce(inet::Tables<'m>) -> Backend<'m>,
+    ) -> Result<Worker<'m>, Error> {
+        let memory = PrivateMemory::new(self.measure(payload)?).map_err(Error::linux)?;
+        let region = memory.region();
+        // SAFETY: a fresh mapping is zero. Only the worker and its completion queues refer to it, and
+        // each keeps it alive until its own fields have been dropped.
+        let carver = unsafe { Carver::from_zeroed(region.start, region.len) };
+        let mut worker = self.assemble(carver, payload, seed, backend)?;
+        worker.holdings.memory = Some(Arc::new(memory));
+        Ok(worker)
+    }
+}
+
+/// A keyed hash, whose key the standard library took from the kernel. A forked child has the same
+/// key, so the process goes into the hash.
+fn random() -> u128 {
+    let half =
+        |which| RandomState::new().hash_one((which, std::process::id(), std::time::Instant::now()));
+    u128::from(half(0)) << 64 | u128::from(half(1))
+}
+
+/// Looks up `NODE:SERVICE`, where either may be a name, and gives its addresses, the best first.
+///
+/// ```
+/// let found = barewire::fabric::resolve("[::1]:7000")?;
+/// assert_eq!(found[0].service(), 7000);
+/// # Ok::<(), barewire::Error>(())
+/// ```
+pub fn resolve(text: &str) -> Result<std::vec::Vec<Address>, Error> {
+    let failed =
+        |kind, why: &dyn core::fmt::Display| Error::new(kind, why).about(format_args!("{text:?}"));
+    let (node, service) = text.trim().rsplit_once(':').ok_or_else(|| {
+        failed(ErrorKind::Invalid, &"expected NODE:SERVICE, such as 10.0.0.2:7000")
+    })?;
+    let service = service.parse().ok().or_else(|| named_service(service)).ok_or_else(|| {
+        failed(ErrorKind::Invalid, &"the service is not a number up to 65535, nor in /etc/services")
+    })?;
+    let found = (node.trim_matches(['[', ']']), service).to_socket_addrs();
+    Ok(found.map_err(|why| failed(ErrorKind::NotFound, &why))?.map(Address::from).collect())
+}
+
+fn named_service(name: &str) -> Option<u16> {
+    std::fs::read_to_string("/etc/services").ok()?.lines().find_map(|line| {
+        let mut words = line.split('#').next()?.split_whitespace();
+        let (first, number) = (words.next()?, words.next()?.strip_suffix("/udp")?);
+        (first == name || words.any(|alias| alias == name)).then(|| number.parse().ok())?
+    })
+}

@@ -1,0 +1,159 @@
+//! Making a worker.
+
+use core::mem::MaybeUninit;
+use core::net::IpAddr;
+
+use barewire_fabric::{self as fabric, Limits, Tables};
+use barewire_firmware_if::ethernet::STANDARD_MTU;
+use barewire_queues::Carver;
+use barewire_transport::inet::{self, Stack};
+
+use super::Worker;
+use super::backend::Backend;
+use crate::{Error, ErrorKind, PortSpec, Queue};
+
+/// The IPv4 and UDP headers.
+const HEADERS: usize = 28;
+/// The most hosts whose Ethernet address is remembered apart from their peers' own entries.
+const NEIGHBOURS: usize = 256;
+
+/// The limits and settings of a [`Worker`], which are fixed when it is made.
+///
+/// On Linux a limit costs memory only as far as it is used.
+///
+/// ```
+/// use barewire::fabric::WorkerPlan;
+///
+/// let plan = WorkerPlan::new().receives(100_000).sends(10_000);
+/// # #[cfg(feature = "mock")]
+/// let worker = plan.open(&"mock:virtio,ip=10.0.0.2/24".parse()?)?;
+/// # Ok::<(), barewire::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct WorkerPlan {
+    limits: Limits,
+}
+
+macro_rules! limits {
+    ($($(#[$doc:meta])* $name:ident;)*) => {$(
+        $(#[$doc])*
+        pub const fn $name(mut self, limit: usize) -> Self {
+            self.limits.$name = limit;
+            self
+        }
+    )*};
+}
+
+impl WorkerPlan {
+    /// The default limits, which fit in 16 MiB.
+    pub const fn new() -> Self {
+        Self { limits: Limits::DEFAULT }
+    }
+
+    /// Limits for a small node, which fit in 128 KiB. Each is given in brackets after its default.
+    pub const fn small() -> Self {
+        Self { limits: Limits::SMALL }
+    }
+
+    limits! {
+        /// Endpoints that are open at once: 64 (4).
+        endpoints;
+        /// Entries of all address vectors together: 16,384 (16), and at most 65,535.
+        peers;
+        /// Sends and other operations that this side starts, until they complete: 1024 (32).
+        sends;
+        /// Receives, until they complete: 10,240 (32).
+        receives;
+        /// Completion queues that are open at once: 8 (2).
+        completion_queues;
+        /// The entries of the largest completion queue: 1024 (64).
+        completions;
+        /// Counters that are open at once: 256 (4).
+        counters;
+        /// The bytes of the longest inject: 256 (64).
+        inject_size;
+    }
+
+    /// How many bytes [`build_in`](Self::build_in) needs for the port that `spec` names.
+    pub fn memory_needed(&self, spec: &PortSpec) -> Result<usize, Error> {
+        self.measure(usize::from(spec.mtu().unwrap_or(STANDARD_MTU)).saturating_sub(HEADERS))
+    }
+
+    /// Makes a worker on `queue`, in the caller's memory, for a platform with no allocator.
+    ///
+    /// `spec` gives the address and the gateway. `seed` must differ from one boot to the next, and
+    /// the keys of regions are only as hard to guess as it is.
+    pub fn build_in<'m>(
+        &self,
+        queue: Queue<'m>,
+        spec: &PortSpec,
+        memory: &'m mut [MaybeUninit<u8>],
+        seed: u128,
+    ) -> Result<Worker<'m>, Error> {
+        self.limits.check()?;
+        let (payload, backend) = on_queue(queue, spec, seed)?;
+        self.assemble(Carver::new(memory), payload, seed, backend)
+    }
+
+    pub(super) fn measure(&self, payload: usize) -> Result<usize, Error> {
+        self.limits.check()?;
+        let mut carver = Carver::empty();
+        self.carve(&mut carver, payload, 0);
+        Ok(carver.needed())
+    }
+
+    pub(super) fn assemble<'m>(
+        &self,
+        mut carver: Carver<'m>,
+        payload: usize,
+        seed: u128,
+        backend: impl FnOnce(inet::Tables<'m>) -> Backend<'m>,
+    ) -> Result<Worker<'m>, Error> {
+        let (below, tables) = self.carve(&mut carver, payload, seed);
+        carver.finish().map_err(|needed| {
+            let message =
+                format_args!("the worker needs {needed} bytes; give it more, or lower its limits");
+            Error::new(ErrorKind::Exhausted, message)
+        })?;
+        Ok(Worker::new(fabric::Worker::new(backend(below), tables)))
+    }
+
+    fn carve<'m>(
+        &self,
+        carver: &mut Carver<'m>,
+        _payload: usize,
+        seed: u128,
+    ) -> (inet::Tables<'m>, Tables<'m>) {
+        let Limits { endpoints, peers, .. } = self.limits;
+        let below = inet::Tables::carve(carver, endpoints, peers.clamp(8, NEIGHBOURS));
+        (below, Tables::carve(carver, &self.limits, seed))
+    }
+}
+
+impl Default for WorkerPlan {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// Our own UDP on `queue`: its longest payload, and how to make it once it has memory.
+pub(super) fn on_queue<'m>(
+    queue: Queue<'m>,
+    spec: &PortSpec,
+    seed: u128,
+) -> Result<(usize, impl FnOnce(inet::Tables<'m>) -> Backend<'m> + use<'m>), Error> {
+    let config = inet_config(spec, seed)?;
+    let payload = usize::from(queue.info().mtu).saturating_sub(HEADERS);
+    Ok((payload, move |tables| Backend::Frames(Stack::new(queue, tables, config))))
+}
+
+pub(super) fn inet_config(spec: &PortSpec, seed: u128) -> Result<inet::Config, Error> {
+    let Some((IpAddr::V4(ip), prefix)) = spec.ip() else {
+        let why = "endpoints need the port's IPv4 address; add it, as in ip=10.0.0.2/24";
+        return Err(Error::new(ErrorKind::Invalid, why).about(spec.kind()));
+    };
+    // The services that are picked are public, so they get a value that says nothing of the seed.
+    let seed = fabric::derive(seed, b"services", 0);
+    Ok(inet::Config { ip, prefix, gateway: spec.gateway(), seed })
+}

@@ -1,0 +1,30 @@
+//! The application's end of a completion queue.
+
+use core::fmt;
+
+use super::Completion;
+
+/// Where operations end. It can be read on another thread, with no lock.
+///
+/// It never overruns: a completion that does not fit waits in the worker, and its operation counts
+/// against the worker's limit until a poll finds room for it.
+pub struct CompletionQueue<'m> {
+    pub(super) inner: barewire_fabric::CompletionQueue<'m>,
+    /// Keeps the entries' memory, in case the worker is dropped first.
+    #[cfg(feature = "std")]
+    pub(super) _memory: Option<std::sync::Arc<barewire_hal_linux::PrivateMemory>>,
+}
+
+impl<'m> CompletionQueue<'m> {
+    /// Takes the oldest completion. This does not poll the worker.
+    #[inline]
+    pub fn pop(&mut self) -> Option<Completion<'m>> {
+        self.inner.pop()
+    }
+}
+
+impl fmt::Debug for CompletionQueue<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CompletionQueue").finish_non_exhaustive()
+    }
+}

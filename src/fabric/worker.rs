@@ -1,0 +1,153 @@
+//! Polling a worker, and waiting on it.
+
+use core::fmt;
+use core::time::Duration;
+
+use barewire_transport::datagram::Network;
+
+use super::backend::Backend;
+use super::{Completion, CompletionQueue, Endpoint};
+use crate::{Counters, Fault};
+
+/// How long a wait polls before it sleeps, since waking takes longer than a short round trip.
+const SPIN: Duration = Duration::from_micros(50);
+/// The longest sleep of a wait for something that no packet announces.
+const NAP: Duration = Duration::from_millis(1);
+/// How long a worker that is dropped waits for what it has sent to leave.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// Endpoints on one queue of a port, and everything that is posted on them.
+///
+/// It does nothing unless it is called: [`poll`](Self::poll) it, or wait on it. It can move between
+/// threads; to use more cores, use more workers. Once it is made, it never allocates.
+///
+/// `'m` is how long the memory that it borrows lasts, so buffers that are posted by reference must
+/// be declared before it, and before its [`Port`](crate::Port) if it has one.
+pub struct Worker<'m> {
+    pub(super) inner: barewire_fabric::Worker<'m, Backend<'m>>,
+    #[cfg(feature = "std")]
+    pub(super) holdings: super::linux::Holdings,
+}
+
+impl<'m> Worker<'m> {
+    pub(super) fn new(inner: barewire_fabric::Worker<'m, Backend<'m>>) -> Self {
+        Self {
+            inner,
+            #[cfg(feature = "std")]
+            holdings: super::linux::Holdings::none(),
+        }
+    }
+
+    /// Receives a burst, sends what is waiting, and says how many things happened.
+    ///
+    /// If the port fails, each operation completes with [`Failure::Device`](super::Failure::Device),
+    /// and this keeps giving the fault.
+    pub fn poll(&mut self) -> Result<usize, Fault> {
+        self.inner.poll(self.inner.network().now())
+    }
+
+    /// Polls, and if nothing happened sleeps until something may have, or `timeout` passes. Says how
+    /// many things happened.
+    pub fn wait(&mut self, timeout: Duration) -> Result<usize, Fault> {
+        match self.poll()? {
+            0 => self.inner.sleep(timeout).and_then(|()| self.poll()),
+            work => Ok(work),
+        }
+    }
+
+    /// Polls, and sleeps when idle, until `is_done` or `timeout` passes. Says whether it is done.
+    pub fn wait_until(
+        &mut self,
+        timeout: Duration,
+        mut is_done: impl FnMut(&mut Self) -> bool,
+    ) -> Result<bool, Fault> {
+        self.wait_in_naps(timeout, Duration::MAX, &mut is_done)
+    }
+
+    /// The next completion of `queue`, waiting up to `timeout` for one.
+    #[inline]
+    pub fn next(
+        &mut self,
+        queue: &mut CompletionQueue<'m>,
+        timeout: Duration,
+    ) -> Result<Option<Completion<'m>>, Fault> {
+        if queue.inner.is_empty() {
+            let waited = self.wait_until(timeout, |_| !queue.inner.is_empty());
+            // The operations that a fault ended come before the fault.
+            waited.or_else(|fault| if queue.inner.is_empty() { Err(fault) } else { Ok(true) })?;
+        }
+        Ok(queue.pop())
+    }
+
+    /// Waits up to `timeout` for everything that was sent to leave, and says whether it has.
+    /// Dropping the worker does this for up to a second.
+    pub fn drain(&mut self, timeout: Duration) -> Result<bool, Fault> {
+        self.drain_endpoint(None, timeout)
+    }
+
+    pub(super) fn drain_endpoint(
+        &mut self,
+        endpoint: Option<Endpoint>,
+        timeout: Duration,
+    ) -> Result<bool, Fault> {
+        self.wait_in_naps(timeout, NAP, &mut |it| it.inner.is_drained(endpoint) == Ok(true))
+    }
+
+    fn wait_in_naps(
+        &mut self,
+        timeout: Duration,
+        longest_nap: Duration,
+        is_done: &mut dyn FnMut(&mut Self) -> bool,
+    ) -> Result<bool, Fault> {
+        if is_done(self) {
+            return Ok(true);
+        }
+        let mut now = self.inner.network().now();
+        let (deadline, mut busy_at) = (now + timeout, now);
+        loop {
+            let work = self.inner.poll(now)?;
+            let done = is_done(self);
+            if done || now >= deadline {
+                return Ok(done);
+            }
+            if work > 0 {
+                busy_at = now;
+            } else if now - busy_at >= SPIN || !self.inner.network().is_worth_spinning() {
+                self.inner.sleep((deadline - now).min(longest_nap))?;
+            }
+            now = self.inner.network().now();
+        }
+    }
+
+    /// The packets that its port has carried, and those that were dropped, by reason.
+    pub fn counters(&self) -> &Counters {
+        self.inner.network().counters()
+    }
+
+    /// The bytes of the longest datagram, which the port's MTU decides.
+    pub fn max_datagram(&self) -> usize {
+        self.inner.network().max_payload()
+    }
+
+    /// The bytes of the longest inject.
+    pub fn max_inject(&self) -> usize {
+        self.inner.limits().inject_size
+    }
+}
+
+impl Drop for Worker<'_> {
+    fn drop(&mut self) {
+        // A forked child must leave its parent's traffic alone.
+        #[cfg(feature = "std")]
+        if self.holdings.process != std::process::id() {
+            return;
+        }
+        let _ = self.drain(LINGER);
+    }
+}
+
+impl fmt::Debug for Worker<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker").field("counters", self.counters()).finish_non_exhaustive()
+    }
+}
