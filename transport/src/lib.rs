@@ -12,3 +12,4 @@ extern crate std;
 pub mod datagram;
 pub mod inet;
 pub mod link;
+pub mod reliable;

@@ -1,0 +1,209 @@
+//! How connections end: by a close, a reset, an ICMP error or a failure of our own.
+
+use barewire_drivers::DropReason;
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
+
+use super::clock::Span;
+use super::connection::{Connection, Counts, Marks, Session, State};
+use super::handshake::Answer;
+use super::wire::{self, Flags, Header, Kind, Packet, Prefix, Reason, Reset};
+use super::{Directory, Reliable, Shared};
+use crate::datagram::{Bounce, Network, Route};
+use crate::link::{Engine, Failure, Peer, Seq};
+
+/// How long a detached peer repeats its `Close`.
+const LINGER: Span = Span::micros(200_000);
+
+/// The index that a `Close` asks its answer to carry, since the engine has forgotten the peer.
+fn closer(header: &Header) -> u16 {
+    if header.prefix.kind == Kind::Close as u8 { header.seq.get() as u16 } else { 0 }
+}
+
+impl Shared<'_> {
+    /// Says that we have no connection with `token`. If there is no room to, we will be asked again.
+    pub(super) fn reset(&mut self, to: &Route, index: u16, token: u32, reason: Reason) {
+        let reset = Reset { prefix: Prefix::new(Kind::Reset, index, token), reason: reason as u8 };
+        let _ = self.answers.push_back((*to, Answer::Reset(reset)));
+    }
+}
+
+impl<'m> Reliable<'m> {
+    /// Answers a packet of a connection that we do not have.
+    #[cold]
+    pub(super) fn disown(&mut self, from: &Route, header: &Header) -> Result<(), DropReason> {
+        self.shared.reset(from, closer(header), header.prefix.token.get(), Reason::Unknown);
+        Err(DropReason::Stale)
+    }
+
+    /// The connection on `route` whose packets show `token`. One that lingers is at `index`.
+    fn sender_of(
+        &mut self,
+        route: &Route,
+        index: u16,
+        token: Option<u32>,
+        engine: &impl Directory,
+    ) -> Option<Session<'_, 'm>> {
+        let is_sender = |peer: &Peer| {
+            self.connections.get(peer.0 as usize).is_some_and(|it| {
+                it.is_named(route, it.token) && token.is_none_or(|token| token == it.remote_token)
+            })
+        };
+        let peer = engine.find(route).into_iter().chain([Peer(index.into())]).find(is_sender)?;
+        self.session(peer)
+    }
+
+    #[cold]
+    pub(super) fn receive_reset(
+        &mut self,
+        from: &Route,
+        packet: &Packet<'_>,
+        engine: &mut impl Directory,
+    ) -> Result<(), DropReason> {
+        let (&Reset { prefix, reason }, _) = packet.split()?;
+        let session = self.sender_of(from, prefix.index.get(), Some(prefix.token.get()), engine);
+        let mut session = session.ok_or(DropReason::Stale)?;
+        let known = [
+            (Reason::Version, Failure::Version(prefix.version)),
+            (Reason::JobKey, Failure::JobKey),
+            (Reason::NotAdmitted, Failure::NotAdmitted),
+            (Reason::Mtu, Failure::Mtu),
+            (Reason::Violation, Failure::Violation),
+        ];
+        match known.into_iter().find(|it| it.0 as u8 == reason) {
+            Some((_, why)) => session.fail(why, engine),
+            // Our cookie went out of date, and nothing has been sent that could be sent twice.
+            None if session.it.state == State::Confirming => session.start_greeting(),
+            None => session.fail(Failure::Reset, engine),
+        }
+        Ok(())
+    }
+
+    /// Takes news that a packet sent along `route`, which began with `quote`, did not arrive.
+    #[cold]
+    pub fn bounced(
+        &mut self,
+        route: Route,
+        why: Bounce,
+        quote: &[u8],
+        engine: &mut impl Directory,
+    ) {
+        let token = Prefix::ref_from_prefix(quote).ok().map(|(prefix, _)| prefix.token.get());
+        let index = Header::ref_from_prefix(quote).map_or(0, |(header, _)| closer(header));
+        let Some(mut session) = self.sender_of(&route, index, token, engine) else { return };
+        match why {
+            Bounce::TooLong(limit) => session.limit_length(limit),
+            // With no token it may be about an earlier connection, which is too little to end one on.
+            Bounce::Refused if token.is_some() || session.it.state != State::Open => {
+                session.fail(Failure::Refused, engine);
+            }
+            Bounce::Refused | Bounce::Unreachable => session.it.marks.insert(Marks::UNREACHABLE),
+        }
+    }
+}
+
+impl Session<'_, '_> {
+    fn count_lingerer(&mut self, change: i16) {
+        if let Some(count) = self.shared.lingering.get_mut(usize::from(self.it.route.socket().0)) {
+            *count = count.wrapping_add_signed(change);
+        }
+    }
+
+    /// Gives back all that the connection has from the pools.
+    fn release(&mut self) {
+        let (it, shared) = (&mut *self.it, &mut *self.shared);
+        for list in [&mut it.flight, &mut it.lost] {
+            shared.ledger.retain(list, |_| false);
+        }
+        it.held.iter_mut().for_each(|held| shared.reorder.clear(held));
+        if it.state == State::Open {
+            shared.keys.note_ending(&it.route);
+        }
+    }
+
+    /// Forgets the connection without a word.
+    pub fn clear(&mut self, state: State) {
+        self.release();
+        if self.it.state == State::Lingering {
+            self.count_lingerer(-1);
+        }
+        *self.it = Connection::fresh(self.it.route, self.it.counts, state);
+    }
+
+    pub fn attach(&mut self, route: Route) {
+        self.clear(State::Idle);
+        (self.it.route, self.it.counts) = (route, Counts::new_zeroed());
+    }
+
+    /// Ends the connection, and tells the engine if it is still interested.
+    #[cold]
+    pub fn fail(&mut self, why: Failure, engine: &mut impl Engine) {
+        if !self.it.is_attached() {
+            return self.clear(State::Vacant);
+        }
+        self.clear(State::Idle);
+        self.shared.statistics.failures += u64::from(why != Failure::Closed);
+        engine.failed(self.peer(), why);
+    }
+
+    /// Fails an open connection for a reason of our own, and tells the peer.
+    #[cold]
+    pub fn give_up(&mut self, why: Failure, engine: &mut impl Engine) {
+        let reason = match why {
+            Failure::Mtu => Reason::Mtu,
+            Failure::Violation => Reason::Violation,
+            _ => Reason::Unknown,
+        };
+        self.shared.reset(&self.it.route, self.it.remote_index, self.it.token, reason);
+        self.fail(why, engine);
+    }
+
+    pub fn detach(&mut self, network: &mut impl Network) {
+        match self.it.state {
+            State::Open => {
+                self.release();
+                (self.it.state, self.it.marks, self.it.backoff) =
+                    (State::Lingering, Marks::empty(), 0);
+                self.count_lingerer(1);
+                self.expect_news(Span::ZERO);
+                self.repeat_close(network);
+                self.wake();
+            }
+            State::Lingering => {}
+            _ => self.clear(State::Vacant),
+        }
+    }
+
+    pub fn repeat_close(&mut self, network: &mut impl Network) {
+        if self.back_off(Some(LINGER)).is_err() {
+            return self.clear(State::Vacant);
+        }
+        let header = self.header(Kind::Close, Flags::empty(), Seq(self.index.into()));
+        if wire::send(network, &mut self.it.route, &[header.as_bytes()]).is_ok() {
+            self.note_sent();
+        }
+    }
+
+    #[cold]
+    pub fn receive_close(&mut self, header: &Header, engine: &mut impl Engine) {
+        self.shared.reset(&self.it.route, closer(header), self.it.token, Reason::Unknown);
+        self.fail(Failure::Closed, engine);
+    }
+
+    /// Takes a packet for a connection that is not open yet, or no longer.
+    #[cold]
+    pub fn receive_unopened(
+        &mut self,
+        kind: Kind,
+        header: &Header,
+        engine: &mut impl Engine,
+    ) -> Result<(), DropReason> {
+        if kind == Kind::Close {
+            self.receive_close(header, engine);
+            return Ok(());
+        }
+        // The peer has missed our `Close`, or we its `Ready`.
+        self.it.probe_at = self.now();
+        self.wake();
+        Err(DropReason::Stale)
+    }
+}

@@ -1,0 +1,264 @@
+//! The reliable protocol: a [link](crate::link) over any [`Network`].
+//!
+//! A poll is [`advance`](Reliable::advance), then [`receive`](Reliable::receive) for each arrival,
+//! then [`transmit`](Reliable::transmit) and the network's flush. Arrivals and timers only change a
+//! peer's record and mark it ready; `transmit` serves those that are. So idle peers cost nothing.
+//!
+//! `docs/wire-format.md` specifies the packets.
+
+mod acknowledge;
+mod clock;
+mod config;
+mod congestion;
+mod connection;
+mod deliver;
+mod ending;
+mod handshake;
+mod keys;
+mod path;
+mod probe;
+mod ready;
+mod reorder;
+mod sent;
+mod statistics;
+mod timers;
+mod transmit;
+mod wire;
+
+use barewire_drivers::DropReason;
+use barewire_hal_core::Instant;
+use barewire_queues::Carver;
+
+use self::clock::{Clock, Span};
+pub use self::config::{Config, MOST_PEERS};
+use self::congestion::Grants;
+use self::connection::{Connection, Marks, Session};
+use self::handshake::Answer;
+pub use self::keys::JobKey;
+use self::keys::Keys;
+use self::path::Pieces;
+use self::ready::Ready;
+use self::reorder::Reorder;
+use self::sent::Ledger;
+pub use self::statistics::{PeerStatistics, Statistics};
+use self::timers::Timers;
+use self::wire::{Kind, Packet};
+pub use self::wire::{OVERHEAD, VERSION};
+use crate::datagram::{Datagram, Network, Route, Socket, Verdict};
+use crate::link::{Engine, Peer};
+
+/// The most timers, and the most peers, that one poll attends to.
+const PEERS_A_POLL: usize = 256;
+/// A poll serves no further peer once it has sent this many packets.
+const PACKETS_A_POLL: u64 = 256;
+/// With this many packets unacknowledged a peer is streaming, and no send to it is a lone one.
+const STREAMING: u16 = 8;
+
+/// How the engine names the peers that come to us. Only handshakes and errors ask: other packets
+/// carry their peer's index.
+pub trait Directory: Engine {
+    /// The peer at the far end of `route`, if there is one.
+    fn find(&self, route: &Route) -> Option<Peer>;
+
+    /// As [`find`](Self::find), making one if there is none. The link attaches it. `None` refuses.
+    fn admit(&mut self, route: &Route) -> Option<Peer>;
+}
+
+/// What all connections draw on.
+struct Shared<'m> {
+    clock: Clock,
+    timers: Timers<'m>,
+    ready: Ready<'m>,
+    ledger: Ledger<'m>,
+    reorder: Reorder<'m>,
+    pieces: Pieces<'m>,
+    grants: Grants,
+    keys: Keys,
+    /// Answers to packets that belong to no connection. More than fit are dropped, and asked again.
+    answers: heapless::Deque<(Route, Answer), 32>,
+    /// How many peers of each socket are lingering.
+    lingering: &'m mut [u16],
+    /// The longest packet that we send or take.
+    max_payload: u16,
+    statistics: Statistics,
+}
+
+/// The reliable connections of one worker.
+pub struct Reliable<'m> {
+    connections: &'m mut [Connection],
+    shared: Shared<'m>,
+}
+
+impl<'m> Reliable<'m> {
+    /// Carves the tables, for a network whose longest payload is `max_payload`.
+    pub fn new(carver: &mut Carver<'m>, config: &Config, max_payload: usize) -> Self {
+        let peers = config.peers.min(MOST_PEERS);
+        let max_payload = max_payload.min(path::LONGEST_PACKET);
+        let longest_fragment = max_payload.saturating_sub(OVERHEAD).max(1);
+        let reorder = Reorder::carve(carver, config.reorder_bytes, longest_fragment, peers);
+        let shared = Shared {
+            clock: Clock::new(config.silence_limit),
+            timers: Timers::carve(carver, peers),
+            ready: Ready::carve(carver, peers),
+            ledger: Ledger::carve(carver, config.packets_in_flight),
+            pieces: Pieces::carve(carver, longest_fragment),
+            grants: Grants::new(reorder.capacity()),
+            reorder,
+            keys: Keys::new(config.seed, config.job_key),
+            answers: heapless::Deque::new(),
+            lingering: carver.zeroed(config.sockets),
+            max_payload: max_payload as u16,
+            statistics: Statistics::default(),
+        };
+        Self { connections: carver.zeroed(peers), shared }
+    }
+
+    #[inline(always)]
+    fn session(&mut self, peer: Peer) -> Option<Session<'_, 'm>> {
+        let it = self.connections.get_mut(peer.0 as usize)?;
+        Some(Session { index: peer.0 as u16, it, shared: &mut self.shared })
+    }
+
+    fn attached(&self, peer: Peer) -> Option<&Connection> {
+        self.connections.get(peer.0 as usize).filter(|it| it.is_attached())
+    }
+
+    /// Makes `peer` the far end of `route`. Nothing is sent until it is woken.
+    pub fn attach(&mut self, peer: Peer, route: Route) {
+        if let Some(mut session) = self.session(peer) {
+            session.attach(route);
+        }
+    }
+
+    /// Forgets `peer`, with all that is unacknowledged. The far end is told, with our last
+    /// acknowledgements, and the record lingers to repeat that until it is attached again.
+    pub fn detach(&mut self, peer: Peer, network: &mut impl Network) {
+        if let Some(mut session) = self.session(peer) {
+            session.detach(network);
+        }
+    }
+
+    /// Whether a detached peer still needs `socket`. None does for more than a fifth of a second.
+    pub fn is_lingering(&self, socket: Socket) -> bool {
+        self.shared.lingering.get(usize::from(socket.0)).is_some_and(|&count| count > 0)
+    }
+
+    /// The way to an attached peer.
+    pub fn route(&self, peer: Peer) -> Option<&Route> {
+        self.attached(peer).map(|it| &it.route)
+    }
+
+    /// Whether every fragment that was pulled for `peer` has been acknowledged.
+    pub fn is_flushed(&self, peer: Peer) -> bool {
+        !self.attached(peer).is_some_and(Connection::has_outstanding)
+    }
+
+    /// Has the next [`transmit`](Self::transmit) ask the engine what it has for `peer`, and whether
+    /// it waits for it.
+    #[inline]
+    pub fn wake(&mut self, peer: Peer) {
+        if (peer.0 as usize) < self.connections.len() {
+            self.shared.ready.push(peer.0 as u16, Span::ZERO);
+        }
+    }
+
+    /// Wakes `peer`, and serves it at once if this is a lone send, whose sender may not poll again
+    /// for minutes. Those that follow it wait for the poll, and share packets. The caller flushes.
+    #[inline]
+    pub fn send_now(
+        &mut self,
+        peer: Peer,
+        now: Instant,
+        network: &mut impl Network,
+        engine: &mut impl Engine,
+    ) {
+        let Some(mut session) = self.session(peer) else { return };
+        if !session.it.marks.contains(Marks::HURRIED) && session.it.in_flight < STREAMING {
+            session.it.marks.insert(Marks::HURRIED);
+            session.shared.clock.advance(now);
+            session.serve(network, engine);
+        }
+        self.wake(peer);
+    }
+
+    /// Starts a poll.
+    #[inline]
+    pub fn advance(&mut self, now: Instant) {
+        self.shared.clock.advance(now);
+    }
+
+    /// Takes a datagram that came to a reliable socket.
+    #[inline]
+    pub fn receive(&mut self, datagram: Datagram<'_>, engine: &mut impl Directory) -> Verdict {
+        self.dispatch(&datagram, engine).map_or_else(Verdict::Dropped, |()| Verdict::Taken)
+    }
+
+    #[inline]
+    fn dispatch(
+        &mut self,
+        datagram: &Datagram<'_>,
+        engine: &mut impl Directory,
+    ) -> Result<(), DropReason> {
+        let (packet, from) = (Packet::open(datagram.payload)?, &datagram.from);
+        match packet.kind() {
+            Some(kind @ (Kind::Data | Kind::Piece | Kind::Ack | Kind::Close)) => {
+                let (header, body) = packet.split()?;
+                match self.session(Peer(packet.prefix.index.get().into())) {
+                    Some(mut session) if session.it.is_named(from, packet.prefix.token.get()) => {
+                        session.receive(kind, header, body, datagram.congested, engine)
+                    }
+                    _ => self.disown(from, header),
+                }
+            }
+            Some(Kind::Reset) => self.receive_reset(from, &packet, engine),
+            _ => self.receive_handshake(from, &packet, engine),
+        }
+    }
+
+    /// Ends a poll: runs the timers that are due, and sends what the ready peers have.
+    #[inline]
+    pub fn transmit(&mut self, network: &mut impl Network, engine: &mut impl Engine) {
+        let Shared { clock, timers, ready, answers, .. } = &self.shared;
+        if !ready.is_empty() || timers.is_due(clock.now()) || !answers.is_empty() {
+            self.serve_ready(network, engine);
+        }
+    }
+
+    fn serve_ready(&mut self, network: &mut impl Network, engine: &mut impl Engine) {
+        self.shared.send_answers(network);
+        for _ in 0..PEERS_A_POLL {
+            let Some(index) = self.shared.timers.pop(self.shared.clock.now()) else { break };
+            self.connections[usize::from(index)].stop_delaying_ack();
+            self.shared.ready.push(index, Span::ZERO);
+        }
+        let enough = self.shared.statistics.packets_sent + PACKETS_A_POLL;
+        let mut left = self.shared.ready.start_round();
+        for _ in 0..left.min(PEERS_A_POLL) {
+            let Some(index) = self.shared.ready.pop() else { break };
+            let it = &mut self.connections[usize::from(index)];
+            it.marks.remove(Marks::HURRIED);
+            Session { index, it, shared: &mut self.shared }.serve(network, engine);
+            left -= 1;
+            if self.shared.statistics.packets_sent >= enough {
+                break;
+            }
+        }
+        self.shared.ready.end_round(left);
+    }
+
+    /// Whether nothing is timed or waits to be sent.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.shared.ready.is_empty()
+            && self.shared.timers.next().is_none()
+            && self.shared.answers.is_empty()
+    }
+
+    /// When to poll again at the latest, if nothing arrives before.
+    pub fn deadline(&self) -> Option<Instant> {
+        let Shared { clock, timers, ready, answers, .. } = &self.shared;
+        let timer = timers.next().map(|due| due.since(clock.now()));
+        let answer = (!answers.is_empty()).then_some(Span::ZERO);
+        [timer, ready.patience(), answer].into_iter().flatten().min().map(|wait| clock.after(wait))
+    }
+}

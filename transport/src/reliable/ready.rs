@@ -1,0 +1,68 @@
+//! The peers that the next poll serves, first come first served.
+
+use barewire_queues::Carver;
+
+use super::clock::Span;
+
+pub(super) struct Ready<'m> {
+    /// For each peer that is in the queue, the one after it plus one. The last names itself.
+    next: &'m mut [u16],
+    first: u16,
+    last: u16,
+    len: usize,
+    /// How long the most pressing of them can wait.
+    patience: Span,
+}
+
+impl<'m> Ready<'m> {
+    pub fn carve(carver: &mut Carver<'m>, peers: usize) -> Self {
+        Self { next: carver.zeroed(peers), first: 0, last: 0, len: 0, patience: Span(u32::MAX) }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub fn patience(&self) -> Option<Span> {
+        (!self.is_empty()).then_some(self.patience)
+    }
+
+    /// Adds `peer` unless it is there. A caller that sleeps should be back within `patience`.
+    #[inline]
+    pub fn push(&mut self, peer: u16, patience: Span) {
+        self.patience = self.patience.min(patience);
+        if self.next[usize::from(peer)] != 0 {
+            return;
+        }
+        self.next[usize::from(peer)] = peer + 1;
+        match self.len {
+            0 => self.first = peer,
+            _ => self.next[usize::from(self.last)] = peer + 1,
+        }
+        self.last = peer;
+        self.len += 1;
+    }
+
+    #[inline]
+    pub fn pop(&mut self) -> Option<u16> {
+        self.len = self.len.checked_sub(1)?;
+        let peer = self.first;
+        self.first = core::mem::take(&mut self.next[usize::from(peer)]) - 1;
+        Some(peer)
+    }
+
+    /// Says how many peers there are to serve. Those that come back state their patience anew.
+    #[inline]
+    pub fn start_round(&mut self) -> usize {
+        self.patience = Span(u32::MAX);
+        self.len
+    }
+
+    #[inline]
+    pub fn end_round(&mut self, unserved: usize) {
+        if unserved > 0 {
+            self.patience = Span::ZERO;
+        }
+    }
+}

@@ -1,0 +1,72 @@
+use core::time::Duration;
+
+use super::connection::State;
+use super::{OVERHEAD, Reliable};
+use crate::link::Peer;
+
+/// What a link has done, for all its peers. Its network counts what was dropped.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Statistics {
+    /// Packets of every kind.
+    pub packets_sent: u64,
+    /// Packets of every kind that belonged to a connection.
+    pub packets_received: u64,
+    /// Fragments that were sent again.
+    pub retransmits: u64,
+    /// Times that nothing came back in time, or that a quiet peer was checked on.
+    pub probes: u64,
+    /// Our packets that a switch marked as having met congestion.
+    pub congestion_marks: u64,
+    /// Connections opened, from either side.
+    pub connections: u64,
+    /// Connections, and attempts at one, that ended other than by a close.
+    pub failures: u64,
+    /// Packets that are not known to have arrived, now.
+    pub in_flight: usize,
+    /// Fragments that wait for their turn, now.
+    pub held: usize,
+}
+
+/// How things stand with one peer. The counts run from when it was attached.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PeerStatistics {
+    /// Whether a connection is open. The figures of the path are zero if not.
+    pub is_connected: bool,
+    /// Packets of every kind.
+    pub packets_sent: u64,
+    /// Packets of every kind.
+    pub packets_received: u64,
+    /// Fragments that were sent again.
+    pub retransmits: u64,
+    /// The smoothed time from a packet to its acknowledgement.
+    pub round_trip: Duration,
+    /// How many packets may be in flight.
+    pub window: usize,
+    /// The longest fragment that the path is taken to carry.
+    pub longest_fragment: usize,
+}
+
+impl Reliable<'_> {
+    /// The totals.
+    pub fn statistics(&self) -> Statistics {
+        let shared = &self.shared;
+        Statistics {
+            in_flight: shared.ledger.len(),
+            held: shared.reorder.held(),
+            ..shared.statistics
+        }
+    }
+
+    /// The figures of an attached peer, or else zeros.
+    pub fn peer_statistics(&self, peer: Peer) -> PeerStatistics {
+        self.attached(peer).map_or_else(PeerStatistics::default, |it| PeerStatistics {
+            is_connected: it.state == State::Open,
+            packets_sent: it.counts.sent,
+            packets_received: it.counts.received,
+            retransmits: it.counts.resent.into(),
+            round_trip: it.round_trip.duration(),
+            window: it.window.packets().into(),
+            longest_fragment: usize::from(it.path_payload).saturating_sub(OVERHEAD),
+        })
+    }
+}
