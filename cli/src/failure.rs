@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::process::ExitCode;
 
+use barewire::fabric::Refused;
 use barewire::{ErrorKind, Fault};
 
 use crate::console;
@@ -45,5 +46,12 @@ impl From<Fault> for Failure {
     #[cold]
     fn from(fault: Fault) -> Self {
         Self::new(fault)
+    }
+}
+
+impl From<Refused<'_>> for Failure {
+    #[cold]
+    fn from(refused: Refused<'_>) -> Self {
+        Self::new(refused)
     }
 }

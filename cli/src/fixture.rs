@@ -31,7 +31,6 @@ impl Tapped {
 pub fn drive<const N: usize>(
     count: u64,
     ends: [&Tapped; N],
-    arena: &Arena,
     ports: Vec<Port<'_>>,
     jobs: Vec<impl Job>,
 ) -> [Vec<Vec<u8>>; N] {
@@ -39,7 +38,7 @@ pub fn drive<const N: usize>(
     let options = Options { count: Some(count), seconds, ..Options::default() };
     let mut sent = ends.map(|_| Vec::new());
     thread::scope(|scope| {
-        let run = scope.spawn(|| Run::new(&options)?.drive(arena, ports, jobs));
+        let run = scope.spawn(|| Run::new(&options)?.drive("to test", ports, jobs));
         let mut was_over = false;
         while !was_over {
             was_over = run.is_finished();

@@ -53,7 +53,8 @@ pub fn run(options: &Options) -> Result {
     let ports = ports.collect::<Result<Vec<_>>>()?;
     let job = |index| Forward::new(&ports, index, options.mode, options.burst);
     let jobs = (0..ports[0].info().queues).map(job).collect::<Result<_>>()?;
-    run.drive(&arena, ports, jobs)
+    let about: Vec<_> = ports.iter().map(|port| nic::describe(port, &arena)).collect();
+    run.drive(&about.join(" and "), ports, jobs)
 }
 
 struct Forward<'m> {
@@ -146,7 +147,7 @@ mod tests {
         back.iter().for_each(|frame| ends[1].tap.send(frame));
 
         let job = Forward::new(&ports, 0, Mode::Io, BurstSize { burst: 64 }).unwrap();
-        assert!(drive(3000, ends.each_ref(), &arena, ports, vec![job]) == [back, there]);
+        assert!(drive(3000, ends.each_ref(), ports, vec![job]) == [back, there]);
     }
 
     #[test]
@@ -158,7 +159,7 @@ mod tests {
         end.tap.send(&numbered(a, b, 7, 100));
 
         let job = Forward::new(&ports, 0, Mode::Macswap, SIZE).unwrap();
-        assert_eq!(drive(1, [&end], &arena, ports, vec![job]), [[numbered(b, a, 7, 100)]]);
+        assert_eq!(drive(1, [&end], ports, vec![job]), [[numbered(b, a, 7, 100)]]);
     }
 
     #[test]
@@ -171,7 +172,7 @@ mod tests {
 
             let jobs = (0..4).map(|index| Forward::new(&ports, index, Mode::Io, SIZE).unwrap());
             let jobs = jobs.collect();
-            let [sent] = drive(333, [&end], &arena, ports, jobs);
+            let [sent] = drive(333, [&end], ports, jobs);
             assert_eq!(sent.len(), 333, "{flows} flows");
         }
     }

@@ -5,12 +5,15 @@ mod capture;
 mod console;
 mod cores;
 mod devices;
+mod echo;
 mod failure;
 #[cfg(test)]
 mod fixture;
 mod forward;
 mod generate;
 mod nic;
+mod pattern;
+mod perf;
 mod sink;
 mod traffic;
 mod units;
@@ -39,6 +42,12 @@ enum Command {
     /// Forward between two ports, or back out of one
     #[command(after_help = PORTS)]
     Fwd(forward::Options),
+    /// Return each UDP payload, and answer ARP and ping
+    #[command(after_help = PORTS)]
+    Echo(echo::Options),
+    /// Measure latency, message rate or bandwidth between two processes
+    #[command(after_help = PORTS)]
+    Perf(perf::Options),
 }
 
 const PORTS: &str = "\
@@ -58,6 +67,8 @@ fn main() -> ExitCode {
         Command::Gen(options) => generate::run(&options),
         Command::Sink(options) => sink::run(&options),
         Command::Fwd(options) => forward::run(&options),
+        Command::Echo(options) => echo::run(&options),
+        Command::Perf(options) => perf::run(&options),
     };
     outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
 }

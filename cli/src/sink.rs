@@ -38,7 +38,7 @@ pub fn run(options: &Options) -> Result {
 
     let receive = |recorder: Option<Recorder>| {
         let job = |queue| Sink { queue, size: options.burst, recorder: recorder.clone() };
-        run.drive(&arena, vec![port], queues.into_iter().map(job).collect())
+        run.drive(&nic::describe(&port, &arena), vec![port], queues.into_iter().map(job).collect())
     };
     match destination {
         Some(destination) => destination.record(|recorder| receive(Some(recorder))),

@@ -11,6 +11,17 @@ pub fn scaled(mut value: f64, unit: &str) -> String {
     format!("{} {prefix}{unit}", significant(value))
 }
 
+/// A time, in three significant digits: `4.20 µs`.
+pub fn nanoseconds(mut value: f64) -> String {
+    let mut unit = "ns";
+    for larger in ["µs", "ms", "s"] {
+        if value >= 999.5 {
+            (value, unit) = (value / 1000.0, larger);
+        }
+    }
+    format!("{} {unit}", significant(value))
+}
+
 fn significant(value: f64) -> String {
     let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
     format!("{value:.decimals$}")

@@ -41,3 +41,8 @@ pub fn ipv4_service(text: &str) -> Parsed<SocketAddrV4> {
     let address = text.replace(char::is_whitespace, "").parse();
     address.map_err(|_| "expected an IPv4 address and a UDP port, such as 10.0.0.1:9".into())
 }
+
+pub fn service(text: &str) -> Parsed<u16> {
+    let number = text.trim().trim_start_matches(':').parse();
+    number.map_err(|_| "expected a UDP port number, from 0 to 65535".into())
+}

@@ -60,7 +60,7 @@ fn build(options: &Options) -> Result {
     let mut queues = nic::queues(&port)?;
     let flows = Flows::new(options, &port, &mut queues)?;
     let jobs = queues.into_iter().map(|queue| Sender::new(queue, flows.clone(), options.burst));
-    run.drive(&arena, vec![port], jobs.collect())
+    run.drive(&nic::describe(&port, &arena), vec![port], jobs.collect())
 }
 
 fn replay(options: &Options, path: &Path) -> Result {
@@ -74,7 +74,7 @@ fn replay(options: &Options, path: &Path) -> Result {
     let port = nic::open(&options.port, &arena)?;
     // One queue keeps the packets in order.
     let job = Sender::new(port.queue(0)?, Replay::new(&capture, path, &port)?, options.burst);
-    run.drive(&arena, vec![port], vec![job])
+    run.drive(&nic::describe(&port, &arena), vec![port], vec![job])
 }
 
 /// Where frames come from.

@@ -20,7 +20,7 @@ fn generate(keys: &str, arguments: &str, heard: &[Vec<u8>], count: u64) -> Vec<V
     let mut queues = nic::queues(&port).unwrap();
     let flows = Flows::new(&options, &port, &mut queues).unwrap();
     let jobs = queues.into_iter().map(|queue| Sender::new(queue, flows.clone(), options.burst));
-    let [sent] = drive(count, [&end], &arena, vec![port], jobs.collect());
+    let [sent] = drive(count, [&end], vec![port], jobs.collect());
     sent
 }
 
@@ -95,7 +95,7 @@ fn what_was_recorded_is_replayed_byte_for_byte_and_round_again() {
         let capture = Capture::read(&path).unwrap();
         let replay = Replay::new(&capture, &path, &port).unwrap();
         let job = Sender::new(queue, replay, BurstSize { burst: 32 });
-        let [sent] = drive(1000, [&end], &arena, vec![port], vec![job]);
+        let [sent] = drive(1000, [&end], vec![port], vec![job]);
         assert!(sent.iter().eq(frames.iter().cycle().take(1000)), "{name}");
     }
 }

@@ -10,7 +10,7 @@ mod watch;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use barewire::{Arena, Counters, Port};
+use barewire::{Counters, Port};
 use clap::{Args, ValueEnum};
 
 use self::poll::{Gauge, Poller};
@@ -19,7 +19,7 @@ pub use self::stop::Stop;
 use self::summary::Summary;
 use crate::cores::Cores;
 use crate::failure::{Failure, Result};
-use crate::{console, nic, values};
+use crate::{console, values};
 
 /// The sleep of a job that waits for room to send, for which there is no interrupt.
 pub const FULL_RING_NAP: Duration = Duration::from_millis(1);
@@ -81,12 +81,12 @@ impl<'a> Run<'a> {
     }
 
     /// Runs each job on a thread until the end, then closes the ports and prints the summary.
-    pub fn drive(self, arena: &Arena, mut ports: Vec<Port<'_>>, jobs: Vec<impl Job>) -> Result {
+    /// `about` is the rest of the `ready` line.
+    pub fn drive(self, about: &str, mut ports: Vec<Port<'_>>, jobs: Vec<impl Job>) -> Result {
         let Self { options, stop } = &self;
         let quota = &Quota::new(options.count, jobs.len());
         let gauges: Vec<_> = jobs.iter().map(|_| Gauge::default()).collect();
-        let described: Vec<_> = ports.iter().map(|port| nic::describe(port, arena)).collect();
-        console::note(format_args!("ready {}", described.join(" and ")));
+        console::note(format_args!("ready {about}"));
 
         let (start, watcher) = (Instant::now(), &thread::current());
         let mut summary = Summary::default();

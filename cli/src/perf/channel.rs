@@ -1,0 +1,193 @@
+//! One side's endpoint and its peer. Nothing here waits for ever.
+
+use std::thread;
+use std::time::Duration;
+
+use barewire::fabric::{
+    self, Address, Buffer, Completion, CompletionQueue, Endpoint, Operation, Peer, Worker,
+};
+
+use super::control;
+use super::vigil::Vigil;
+use crate::failure::{Failure, Result};
+use crate::traffic::{Idle, Stop};
+use crate::units;
+
+/// Room for the completions of every send and receive that a trial has under way.
+pub const COMPLETIONS: usize = 1024;
+/// Polls between looks at the clock.
+const ROUND: u32 = 256;
+const NAP: Duration = Duration::from_millis(10);
+
+pub struct Channel<'a> {
+    pub worker: Worker<'static>,
+    pub completions: CompletionQueue<'static>,
+    pub endpoint: Endpoint,
+    pub peer: Peer,
+    /// The length of the buffers that are posted as receives.
+    receive_len: usize,
+    idle: Idle,
+    vigil: Vigil<'a>,
+    /// It grows whenever there is reason to think that the peer is alive.
+    progress: u64,
+    polls: u32,
+    was_busy: bool,
+    arp_failed: bool,
+}
+
+/// Zeros, or an error if there is no memory for so many.
+pub fn buffer(len: usize) -> Result<Buffer<'static>> {
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(len).map_err(|_| {
+        let len = units::bytes(len as u64);
+        Failure::new(format_args!("there is no memory for a buffer of {len}; try a smaller --size"))
+    })?;
+    bytes.resize(len, 0);
+    Ok(bytes.into())
+}
+
+impl<'a> Channel<'a> {
+    pub fn new(
+        (mut worker, completions, endpoint): (Worker<'static>, CompletionQueue<'static>, Endpoint),
+        peer: Address,
+        idle: Idle,
+        stop: &'a Stop,
+    ) -> Result<Self> {
+        let mut channel = Self {
+            peer: worker.insert(endpoint, peer)?,
+            worker,
+            completions,
+            endpoint,
+            receive_len: 0,
+            idle,
+            vigil: Vigil::new(stop),
+            progress: 0,
+            polls: 0,
+            was_busy: false,
+            arp_failed: false,
+        };
+        channel.expect(0, 0)?;
+        Ok(channel)
+    }
+
+    /// Replaces the posted receives with some for `count` messages of `size`, and one for control.
+    pub fn expect(&mut self, count: usize, size: usize) -> Result {
+        while self.worker.cancel(self.endpoint, 0) {}
+        self.receive_len = size.max(control::LONGEST);
+        (0..=count).try_for_each(|_| self.receive(buffer(self.receive_len)?))
+    }
+
+    /// Posts a buffer as a receive, unless it was made for an earlier size.
+    #[inline]
+    pub fn receive(&mut self, buffer: Buffer<'static>) -> Result {
+        if buffer.len() == self.receive_len {
+            self.worker.receive(self.endpoint, buffer).post()?;
+        }
+        Ok(())
+    }
+
+    /// Posts a completion's buffer as a receive.
+    #[inline]
+    pub fn recycle(&mut self, done: Completion<'static>) -> Result {
+        done.into_buffer().map_or(Ok(()), |buffer| self.receive(buffer))
+    }
+
+    /// Sends a few bytes, which leave by the next poll.
+    #[inline]
+    pub fn inject(&mut self, bytes: &[u8]) -> Result {
+        loop {
+            match self.worker.inject(self.peer, bytes).more().post() {
+                Err(refused) if refused.failure() == fabric::Failure::Again => self.poll()?,
+                posted => return Ok(posted?),
+            }
+        }
+    }
+
+    /// Sends `len` bytes, which leave by the next poll. The buffer comes straight back if they were
+    /// few enough to inject, and else in a completion.
+    #[inline]
+    pub fn send(&mut self, buffer: Buffer<'static>, len: usize) -> Result<Option<Buffer<'static>>> {
+        if len <= self.worker.max_inject() {
+            self.inject(&buffer[..len])?;
+            return Ok(Some(buffer));
+        }
+        let mut unsent = Some(buffer);
+        while let Some(buffer) = unsent {
+            match self.worker.send(self.peer, buffer).range(..len).more().post() {
+                Err(refused) if refused.failure() == fabric::Failure::Again => {
+                    unsent = refused.into_buffer();
+                    self.poll()?;
+                }
+                posted => return Ok(posted.map(|()| None)?),
+            }
+        }
+        Ok(None)
+    }
+
+    /// The next completion, without polling. A failed operation is an error.
+    #[inline]
+    pub fn pop(&mut self) -> Result<Option<Completion<'static>>> {
+        loop {
+            let Some(done) = self.completions.pop() else { return Ok(None) };
+            match done.result() {
+                Ok(()) | Err(fabric::Failure::Truncated) => {
+                    self.progress += u64::from(done.operation() != Operation::Send);
+                    return Ok(Some(done));
+                }
+                Err(fabric::Failure::Cancelled) => {}
+                // The server may not have started yet.
+                Err(fabric::Failure::NoArpReply) if self.progress == 0 => self.arp_failed = true,
+                Err(why) => return Err(self.failure(why)),
+            }
+        }
+    }
+
+    /// The next completion, with a poll if none is waiting.
+    #[inline]
+    pub fn next(&mut self) -> Result<Option<Completion<'static>>> {
+        match self.pop()? {
+            None => self.poll().and_then(|()| self.pop()),
+            done => Ok(done),
+        }
+    }
+
+    /// Fails if the peer has been quiet for too long.
+    #[inline]
+    pub fn poll(&mut self) -> Result {
+        self.was_busy |= self.worker.poll()? > 0;
+        self.polls += 1;
+        if self.polls >= ROUND { self.end_round() } else { Ok(()) }
+    }
+
+    /// Excuses the peer's silence so far, for a test in which it has nothing to say.
+    #[inline]
+    pub fn expect_silence(&mut self) {
+        self.progress += 1;
+    }
+
+    #[cold]
+    fn end_round(&mut self) -> Result {
+        self.polls = 0;
+        match (std::mem::take(&mut self.was_busy), self.idle) {
+            (true, _) => {}
+            // The peer may be waiting for this very core.
+            (false, Idle::Poll) => thread::yield_now(),
+            (false, Idle::Sleep) => _ = self.worker.wait(NAP)?,
+        }
+        let Some(quiet) = self.vigil.overdue(self.progress) else { return Ok(()) };
+        let advice = match self.progress {
+            0 if self.arp_failed => "it does not answer ARP; check the link and both addresses",
+            0 => "check that `barewire perf --listen` runs there, and is the same release",
+            _ => "it has died, or the link is down or drops packets of this size",
+        };
+        Err(self.failure(format_args!("no answer for {} s: {advice}", quiet.as_secs())))
+    }
+
+    #[cold]
+    pub fn failure(&self, why: impl std::fmt::Display) -> Failure {
+        match self.worker.peer_address(self.peer) {
+            Some(address) => Failure::new(format_args!("{address}: {why}")),
+            None => Failure::new(why),
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Giving up on a peer that has gone quiet.
+
+use std::time::{Duration, Instant};
+
+use crate::traffic::Stop;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+/// Once the user has asked to stop.
+const SHORT_PATIENCE: Duration = Duration::from_secs(1);
+/// A longer gap between looks means that this process was paused, which is not the peer's fault.
+const LONGEST_GAP: Duration = Duration::from_millis(250);
+
+pub struct Vigil<'a> {
+    stop: &'a Stop,
+    progress: u64,
+    looked: Instant,
+    quiet: Duration,
+}
+
+impl<'a> Vigil<'a> {
+    pub fn new(stop: &'a Stop) -> Self {
+        Self { stop, progress: 0, looked: Instant::now(), quiet: Duration::ZERO }
+    }
+
+    /// Says how long `progress` has stood still, once that is too long.
+    pub fn overdue(&mut self, progress: u64) -> Option<Duration> {
+        let gap = std::mem::replace(&mut self.looked, Instant::now()).elapsed();
+        let has_moved = std::mem::replace(&mut self.progress, progress) != progress;
+        self.quiet = if has_moved { Duration::ZERO } else { self.quiet + gap.min(LONGEST_GAP) };
+        let patience = if self.stop.is_requested() { SHORT_PATIENCE } else { PATIENCE };
+        (self.quiet > patience).then_some(self.quiet)
+    }
+}
