@@ -4,6 +4,7 @@
 mod capture;
 mod console;
 mod cores;
+mod demo;
 mod devices;
 mod echo;
 mod failure;
@@ -27,6 +28,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "barewire", version, after_help = PORTS)]
 enum Command {
+    /// Run the whole stack on two mock NICs; it needs no root, hardware or set-up
+    Demo(demo::Options),
     /// List each NIC and kind of port: usable, or what blocks it and the fix
     Devices(devices::ListOptions),
     /// Move a NIC from its kernel driver to vfio-pci
@@ -61,6 +64,7 @@ Keys: ip=10.0.0.2/24, iface, gateway, mac, mtu, vlan, queues, ring, packed, huge
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Demo(options) => demo::run(&options),
         Command::Devices(options) => devices::list(&options),
         Command::Bind(options) => devices::bind(&options),
         Command::Unbind(options) => devices::unbind(&options),

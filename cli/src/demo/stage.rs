@@ -1,0 +1,82 @@
+//! Two workers that one thread polls in turn.
+
+use std::time::Duration;
+
+use barewire::Port;
+use barewire::fabric::{
+    Completion, CompletionQueue, Endpoint, EndpointOptions, Peer, Worker, WorkerPlan,
+};
+use barewire::mock::Lab;
+
+use crate::failure::{Failure, Result};
+
+/// In the lab's virtual time.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Stage<'m> {
+    lab: Lab,
+    pub a: Node<'m>,
+    pub b: Node<'m>,
+}
+
+pub struct Node<'m> {
+    pub worker: Worker<'m>,
+    completions: CompletionQueue<'m>,
+}
+
+/// A node's endpoint, and the other node's as its peer.
+pub struct End {
+    pub endpoint: Endpoint,
+    pub peer: Peer,
+}
+
+impl<'m> Node<'m> {
+    fn new(port: &Port<'m>) -> Result<Self> {
+        let mut worker = WorkerPlan::new().build(port.queue(0)?, port.spec())?;
+        Ok(Self { completions: worker.completion_queue(256)?, worker })
+    }
+}
+
+impl<'m> Stage<'m> {
+    pub fn new(lab: Lab, [a, b]: &[Port<'m>; 2]) -> Result<Self> {
+        Ok(Self { lab, a: Node::new(a)?, b: Node::new(b)? })
+    }
+
+    /// Opens an endpoint on each node, and introduces them.
+    pub fn join(
+        &mut self,
+        options: for<'a> fn(&'a CompletionQueue<'m>) -> EndpointOptions<'a, 'm>,
+    ) -> Result<[End; 2]> {
+        let Self { a, b, .. } = self;
+        let on_a = a.worker.endpoint(options(&a.completions))?;
+        let on_b = b.worker.endpoint(options(&b.completions))?;
+        Ok([
+            End { endpoint: on_a, peer: a.worker.insert(on_a, b.worker.address(on_b)?)? },
+            End { endpoint: on_b, peer: b.worker.insert(on_b, a.worker.address(on_a)?)? },
+        ])
+    }
+
+    pub fn next_at_a(&mut self) -> Result<Completion<'m>> {
+        self.next(|stage| stage.a.completions.pop())
+    }
+
+    pub fn next_at_b(&mut self) -> Result<Completion<'m>> {
+        self.next(|stage| stage.b.completions.pop())
+    }
+
+    /// Polls both nodes until `pop` has a completion, which must be a success.
+    fn next(
+        &mut self,
+        pop: impl Fn(&mut Self) -> Option<Completion<'m>>,
+    ) -> Result<Completion<'m>> {
+        let deadline = self.lab.elapsed() + PATIENCE;
+        while self.lab.elapsed() < deadline {
+            if let Some(done) = pop(self) {
+                return done.result().map(|()| done).map_err(Failure::new);
+            }
+            self.a.worker.poll()?;
+            self.b.worker.poll()?;
+        }
+        Err(Failure::new("an operation on the mock NICs never completed"))
+    }
+}
