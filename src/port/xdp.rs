@@ -23,7 +23,8 @@ pub(super) fn open<'m>(
             Permission { .. } => ErrorKind::Permission,
             ProgramAttached { .. } | QueueTaken { .. } => ErrorKind::Busy,
             LockedMemory { .. } | Arena { .. } => ErrorKind::Exhausted,
-            NotEthernet { .. } | TooFewQueues { .. } | Mtu { .. } => ErrorKind::Unsupported,
+            NotEthernet { .. } | Stacked { .. } => ErrorKind::Unsupported,
+            TooFewQueues { .. } | Mtu { .. } => ErrorKind::Unsupported,
             Down { .. } | TooManyQueues { .. } | StripsTags { .. } => ErrorKind::Host,
             OldKernel { .. } | Os { .. } => ErrorKind::Host,
         };

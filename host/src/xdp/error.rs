@@ -76,7 +76,13 @@ pub enum Error {
     StripsTags { name: String },
 
     #[error(
-        "the arena's buffers are {stride} bytes, and AF_XDP needs a power of two from {needed}; \
+        "{name} sits on another interface, so the kernel has taken the VLAN tags off its frames; \
+         open the interface under it"
+    )]
+    Stacked { name: String },
+
+    #[error(
+        "the arena's buffers are {stride} bytes, and AF_XDP needs whole pages of at least {needed}; \
          make the arena for this port"
     )]
     Arena { stride: usize, needed: usize },

@@ -133,9 +133,11 @@ impl Interface {
         self.ethtool(GET_FLAGS).is_some_and(|[_, flags, ..]| flags & FLAG_RX_VLAN != 0)
     }
 
-    pub fn is_veth(&self) -> bool {
-        self.ethtool(GET_DRIVER)
-            .is_some_and(|words| words[1..3] == [u32::from_ne_bytes(*b"veth"), 0])
+    /// The name of its kernel driver, or nothing.
+    pub fn driver(&self) -> String {
+        let words = self.ethtool(GET_DRIVER).unwrap_or([0; _]);
+        let bytes = words[1..9].iter().flat_map(|word| word.to_ne_bytes());
+        bytes.take_while(|&byte| byte != 0).map(char::from).collect()
     }
 
     fn ethtool(&self, command: u32) -> Option<[u32; ANSWER_WORDS]> {

@@ -8,7 +8,7 @@ use barewire_drivers::Fault;
 
 use super::socket::CHUNK;
 
-/// The part of a buffer that the kernel has yet to give back. It is empty if the buffer is not out.
+/// The bytes that the kernel has yet to give back, counted from the chunk that they begin in.
 #[derive(Clone, Copy, Default)]
 struct Loan {
     slot: u16,
@@ -18,23 +18,22 @@ struct Loan {
 
 pub(super) struct Loans<'m> {
     shadow: Shadow<'m>,
-    /// One for each buffer of the pool.
+    /// One for each chunk of the pool. Most are empty.
     loans: Box<[Loan]>,
     /// The shadow's slots. Those from `count` on are vacant.
     slots: Box<[u16]>,
     count: usize,
-    stride_bits: u32,
 }
 
 impl<'m> Loans<'m> {
-    /// A record of up to `size` buffers. The pool's stride is a power of two.
+    /// A record of up to `size` buffers. The pool's buffers are whole chunks.
     pub fn new(lease: &Lease<'m>, size: u16) -> Result<Self, Exhausted> {
         Ok(Self {
             shadow: Shadow::new(lease, size.into())?,
-            loans: vec![Loan::default(); lease.pool().capacity()].into(),
+            loans: vec![Loan::default(); lease.pool().capacity() * lease.pool().stride() / CHUNK]
+                .into(),
             slots: (0..size).collect(),
             count: 0,
-            stride_bits: lease.pool().stride().ilog2(),
         })
     }
 
@@ -65,7 +64,7 @@ impl<'m> Loans<'m> {
     /// The address must come from the receive ring.
     #[inline(always)]
     pub unsafe fn take(&mut self, address: u64, len: u32) -> Result<Frame<'m>, Fault> {
-        let (index, head) = self.locate(address);
+        let (index, head) = locate(address);
         let loan = self.loans.get(index).filter(|loan| (loan.start..loan.end).contains(&head));
         let loan = *loan.ok_or(unknown(address))?;
         if len > u32::from(loan.end - head) {
@@ -98,12 +97,14 @@ impl<'m> Loans<'m> {
     /// The address must come from the completion ring.
     #[inline(always)]
     pub unsafe fn complete(&mut self, address: u64, cache: &mut Cache<'m>) -> Result<(), Fault> {
-        let (index, head) = self.locate(address);
-        let loan = self.loans.get_mut(index).filter(|loan| loan.start == head && head < loan.end);
-        let loan = loan.ok_or(unknown(address))?;
-        loan.start = (head + 1).next_multiple_of(CHUNK as u16);
-        if loan.start >= loan.end {
-            let slot = self.close(index);
+        let (index, head) = locate(address);
+        // Some kernels use the lowest bit as a mark of their own, and return it clear.
+        let loan = self.loans.get(index).filter(|loan| loan.end > 0 && loan.start | 1 == head | 1);
+        let Loan { slot, end, .. } = *loan.ok_or(unknown(address))?;
+        self.close(index);
+        if usize::from(end) > CHUNK {
+            self.open(slot, ((index + 1) * CHUNK) as u64, usize::from(end) - CHUNK);
+        } else {
             // SAFETY: the kernel has said that it is done with every piece.
             let frame = unsafe { self.shadow.take(slot.into(), Pool::HEADROOM, 0) };
             cache.free(frame.ok_or(unknown(address))?);
@@ -124,27 +125,25 @@ impl<'m> Loans<'m> {
         self.count = 0;
     }
 
-    /// Which buffer an address is in, and how far in.
-    #[inline(always)]
-    fn locate(&self, address: u64) -> (usize, u16) {
-        let index = usize::try_from(address >> self.stride_bits).unwrap_or(usize::MAX);
-        (index, address as u16 & ((1 << self.stride_bits) - 1))
-    }
-
     #[inline(always)]
     fn open(&mut self, slot: u16, address: u64, len: usize) {
-        let (index, start) = self.locate(address);
+        let (index, start) = locate(address);
         self.loans[index] = Loan { slot, start, end: start + len as u16 };
         self.count += 1;
     }
 
     #[inline(always)]
-    fn close(&mut self, index: usize) -> u16 {
-        let slot = std::mem::take(&mut self.loans[index]).slot;
+    fn close(&mut self, index: usize) {
         self.count -= 1;
-        self.slots[self.count] = slot;
-        slot
+        self.slots[self.count] = std::mem::take(&mut self.loans[index]).slot;
     }
+}
+
+/// Which chunk an address is in, and how far in.
+#[inline(always)]
+fn locate(address: u64) -> (usize, u16) {
+    let index = usize::try_from(address / CHUNK as u64).unwrap_or(usize::MAX);
+    (index, (address % CHUNK as u64) as u16)
 }
 
 #[inline(always)]
@@ -161,7 +160,7 @@ mod tests {
     use super::*;
 
     const FRAMES: usize = 8;
-    const STRIDE: u64 = 4 * CHUNK as u64;
+    const STRIDE: u64 = 3 * CHUNK as u64;
 
     /// Runs `test`, which plays the kernel, and checks that no buffer is lost or freed twice.
     fn with_loans(test: impl for<'m> FnOnce(&mut Loans<'m>, &mut Cache<'m>)) {
@@ -205,7 +204,7 @@ mod tests {
         with_loans(|loans, cache| unsafe {
             let [long, short] = [9000, 60].map(|len| loans.post(cache.allocate(len).unwrap()));
             let [second, third] = [1, 2].map(|n| long / STRIDE * STRIDE + n * CHUNK as u64);
-            for bad in [short + 1, short / STRIDE * STRIDE, third, u64::MAX] {
+            for bad in [short + 2, short / STRIDE * STRIDE, third, u64::MAX] {
                 assert_eq!(loans.complete(bad, cache), Err(unknown(bad)));
             }
             for (address, still_out) in [(short, 1), (long, 1), (second, 1), (third, 0)] {

@@ -82,9 +82,9 @@ impl Plan {
         if mtu > most {
             return Err(Error::Mtu { name: name(), asked: mtu, most });
         }
-        let needed = (KERNEL_HEADROOM + longest_frame(mtu)).max(CHUNK);
-        if !pool.stride().is_power_of_two() || pool.stride() < needed {
-            return Err(Error::Arena { stride: pool.stride(), needed: needed.next_power_of_two() });
+        let needed = (KERNEL_HEADROOM + longest_frame(mtu)).next_multiple_of(CHUNK);
+        if !pool.stride().is_multiple_of(CHUNK) || pool.stride() < needed {
+            return Err(Error::Arena { stride: pool.stride(), needed });
         }
 
         let asked = config.queues;
@@ -96,17 +96,20 @@ impl Plan {
         if reached > asked.into() {
             return Err(Error::TooManyQueues { name: name(), asked, reached, channels });
         }
-        // A veth claims to strip tags, and does not.
-        let veth = interface.is_veth();
-        if config.vlan.is_some() && !veth && interface.strips_vlan_tags() {
-            return Err(Error::StripsTags { name: name() });
+        let driver = interface.driver();
+        match (config.vlan, driver.as_str()) {
+            // A veth claims to strip tags, and does not.
+            (None, _) | (_, "veth") => {}
+            (_, "bridge" | "macvlan" | "ipvlan") => return Err(Error::Stacked { name: name() }),
+            _ if interface.strips_vlan_tags() => return Err(Error::StripsTags { name: name() }),
+            _ => {}
         }
         Ok(Self {
             mtu,
             queues: config.queues_within(asked)?,
             ring: config.ring_within(u16::MAX)?,
             pieces: needed > CHUNK,
-            open_checksums: veth && config.checksum.is_none(),
+            open_checksums: driver == "veth" && config.checksum.is_none(),
         })
     }
 }
