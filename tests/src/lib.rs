@@ -3,4 +3,6 @@
 pub mod allocator;
 pub mod frames;
 pub mod models;
+pub mod program;
 pub mod testpmd;
+pub mod veth;

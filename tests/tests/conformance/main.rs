@@ -4,6 +4,7 @@
 //! |---|---|
 //! | unset | Every mock NIC |
 //! | `vhost-user` | DPDK's testpmd |
+//! | `xdp` | AF_XDP on veth pairs, in namespaces of its own |
 //! | `PORT=IFACE;...` | Each port, against the kernel interface that it is cabled to. `PORT=` has none |
 
 mod bed;
@@ -13,6 +14,7 @@ mod mock;
 mod setup;
 mod traffic;
 mod vhost_user;
+mod xdp;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -65,6 +67,7 @@ fn main() -> ExitCode {
     let rigs = match setting.as_deref() {
         None => mock::rigs(),
         Some("vhost-user") => vhost_user::rigs(),
+        Some("xdp") => xdp::rigs(),
         Some(list) => kernel::rigs(list),
     };
     let mut trials = Vec::new();

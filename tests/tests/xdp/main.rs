@@ -1,0 +1,47 @@
+//! What is particular to AF_XDP, on veth pairs. Each case has namespaces of its own, and needs root.
+
+mod bench;
+mod lifecycle;
+mod refusals;
+mod sharing;
+mod traffic;
+
+use std::process::ExitCode;
+
+use libtest_mimic::{Arguments, Trial};
+
+use crate::bench::Bench;
+
+macro_rules! cases {
+    ($($module:ident::$case:ident),* $(,)?) => {
+        vec![$(Trial::test(stringify!($case), || {
+            $module::$case(&Bench::new());
+            Ok(())
+        })),*]
+    };
+}
+
+fn main() -> ExitCode {
+    let cases = cases![
+        sharing::the_port_answers_for_its_address_and_the_kernel_for_its_own,
+        sharing::a_port_with_an_address_takes_only_ip_and_arp_for_it,
+        sharing::checksums_that_the_peers_kernel_left_open_are_finished,
+        sharing::memberships_open_the_interfaces_filter_and_end_with_the_port,
+        sharing::the_tcp_example_echoes_to_linux,
+        traffic::every_frame_of_four_queues_is_received_or_counted,
+        traffic::fwd_carries_frames_between_two_interfaces,
+        traffic::frames_cross_to_another_kind_of_port_and_back_however_they_are_trimmed,
+        traffic::frames_over_the_ports_mtu_are_counted,
+        lifecycle::a_killed_process_leaves_nothing_and_the_next_starts_at_once,
+        lifecycle::the_link_going_and_returning_are_events_and_traffic_resumes,
+        lifecycle::a_removed_interface_is_gone_and_its_frames_come_back,
+        lifecycle::a_program_fails_when_its_interface_is_removed,
+        refusals::an_absent_down_or_unsuitable_interface_is_named,
+        refusals::a_large_mtu_gets_a_fix_that_works,
+        refusals::a_mismatch_of_queues_gets_a_fix_that_works,
+        refusals::another_program_on_the_interface_is_left_alone,
+        refusals::an_ordinary_user_is_told_which_capabilities_and_how_much_memory,
+        refusals::an_arena_for_another_kind_of_port_is_refused,
+    ];
+    libtest_mimic::run(&Arguments::from_args(), cases).exit_code()
+}
