@@ -25,7 +25,7 @@ const STEPS: &[Step] = &[
     Step { name: "mock", about: "cargo test --workspace, on the mock HAL", run: mock },
     Step { name: "loom", about: "the lock-free structures, under loom", run: loom },
     Step { name: "vhost-user", about: "conformance against DPDK's testpmd", run: vhost_user },
-    Step { name: "xdp", about: "conformance on AF_XDP", run: xdp },
+    Step { name: "xdp", about: "conformance on AF_XDP, and its own suite", run: xdp },
     Step { name: "host", about: "the tests that need root, namespaces or tshark", run: host },
     Step { name: "tools", about: "the program against testpmd, with its captures read by tshark", run: program_with_tools },
     Step { name: "hil", about: "conformance and the guest suite, through VFIO in QEMU", run: hil::every_machine },
@@ -139,7 +139,11 @@ fn vhost_user(sh: &Shell) -> Result<()> {
 fn xdp(sh: &Shell) -> Result<()> {
     tools::need_root("cargo xtask test xdp")?;
     tools::need(sh, &[tools::IP, tools::ETHTOOL])?;
-    conformance(sh, "xdp")
+    conformance(sh, "xdp")?;
+    cmd!(sh, "cargo build --workspace --example tcp_echo").run()?;
+    let built = Built::new(sh, &["xdp"])?;
+    let example = built.path("barewire")?.with_file_name("examples/tcp_echo");
+    Ok(built.suite(sh, "xdp")?.env("BAREWIRE_TCP_ECHO", example).run()?)
 }
 
 fn conformance(sh: &Shell, rig: &str) -> Result<()> {

@@ -6,6 +6,7 @@ mod pairing;
 mod process;
 mod report;
 mod testpmd;
+mod xdp;
 
 use std::path::PathBuf;
 
@@ -25,6 +26,7 @@ struct Benchmark {
 #[rustfmt::skip]
 const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "virtio", about: "frame rates over vhost-user, beside DPDK's virtio driver", run: packets::virtio },
+    Benchmark { name: "xdp", about: "frame rates on veth, beside DPDK's af_xdp driver", run: xdp::run },
     Benchmark { name: "cost", about: "instructions, doorbells, register reads and system calls", run: cost::run },
 ];
 
