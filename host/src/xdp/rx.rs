@@ -1,6 +1,6 @@
 //! Receiving: empty buffers go out on the fill ring, and frames come back on the receive ring.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use barewire_dma::{Burst, Cache, Frame, checksum};
 use barewire_drivers::{DropReason, Drops, Fault, RxQueue, offload};
@@ -14,6 +14,9 @@ use super::socket::Bell;
 
 /// Buffers go back in batches, so that the kernel's copy of the producer's line is seldom stale.
 const BATCH: usize = 32;
+/// In copy mode the kernel publishes each frame by itself, and each look at the ring takes a cache
+/// line from under it. So a ring that was just emptied is left alone for this long.
+const REST: Duration = Duration::from_micros(2);
 
 /// No more buffers are out than a ring holds, so neither ring can overflow.
 pub(super) struct Rx<'m> {
@@ -23,6 +26,7 @@ pub(super) struct Rx<'m> {
     bell: &'m Bell,
     longest: usize,
     open_checksums: bool,
+    emptied_at: Option<Instant>,
     /// A frame whose later pieces are copied into its first buffer as they come.
     partial: Option<Result<Frame<'m>, DropReason>>,
 }
@@ -36,7 +40,7 @@ impl<'m> Rx<'m> {
         plan: &Plan,
     ) -> Self {
         let (longest, open_checksums) = (longest_frame(plan.mtu), plan.open_checksums);
-        Self { fill, frames, loans, bell, longest, open_checksums, partial: None }
+        Self { fill, frames, loans, bell, longest, open_checksums, emptied_at: None, partial: None }
     }
 
     #[inline(always)]
@@ -110,6 +114,10 @@ fn finish_checksum(frame: &mut [u8]) {
 
 impl<'m> RxQueue<'m> for Rx<'m> {
     fn receive(&mut self, burst: &mut Burst<'m>, drops: &mut Drops) -> Result<(), Fault> {
+        self.emptied_at.take_if(|at| at.elapsed() >= REST);
+        if self.emptied_at.is_some() {
+            return Ok(());
+        }
         let (before, waiting) = (burst.len(), self.frames.waiting());
         if waiting == 0 {
             return Ok(());
@@ -120,6 +128,9 @@ impl<'m> RxQueue<'m> for Rx<'m> {
         let odd = taken < waiting && burst.room() > 0;
         let outcome = if odd { self.take_any(burst, waiting - taken, drops) } else { Ok(()) };
         self.frames.publish();
+        if taken == waiting && !self.bell.zero_copy {
+            self.emptied_at = Some(Instant::now());
+        }
         if self.open_checksums {
             burst[before..].iter().for_each(Frame::prefetch);
             burst[before..].iter_mut().for_each(|frame| finish_checksum(frame));
@@ -150,6 +161,7 @@ impl<'m> RxQueue<'m> for Rx<'m> {
 
     /// The socket needs no arming: it is readable for as long as a frame waits.
     fn arm(&mut self) -> bool {
+        self.emptied_at = None;
         self.frames.waiting() != 0
     }
 
