@@ -24,6 +24,7 @@ macro_rules! cases {
 fn main() -> ExitCode {
     let cases = cases![
         sharing::the_port_answers_for_its_address_and_the_kernel_for_its_own,
+        sharing::echo_answers_linux_and_sees_nothing_that_is_for_the_kernel,
         sharing::a_port_with_an_address_takes_only_ip_and_arp_for_it,
         sharing::checksums_that_the_peers_kernel_left_open_are_finished,
         sharing::memberships_open_the_interfaces_filter_and_end_with_the_port,

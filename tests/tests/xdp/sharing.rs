@@ -44,6 +44,20 @@ pub fn the_port_answers_for_its_address_and_the_kernel_for_its_own(bench: &Bench
     }
 }
 
+pub fn echo_answers_linux_and_sees_nothing_that_is_for_the_kernel(bench: &Bench) {
+    bench.address_kernels();
+    let echo = Program::new("echo --port xdp:near,ip=10.0.0.2/24 --idle sleep --json").start();
+    let (peer, mut buffer) = (bench.away.within(|| udp_socket("10.0.0.9:0")), [0; 2048]);
+    for len in [0, 1, 18, 1472] {
+        peer.send_to(b"for the kernel", "10.0.0.1:7").unwrap();
+        peer.send_to(&vec![2; len], "10.0.0.2:7").unwrap();
+        let (got, from) = peer.recv_from(&mut buffer).unwrap();
+        assert_eq!((&buffer[..got], from.to_string()), (&vec![2; len][..], "10.0.0.2:7".into()));
+    }
+    let summary = echo.stop();
+    assert!(summary["drops"].as_object().unwrap().values().all(|count| count == 0), "{summary}");
+}
+
 pub fn a_port_with_an_address_takes_only_ip_and_arp_for_it(bench: &Bench) {
     let arena = arena("xdp:near");
     let mut far = bench.far_queue("", &arena);
