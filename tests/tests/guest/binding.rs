@@ -59,6 +59,10 @@ pub fn an_interface_that_is_up_with_an_address_needs_force(functions: &[PciAddre
 
 pub fn an_interface_in_another_namespace_needs_force(functions: &[PciAddress]) {
     let (address, interface) = (functions[0], virtio_interface(functions[0]));
+    sh(&format!("ip link set {interface} up"));
+    let from_outside = sh(&format!("! unshare -n barewire bind {address} 2>&1"));
+    assert!(from_outside.contains("another network namespace"), "{from_outside}");
+
     sh("mkdir -p /var/run; /usr/bin/ip netns add elsewhere");
     let _restore = Afterwards("/usr/bin/ip netns delete elsewhere".into());
     sh(&format!("/usr/bin/ip link set {interface} netns elsewhere"));

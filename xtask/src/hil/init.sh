@@ -49,6 +49,7 @@ virtual_functions() {
     until grep -q 1 /sys/class/net/pf-$1/carrier; do sleep 0.1; done
     echo 0 >$devices/$2/sriov_drivers_autoprobe
     echo 2 >$devices/$2/sriov_numvfs
+    echo 1 >$devices/$2/sriov_drivers_autoprobe
     first=$(basename $(readlink $devices/$2/virtfn0))
     second=$(basename $(readlink $devices/$2/virtfn1))
     cabled $1 $first $3

@@ -8,6 +8,7 @@ use std::process::Command;
 
 use barewire_hal_core::PciAddress;
 use rustix::fs::Access;
+use rustix::io::Errno;
 
 use super::{Host, attribute, is_vfio};
 use crate::Error;
@@ -97,7 +98,10 @@ impl Host {
 
     fn check_root(&self, address: PciAddress) -> Result<(), Error> {
         let file = self.root.join(attribute(address, "driver_override"));
-        rustix::fs::access(&file, Access::WRITE_OK).map_err(|_| Error::NeedsRoot(file))
+        rustix::fs::access(&file, Access::WRITE_OK).map_err(|error| match error {
+            Errno::ACCESS => Error::NeedsRoot(file),
+            _ => Error::os(format_args!("writing to {}", file.display()))(error),
+        })
     }
 
     fn load(&self, driver: &str) -> Result<(), Error> {

@@ -41,7 +41,11 @@ impl Host {
             // Every interface that is up gives itself a link-local IPv6 address.
             let assigned =
                 |ip: &IpAddr| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
-            if let Some(ip) = (self.addresses)(&interface)?.into_iter().find(assigned) {
+            // A process that entered a namespace without mounting sysfs again sees another's there.
+            let addresses = (self.addresses)(&interface)
+                .map_err(Error::os("listing the host's addresses"))?
+                .ok_or(Error::InterfaceHidden(address))?;
+            if let Some(ip) = addresses.into_iter().find(assigned) {
                 return Err(Error::InterfaceUp { address, interface, ip });
             }
             // The address may be on a bond, bridge or VLAN that stands on this interface.
@@ -53,27 +57,28 @@ impl Host {
 }
 
 /// The addresses of `interface`, those with a label such as `eth0:1` included.
-pub(super) fn addresses(interface: &str) -> Result<Vec<IpAddr>, Error> {
+pub(super) fn addresses(interface: &str) -> io::Result<Option<Vec<IpAddr>>> {
     let mut first = std::ptr::null_mut();
     // SAFETY: the call only stores a pointer in `first`.
     if unsafe { libc::getifaddrs(&mut first) } != 0 {
-        return Err(Error::os("listing the host's addresses")(io::Error::last_os_error()));
+        return Err(io::Error::last_os_error());
     }
-    let mut found = Vec::new();
+    let mut addresses = None;
     // SAFETY: the list is valid until it is freed here. Each entry has a name, and an address that
     // is null or of the type that its family says.
     unsafe {
         for entry in std::iter::successors(first.as_ref(), |entry| entry.ifa_next.as_ref()) {
             let label = CStr::from_ptr(entry.ifa_name).to_string_lossy();
-            if entry.ifa_addr.is_null() || label.split(':').next() != Some(interface) {
+            if label.split(':').next() != Some(interface) {
                 continue;
             }
-            match i32::from((*entry.ifa_addr).sa_family) {
-                libc::AF_INET => {
+            let found: &mut Vec<_> = addresses.get_or_insert_default();
+            match entry.ifa_addr.as_ref().map(|address| address.sa_family.into()) {
+                Some(libc::AF_INET) => {
                     let address = entry.ifa_addr.cast::<libc::sockaddr_in>().read_unaligned();
                     found.push(address.sin_addr.s_addr.to_ne_bytes().into());
                 }
-                libc::AF_INET6 => {
+                Some(libc::AF_INET6) => {
                     let address = entry.ifa_addr.cast::<libc::sockaddr_in6>().read_unaligned();
                     found.push(address.sin6_addr.s6_addr.into());
                 }
@@ -82,5 +87,5 @@ pub(super) fn addresses(interface: &str) -> Result<Vec<IpAddr>, Error> {
         }
         libc::freeifaddrs(first);
     }
-    Ok(found)
+    Ok(addresses)
 }

@@ -10,7 +10,7 @@ pub use bind::Move;
 pub use survey::Nic;
 
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -27,8 +27,8 @@ const DEVICES: &str = "sys/bus/pci/devices";
 pub struct Host {
     /// Where `sys`, `proc`, `dev` and `run` are. Every other path here is relative to this.
     root: PathBuf,
-    /// An interface's IP addresses, which are in no file.
-    addresses: fn(&str) -> Result<Vec<IpAddr>, Error>,
+    /// An interface's IP addresses, which are in no file, if this network namespace has it.
+    addresses: fn(&str) -> io::Result<Option<Vec<IpAddr>>>,
 }
 
 /// The NUMA node that the function at `address` is attached to, if the firmware says.

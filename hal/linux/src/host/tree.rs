@@ -24,7 +24,7 @@ impl Tree {
         let directory = TempDir::new().unwrap();
         let addresses = |name: &str| {
             let ips = ["fe80::1", "192.0.2.7"].map(|ip| ip.parse().unwrap());
-            Ok(ips[..if name.starts_with("used") { 2 } else { 1 }].to_vec())
+            Ok(Some(ips[..if name.starts_with("used") { 2 } else { 1 }].to_vec()))
         };
         let tree = Self { host: Host { root: directory.path().into(), addresses }, directory };
         tree.file("dev/vfio/vfio", "");
