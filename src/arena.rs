@@ -95,7 +95,7 @@ pub struct ArenaPlan {
     totals: [usize; 3],
     frames: Option<usize>,
     frame_size: usize,
-    /// The kernel's AF_XDP wants buffers that never cross a page.
+    /// The kernel's AF_XDP wants each buffer to start a page.
     whole_pages: bool,
     hugepages: Hugepages,
     #[cfg(feature = "std")]
@@ -186,9 +186,10 @@ impl ArenaPlan {
         let frames = self.frames.unwrap_or(4 * entries + Cache::CAPACITY * queues);
         let frame_size = self.frame_size.max(STANDARD_FRAME);
         let stride = match self.whole_pages {
-            true => {
-                frame_size.saturating_add(Pool::HEADROOM).checked_next_power_of_two().unwrap_or(0)
-            }
+            true => frame_size
+                .saturating_add(Pool::HEADROOM)
+                .checked_next_multiple_of(Region::ALIGN)
+                .unwrap_or(0),
             false => Layout::spread_stride(frame_size),
         };
         let bytes =

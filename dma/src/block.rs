@@ -1,11 +1,12 @@
 //! Memory that a device reads and writes while the CPU does. It is only ever accessed a word at a
 //! time, with volatile operations.
 
+use core::cell::UnsafeCell;
 use core::marker::PhantomData;
 use core::ptr::NonNull;
 
 use barewire_firmware_if::Field;
-use barewire_hal_core::{Iova, barrier};
+use barewire_hal_core::Iova;
 use volatile::VolatilePtr;
 
 /// An unsigned integer that a device stores little-endian.
@@ -39,7 +40,7 @@ pub struct Block<'m> {
     memory: PhantomData<&'m ()>,
 }
 
-// SAFETY: the memory belongs to no thread, and no reference to it is ever formed.
+// SAFETY: the memory belongs to no thread, and is only reached by volatile accesses.
 unsafe impl Send for Block<'_> {}
 
 impl<'m> Block<'m> {
@@ -100,37 +101,69 @@ impl<const SIZE: usize> Ring<'_, SIZE> {
         self.iova
     }
 
+    #[inline(always)]
+    fn entries(&self) -> &[Entry<SIZE>] {
+        // SAFETY: the entries are in the block, and each is a cell, so others may write it.
+        unsafe { NonNull::slice_from_raw_parts(self.start.cast(), self.size()).as_ref() }
+    }
+
+    /// The `count` entries from `index`, or as many of them as come before the ring wraps.
+    #[inline(always)]
+    pub fn run(&self, index: usize, count: usize) -> &[Entry<SIZE>] {
+        let rest = &self.entries()[index & self.mask..];
+        &rest[..count.min(rest.len())]
+    }
+
     /// Reads a field of an entry.
     #[inline(always)]
     pub fn read<W: Word>(&self, index: usize, field: Field<W>) -> W {
-        self.locate(index, field).read().little_endian()
+        self.entry(index).read(field)
     }
 
     /// Writes a field of an entry.
     #[inline(always)]
     pub fn write<W: Word>(&self, index: usize, field: Field<W>, value: W) {
-        self.locate(index, field).write(value.little_endian());
-    }
-
-    /// Starts fetching an entry into the CPU's cache.
-    #[inline(always)]
-    pub fn prefetch(&self, index: usize) {
-        barrier::prefetch(self.locate(index, Field::<u8>::at(0)).as_raw_ptr().as_ptr());
+        self.entry(index).write(field, value);
     }
 
     /// Zeroes every entry.
     pub fn clear(&self) {
-        for index in 0..self.size() {
-            (0..SIZE).for_each(|byte| self.write(index, Field::at(byte), 0u8));
+        for entry in self.entries() {
+            (0..SIZE).for_each(|byte| entry.write(Field::at(byte), 0u8));
         }
     }
 
+    /// One entry.
     #[inline(always)]
-    fn locate<W: Word>(&self, index: usize, field: Field<W>) -> VolatilePtr<'_, W> {
+    pub fn entry(&self, index: usize) -> &Entry<SIZE> {
+        // SAFETY: a masked index is below the count.
+        unsafe { self.entries().get_unchecked(index & self.mask) }
+    }
+}
+
+/// One entry of a [`Ring`], aligned to its size or to 8.
+#[repr(transparent)]
+pub struct Entry<const SIZE: usize>(UnsafeCell<[u8; SIZE]>);
+
+impl<const SIZE: usize> Entry<SIZE> {
+    /// Reads a field.
+    #[inline(always)]
+    pub fn read<W: Word>(&self, field: Field<W>) -> W {
+        self.locate(field).read().little_endian()
+    }
+
+    /// Writes a field.
+    #[inline(always)]
+    pub fn write<W: Word>(&self, field: Field<W>, value: W) {
+        self.locate(field).write(value.little_endian());
+    }
+
+    #[inline(always)]
+    fn locate<W: Word>(&self, field: Field<W>) -> VolatilePtr<'_, W> {
         // Fields are constants, so this check costs nothing.
         let offset = field.offset();
         assert!(size_of::<W>() <= SIZE && offset < SIZE && offset.is_multiple_of(size_of::<W>()));
-        // SAFETY: the masked entry is in the block, and the field is aligned and in the entry.
-        unsafe { VolatilePtr::new(self.start.add((index & self.mask) * SIZE + offset).cast()) }
+        // SAFETY: the field is aligned, and inside the cell.
+        unsafe { VolatilePtr::new(NonNull::from(&self.0).byte_add(offset).cast()) }
     }
 }

@@ -1,3 +1,4 @@
+use core::mem::MaybeUninit;
 use core::ops::{Deref, DerefMut};
 use core::slice;
 
@@ -42,15 +43,14 @@ impl<'m> Burst<'m> {
     /// Adds frames from `next` until it gives `None`, the burst is full, or `most` were added.
     #[inline(always)]
     pub fn fill_with(&mut self, most: usize, mut next: impl FnMut() -> Option<Frame<'m>>) -> usize {
-        let (before, room) = (self.frames.len(), self.room().min(most));
         let mut added = 0;
-        for place in &mut self.frames.spare_capacity_mut()[..room] {
+        for place in self.vacancies(most) {
             let Some(frame) = next() else { break };
             place.write(frame);
             added += 1;
         }
-        // SAFETY: the loop initialised `added` places after the last frame.
-        unsafe { self.frames.set_len(before + added) };
+        // SAFETY: the loop wrote that many.
+        unsafe { self.adopt(added) };
         added
     }
 
@@ -68,10 +68,7 @@ impl<'m> Burst<'m> {
 
     /// Removes the first `count` frames, or all if there are fewer.
     #[inline]
-    pub fn take_front(
-        &mut self,
-        count: usize,
-    ) -> impl ExactSizeIterator<Item = Frame<'m>> + DoubleEndedIterator + '_ {
+    pub fn take_front(&mut self, count: usize) -> impl ExactSizeIterator<Item = Frame<'m>> + '_ {
         self.frames.drain(..count.min(self.frames.len()))
     }
 
@@ -79,6 +76,39 @@ impl<'m> Burst<'m> {
     #[inline]
     pub fn retain(&mut self, keep: impl FnMut(&mut Frame<'m>) -> bool) {
         self.frames.retain_mut(keep);
+    }
+}
+
+impl<'m> Burst<'m> {
+    /// The places for up to `most` more frames. See [`adopt`](Self::adopt).
+    #[inline(always)]
+    pub(crate) fn vacancies(&mut self, most: usize) -> &mut [MaybeUninit<Frame<'m>>] {
+        let room = self.room().min(most);
+        &mut self.frames.spare_capacity_mut()[..room]
+    }
+
+    /// # Safety
+    ///
+    /// The first `count` [`vacancies`](Self::vacancies) must have been written.
+    #[inline(always)]
+    pub(crate) unsafe fn adopt(&mut self, count: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { self.frames.set_len(self.frames.len() + count) }
+    }
+
+    /// Removes the first `count` frames without freeing them, for a caller that has noted where
+    /// their buffers are.
+    #[inline(always)]
+    pub(crate) fn forget_front(&mut self, count: usize) {
+        let rest = self.frames.len().saturating_sub(count);
+        // SAFETY: the last `rest` frames move to the front, and are all that the burst then owns.
+        unsafe {
+            if rest > 0 {
+                let first = self.frames.as_mut_ptr();
+                first.copy_from(first.add(count), rest);
+            }
+            self.frames.set_len(rest);
+        }
     }
 }
 

@@ -44,17 +44,19 @@ impl<'m> Cache<'m> {
 
     /// Takes `count` buffers, or fewer if the pool runs out or `count` is over [`Self::BATCH`].
     #[inline]
-    pub fn take(
-        &mut self,
-        count: usize,
-    ) -> impl ExactSizeIterator<Item = Buffer> + DoubleEndedIterator + '_ {
+    pub fn take(&mut self, count: usize) -> impl ExactSizeIterator<Item = Buffer> + '_ {
+        self.take_offsets(count).iter().map(|&offset| Buffer(offset))
+    }
+
+    #[inline]
+    pub(crate) fn take_offsets(&mut self, count: usize) -> &[u32] {
         let wanted = count.min(Self::BATCH);
         if self.len < wanted {
             self.restock(wanted);
         }
         let top = self.len;
         self.len = top.saturating_sub(wanted);
-        self.offsets[self.len..top].iter().map(|&offset| Buffer(offset))
+        &self.offsets[self.len..top]
     }
 
     /// Takes a frame of `len` stale bytes, unless the pool is empty or its frames are shorter.
@@ -81,20 +83,22 @@ impl<'m> Cache<'m> {
     #[inline]
     pub fn free(&mut self, frame: Frame<'m>) {
         if self.owns(&frame) {
-            self.put(&[frame.into_parts().0.0]);
+            self.put(&[frame.into_offset()]);
         }
     }
 
     /// Frees every frame of `burst`.
     #[inline]
     pub fn free_burst(&mut self, burst: &mut Burst<'m>) {
-        self.make_room(burst.len());
-        let mut len = self.len;
-        for frame in burst.drain().filter(|frame| frame.is_from(self.pool)) {
-            self.offsets[len % Self::CAPACITY] = frame.into_parts().0.0;
-            len += 1;
+        if !burst.iter().all(|frame| self.owns(frame)) {
+            return burst.drain().for_each(|frame| self.free(frame));
         }
-        self.len = len;
+        self.make_room(burst.len());
+        for (offset, frame) in self.offsets[self.len..].iter_mut().zip(burst.iter()) {
+            *offset = frame.buffer_offset();
+        }
+        self.len += burst.len();
+        burst.forget_front(burst.len());
     }
 
     /// Gives every buffer back to the pool.

@@ -58,11 +58,16 @@ impl<'m> Frame<'m> {
         Self { pool, start: buffer.0 + head as u32, len: len as u16, marks: head as u16 }
     }
 
-    /// Gives up the buffer without freeing it. Also says where in the arena the data starts.
+    /// Gives up the buffer without freeing it, and returns its offset.
     #[inline]
-    pub(crate) fn into_parts(self) -> (Buffer, usize) {
-        let this = ManuallyDrop::new(self);
-        (Buffer(this.buffer_offset()), this.start as usize)
+    pub(crate) fn into_offset(self) -> u32 {
+        ManuallyDrop::new(self).buffer_offset()
+    }
+
+    /// Where in the arena the data starts.
+    #[inline]
+    pub(crate) const fn start(&self) -> usize {
+        self.start as usize
     }
 
     #[inline]
@@ -76,7 +81,7 @@ impl<'m> Frame<'m> {
     }
 
     #[inline]
-    const fn buffer_offset(&self) -> u32 {
+    pub(crate) const fn buffer_offset(&self) -> u32 {
         self.start - self.head() as u32
     }
 

@@ -29,13 +29,13 @@ mod shadow;
 mod tests;
 
 pub use arena::{Arena, Layout};
-pub use block::{Block, Ring, Word};
+pub use block::{Block, Entry, Ring, Word};
 pub use burst::Burst;
 pub use cache::Cache;
 pub use frame::{DriverFrame, Frame, NoRoom};
 pub use lease::Lease;
 pub use pool::{Buffer, Pool};
-pub use shadow::Shadow;
+pub use shadow::{Posted, Shadow};
 
 /// What an arena ran out of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

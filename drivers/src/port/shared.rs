@@ -11,12 +11,13 @@ use spin::{Mutex, MutexGuard};
 use super::control::Control;
 use super::queue::State;
 use super::site::Site;
-use crate::{Driver, Fault, Link, PortInfo, SetupError};
+use crate::{Board, Driver, Fault, Link, PortInfo, SetupError};
 
 pub(super) struct Shared<'m> {
     handles: AtomicUsize,
     pub info: PortInfo,
     pub clock: &'m dyn Clock,
+    pub board: Board,
     control: Mutex<Control<'m>>,
 }
 
@@ -66,8 +67,13 @@ impl<'m> Handle<'m> {
         }
         // The lease never drops a `MaybeUninit`; the last handle does.
         let place = control.site.lease().place(MaybeUninit::uninit())?;
-        let shared =
-            Shared { handles: AtomicUsize::new(1), info, clock, control: Mutex::new(control) };
+        let shared = Shared {
+            handles: AtomicUsize::new(1),
+            info,
+            clock,
+            board: Board::default(),
+            control: Mutex::new(control),
+        };
         Ok(Self(thread_safe(place.write(shared))))
     }
 }

@@ -34,20 +34,31 @@ pub(super) trait Format<'m>: Sized + Send + 'm {
     /// Makes the ring as new.
     fn clear(&self);
 
-    /// Writes a descriptor that follows one not yet published, so the device cannot reach it.
-    fn stage(&self, position: usize, descriptor: Descriptor);
+    /// Offers buffers from `position`, all in one lap, each with its slot for an id.
+    fn offer_run(
+        &self,
+        position: usize,
+        flags: u16,
+        buffers: impl ExactSizeIterator<Item = (Iova, usize)>,
+    );
 
-    /// Writes the descriptor at `position`, and shows the device everything from there to `end`.
-    fn publish(&self, position: usize, descriptor: Descriptor, end: usize);
+    /// Offers one buffer, with any id.
+    fn offer(&self, position: usize, descriptor: Descriptor);
 
     /// Whether the device wants a doorbell for the descriptors from `first` to `end`.
     fn wants_doorbell(&self, first: usize, end: usize) -> bool;
 
-    /// At most how many buffers are finished. Ask before [`used`](Self::used).
-    fn finished(&self, cursor: &Cursor) -> Result<usize, Fault>;
+    /// At most how many buffers are finished.
+    fn most_finished(&self, cursor: &Cursor) -> Result<usize, Fault>;
 
-    /// The entry at `position`, within what [`finished`](Self::finished) said, if it is finished.
+    /// The entry at `position`, which is within what [`most_finished`](Self::most_finished) said, if
+    /// it is finished.
     fn used(&self, position: usize) -> Option<Used>;
+
+    /// The same for up to `most` entries of one lap, each as one number: the length written, if it is
+    /// finished and has its slot for an id, and otherwise something over `u32::MAX`. So a single
+    /// comparison checks all three. The caller needs a barrier before it reads the buffers.
+    fn lengths(&self, position: usize, most: usize) -> impl ExactSizeIterator<Item = u64>;
 
     /// Asks for an interrupt when the buffer at `position` is finished.
     fn arm(&self, position: usize);

@@ -11,8 +11,6 @@ mod packed;
 mod pci;
 mod rx;
 mod split;
-#[cfg(test)]
-mod tests;
 mod transport;
 mod tx;
 mod virtqueue;

@@ -1,9 +1,9 @@
 //! Packed rings (2.8).
 
-use barewire_dma::{Exhausted, Lease, Ring};
+use barewire_dma::{Entry, Exhausted, Lease, Ring};
 use barewire_firmware_if::virtio::packed::*;
 use barewire_firmware_if::virtio::{NEXT, passed};
-use barewire_hal_core::barrier;
+use barewire_hal_core::{Iova, barrier};
 use barewire_queues::Cursor;
 
 use super::Areas;
@@ -17,7 +17,23 @@ pub(super) struct Packed<'m> {
     event_index: bool,
 }
 
+/// Reads a control word whose length and id are no older than its flags.
+#[inline(always)]
+fn read_control(entry: &Entry<DESCRIPTOR_LEN>) -> u64 {
+    if cfg!(target_pointer_width = "64") {
+        return entry.read(CONTROL);
+    }
+    let flags = entry.read(FLAGS);
+    barrier::after_status();
+    Control::new(entry.read(LENGTH), entry.read(ID), flags).0
+}
+
 impl Packed<'_> {
+    #[inline(always)]
+    fn slot(&self, position: usize) -> usize {
+        position & (self.descriptors.size() - 1)
+    }
+
     /// The wrap counter of the lap that `position` is in. It starts set.
     #[inline(always)]
     fn wrap(&self, position: usize) -> bool {
@@ -27,6 +43,11 @@ impl Packed<'_> {
     #[inline(always)]
     fn available(&self, position: usize) -> u16 {
         if self.wrap(position) { AVAIL } else { USED }
+    }
+
+    #[inline(always)]
+    fn done(&self, position: usize) -> u16 {
+        if self.wrap(position) { AVAIL | USED } else { 0 }
     }
 
     fn set_event(&self, mode: u8) {
@@ -66,17 +87,28 @@ impl<'m> Format<'m> for Packed<'m> {
     }
 
     #[inline(always)]
-    fn stage(&self, position: usize, descriptor: Descriptor) {
-        let mut control = Control::default();
-        control.set_length(descriptor.len);
-        control.set_id(descriptor.id);
-        control.set_flags(descriptor.flags | self.available(position));
-        self.descriptors.write(position, ADDRESS, descriptor.address.0);
-        self.descriptors.write(position, CONTROL, control.0);
+    fn offer_run(
+        &self,
+        position: usize,
+        flags: u16,
+        mut buffers: impl ExactSizeIterator<Item = (Iova, usize)>,
+    ) {
+        let Some((address, len)) = buffers.next() else { return };
+        let slot = self.slot(position);
+        let mut control = Control::new(0, slot as u16, flags | self.available(position));
+        for (entry, (address, len)) in
+            self.descriptors.run(slot + 1, buffers.len()).iter().zip(buffers)
+        {
+            control.0 += Control::ONE_ID;
+            entry.write(ADDRESS, address.0);
+            entry.write(CONTROL, control.0 + len as u64);
+        }
+        // The device stops at the first, so it goes last.
+        self.offer(position, Descriptor { address, len: len as u32, id: slot as u16, flags });
     }
 
     #[inline(always)]
-    fn publish(&self, position: usize, descriptor: Descriptor, _end: usize) {
+    fn offer(&self, position: usize, descriptor: Descriptor) {
         self.descriptors.write(position, ADDRESS, descriptor.address.0);
         self.descriptors.write(position, LENGTH, descriptor.len);
         self.descriptors.write(position, ID, descriptor.id);
@@ -98,17 +130,26 @@ impl<'m> Format<'m> for Packed<'m> {
     }
 
     #[inline(always)]
-    fn finished(&self, cursor: &Cursor) -> Result<usize, Fault> {
+    fn most_finished(&self, cursor: &Cursor) -> Result<usize, Fault> {
         Ok(cursor.in_flight())
     }
 
     #[inline(always)]
     fn used(&self, position: usize) -> Option<Used> {
-        let done = if self.wrap(position) { AVAIL | USED } else { 0 };
-        (self.descriptors.read(position, FLAGS) & (AVAIL | USED) == done).then(|| {
+        let entry = self.descriptors.entry(position);
+        (entry.read(FLAGS) & (AVAIL | USED) == self.done(position)).then(|| {
             barrier::after_status();
-            let id = self.descriptors.read(position, ID).into();
-            Used { id, len: self.descriptors.read(position, LENGTH) }
+            Used { id: entry.read(ID).into(), len: entry.read(LENGTH) }
+        })
+    }
+
+    #[inline(always)]
+    fn lengths(&self, position: usize, most: usize) -> impl ExactSizeIterator<Item = u64> {
+        let meaningful = Control::new(u32::MAX, u16::MAX, AVAIL | USED).0;
+        let first = Control::new(0, self.slot(position) as u16, self.done(position)).0;
+        let entries = self.descriptors.run(position, most).iter().enumerate();
+        entries.map(move |(index, entry)| {
+            (read_control(entry) & meaningful).wrapping_sub(first + index as u64 * Control::ONE_ID)
         })
     }
 
@@ -122,8 +163,8 @@ impl<'m> Format<'m> for Packed<'m> {
 
     fn publish_command(&self, serial: usize, [request, answer]: [Descriptor; 2]) {
         let position = serial * 2;
-        self.stage(position + 1, answer);
-        self.publish(position, Descriptor { flags: NEXT, ..request }, position + 2);
+        self.offer(position + 1, answer);
+        self.offer(position, Descriptor { flags: NEXT, ..request });
     }
 
     fn command_finished(&self, serial: usize) -> bool {

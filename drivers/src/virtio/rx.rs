@@ -1,12 +1,12 @@
 //! Receiving (5.1.6.3 and 5.1.6.4).
 
-use barewire_dma::{Burst, Cache, DriverFrame, Frame, Pool, Shadow};
+use barewire_dma::{Burst, Cache, DriverFrame, Frame, Pool};
 use barewire_firmware_if::ethernet::{self, longest_frame};
+use barewire_firmware_if::virtio::Features;
 use barewire_firmware_if::virtio::net::{HEADER_LEN, Header};
-use barewire_firmware_if::virtio::{Features, WRITE};
-use barewire_hal_core::{Interrupt, Iova, barrier};
+use barewire_hal_core::{Interrupt, barrier};
 
-use super::format::{Format, Used};
+use super::format::Format;
 use super::negotiate::Plan;
 use super::virtqueue::Virtqueue;
 use crate::{DropReason, Drops, Fault, RxQueue, offload};
@@ -47,51 +47,23 @@ impl<'m, F: Format<'m>> Rx<'m, F> {
             queue,
             interrupt,
             buffer_len: if mergeable { whole.min(PIECE_LEN) } else { whole },
-            longest: longest_frame(plan.mtu),
+            longest: longest_frame(plan.mtu).min(pool.frame_size()),
             mergeable,
             checksums: plan.features.contains(Features::GUEST_CSUM),
             partial: None,
         }
     }
 
-    /// Takes the buffer of the oldest entry, as a frame of the `len` bytes after its header.
-    #[inline(always)]
-    fn claim(&mut self, used: Used, len: usize) -> Result<Frame<'m>, Fault> {
-        let slot = self.queue.slot_of(used)?;
-        // SAFETY: the device has said that it is done with this buffer.
-        let frame = unsafe { self.queue.shadow.take(slot, Pool::HEADROOM, len) };
-        let frame = frame.ok_or(Fault::BadId(used.id))?;
-        self.queue.retire(slot);
-        Ok(frame)
-    }
-
-    /// Takes buffers that are whole frames of a good length. It touches no byte of them, so their
-    /// cache lines stay with the device. Says whether it stopped at any other.
-    #[inline(always)]
-    fn take_plain(&mut self, burst: &mut Burst<'m>, finished: usize) -> bool {
-        let lengths = ethernet::HEADER_LEN..=self.longest;
-        let mut odd = false;
-        burst.fill_with(finished, || {
-            let used = self.queue.format.used(self.queue.cursor.tail())?;
-            let len = (used.len as usize).wrapping_sub(HEADER_LEN);
-            let frame = if lengths.contains(&len) { self.claim(used, len).ok() } else { None };
-            odd = frame.is_none();
-            frame
-        });
-        odd
-    }
-
     /// Takes buffers of any kind, reading their headers.
     #[inline(never)]
     fn take_any(&mut self, burst: &mut Burst<'m>, drops: &mut Drops) -> Result<(), Fault> {
-        for _ in 0..self.queue.format.finished(&self.queue.cursor)? {
-            let next = self.queue.format.used(self.queue.cursor.tail());
-            let Some(used) = next.filter(|_| burst.room() > 0) else { break };
+        // It ends, since nothing is posted meanwhile.
+        while let Some(used) = self.queue.oldest()?.filter(|_| burst.room() > 0) {
             let len = used.len as usize;
             if len > self.buffer_len {
                 return Err(Fault::BadLength(used.len));
             }
-            let piece = self.claim(used, len.saturating_sub(HEADER_LEN))?;
+            let piece = self.queue.claim(used, len.saturating_sub(HEADER_LEN))?;
             let partial = match self.partial.take() {
                 Some(partial) => partial.append(piece, len),
                 None => Partial::begin(piece, self.mergeable),
@@ -150,11 +122,17 @@ impl<'m> Partial<'m> {
 
 impl<'m, F: Format<'m>> RxQueue<'m> for Rx<'m, F> {
     fn receive(&mut self, burst: &mut Burst<'m>, drops: &mut Drops) -> Result<(), Fault> {
-        let finished = self.queue.format.finished(&self.queue.cursor)?;
-        if self.mergeable || self.checksums || self.take_plain(burst, finished) {
-            return self.take_any(burst, drops);
+        if self.queue.oldest()?.is_none() {
+            return Ok(());
         }
-        Ok(())
+        // With no header to read, no byte of a frame is touched, so its lines stay with the device.
+        let plain = !(self.mergeable || self.checksums);
+        // SAFETY: `new` kept the longest length within the pool's frames.
+        if plain && unsafe { self.queue.take_run(burst, ethernet::HEADER_LEN..=self.longest) }? > 0
+        {
+            return Ok(());
+        }
+        self.take_any(burst, drops)
     }
 
     unsafe fn refill(&mut self, cache: &mut Cache<'m>) -> bool {
@@ -163,15 +141,8 @@ impl<'m, F: Format<'m>> RxQueue<'m> for Rx<'m, F> {
         if room < batch {
             return true;
         }
-        self.queue.offer(
-            cache.take(room & !(batch - 1)),
-            WRITE,
-            |shadow: &mut Shadow<'m>, id, buffer| {
-                // SAFETY: the caller says that the cache is of the shadow's pool.
-                let data = unsafe { shadow.lend(id, buffer) };
-                (Iova(data.0 - HEADER_LEN as u64), len)
-            },
-        );
+        // SAFETY: the caller's promise.
+        unsafe { self.queue.lend(room & !(batch - 1), len, cache) };
         self.queue.cursor.in_flight() >= size.div_ceil(4) || !cache.is_dry()
     }
 
@@ -180,10 +151,9 @@ impl<'m, F: Format<'m>> RxQueue<'m> for Rx<'m, F> {
     }
 
     fn arm(&mut self) -> bool {
-        let Virtqueue { format, cursor, .. } = &self.queue;
-        format.arm(cursor.tail());
+        self.queue.format.arm(self.queue.cursor.tail());
         barrier::write_then_read();
-        format.finished(cursor) != Ok(0) && format.used(cursor.tail()).is_some()
+        !matches!(self.queue.oldest(), Ok(None))
     }
 
     fn disarm(&mut self) {

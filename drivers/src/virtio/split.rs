@@ -1,9 +1,9 @@
 //! Split rings (2.7).
 
-use barewire_dma::{Exhausted, Lease, Ring};
+use barewire_dma::{Entry, Exhausted, Lease, Ring};
 use barewire_firmware_if::virtio::split::*;
 use barewire_firmware_if::virtio::{NEXT, passed};
-use barewire_hal_core::barrier;
+use barewire_hal_core::{Iova, barrier};
 use barewire_queues::Cursor;
 
 use super::Areas;
@@ -43,25 +43,17 @@ impl<'m, const ENTRY: usize> Side<'m, ENTRY> {
     }
 }
 
+#[inline(always)]
+fn describe(entry: &Entry<DESCRIPTOR_LEN>, descriptor: Descriptor, next: u16) {
+    let mut control = Control::default();
+    control.set_length(descriptor.len);
+    control.set_flags(descriptor.flags);
+    control.set_next(next);
+    entry.write(ADDRESS, descriptor.address.0);
+    entry.write(CONTROL, control.0);
+}
+
 impl Split<'_> {
-    #[inline(always)]
-    fn describe(&self, descriptor: Descriptor, next: u16) {
-        let mut control = Control::default();
-        control.set_length(descriptor.len);
-        control.set_flags(descriptor.flags);
-        control.set_next(next);
-        self.descriptors.write(descriptor.id.into(), ADDRESS, descriptor.address.0);
-        self.descriptors.write(descriptor.id.into(), CONTROL, control.0);
-    }
-
-    #[inline(always)]
-    fn list(&self, position: usize, id: u16) {
-        // While the device works in order the entry never changes, and its cached copy stays good.
-        if self.available.entries.read(position, WORD) != id {
-            self.available.entries.write(position, WORD, id);
-        }
-    }
-
     #[inline(always)]
     fn show(&self, end: usize) {
         barrier::before_publish();
@@ -85,7 +77,7 @@ impl<'m> Format<'m> for Split<'m> {
             used: Side::new(lease, size)?,
             event_index,
         };
-        ring.disarm(0);
+        ring.clear();
         Ok(ring)
     }
 
@@ -101,19 +93,31 @@ impl<'m> Format<'m> for Split<'m> {
     fn clear(&self) {
         self.available.clear();
         self.used.clear();
+        (0..self.descriptors.size())
+            .for_each(|slot| self.available.entries.write(slot, WORD, slot as u16));
         self.disarm(0);
     }
 
     #[inline(always)]
-    fn stage(&self, position: usize, descriptor: Descriptor) {
-        self.describe(descriptor, 0);
-        self.list(position, descriptor.id);
+    fn offer_run(
+        &self,
+        position: usize,
+        flags: u16,
+        buffers: impl ExactSizeIterator<Item = (Iova, usize)>,
+    ) {
+        // The available ring has listed each slot since it was cleared, so the device's cached copy
+        // of it stays good.
+        let count = buffers.len();
+        for (entry, (address, len)) in self.descriptors.run(position, count).iter().zip(buffers) {
+            describe(entry, Descriptor { address, len: len as u32, id: 0, flags }, 0);
+        }
+        self.show(position.wrapping_add(count));
     }
 
-    #[inline(always)]
-    fn publish(&self, position: usize, descriptor: Descriptor, end: usize) {
-        self.stage(position, descriptor);
-        self.show(end);
+    fn offer(&self, position: usize, descriptor: Descriptor) {
+        describe(self.descriptors.entry(descriptor.id.into()), descriptor, 0);
+        self.available.entries.write(position, WORD, descriptor.id);
+        self.show(position.wrapping_add(1));
     }
 
     #[inline(always)]
@@ -126,7 +130,7 @@ impl<'m> Format<'m> for Split<'m> {
     }
 
     #[inline(always)]
-    fn finished(&self, cursor: &Cursor) -> Result<usize, Fault> {
+    fn most_finished(&self, cursor: &Cursor) -> Result<usize, Fault> {
         let count = self.used_index().wrapping_sub(cursor.tail() as u16);
         if usize::from(count) > cursor.in_flight() {
             return Err(Fault::BadCount(count.into()));
@@ -136,8 +140,17 @@ impl<'m> Format<'m> for Split<'m> {
 
     #[inline(always)]
     fn used(&self, position: usize) -> Option<Used> {
-        let entries = &self.used.entries;
-        Some(Used { id: entries.read(position, USED_ID), len: entries.read(position, USED_LENGTH) })
+        let entry = UsedEntry(self.used.entries.read(position, USED));
+        Some(Used { id: entry.id(), len: entry.length() })
+    }
+
+    #[inline(always)]
+    fn lengths(&self, position: usize, most: usize) -> impl ExactSizeIterator<Item = u64> {
+        let first = position & (self.descriptors.size() - 1);
+        let entries = self.used.entries.run(first, most).iter().enumerate();
+        // Turning the entry round puts the id, less the slot, above the length.
+        entries
+            .map(move |(index, entry)| (entry.read(USED) ^ (first + index) as u64).rotate_left(32))
     }
 
     fn arm(&self, position: usize) {
@@ -158,9 +171,9 @@ impl<'m> Format<'m> for Split<'m> {
     fn publish_command(&self, serial: usize, [request, answer]: [Descriptor; 2]) {
         // In-order devices need descriptors used in the table's order.
         let id = (serial * 2 % self.descriptors.size()) as u16;
-        self.describe(Descriptor { id, flags: NEXT, ..request }, id + 1);
-        self.describe(Descriptor { id: id + 1, ..answer }, 0);
-        self.list(serial, id);
+        describe(self.descriptors.entry(id.into()), Descriptor { flags: NEXT, ..request }, id + 1);
+        describe(self.descriptors.entry(usize::from(id) + 1), answer, 0);
+        self.available.entries.write(serial, WORD, id);
         self.show(serial + 1);
     }
 

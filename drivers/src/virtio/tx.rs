@@ -1,9 +1,8 @@
 //! Transmitting (5.1.6.2).
 
-use barewire_dma::{Burst, Cache, DriverFrame, Frame, Pool, Shadow};
+use barewire_dma::{Burst, Cache, DriverFrame, Frame};
 use barewire_firmware_if::virtio::Features;
 use barewire_firmware_if::virtio::net::{HEADER_LEN, Header};
-use barewire_hal_core::Iova;
 
 use super::format::Format;
 use super::negotiate::Plan;
@@ -13,72 +12,53 @@ use crate::{Fault, TxQueue, offload};
 pub(super) struct Tx<'m, F> {
     queue: Virtqueue<'m, F>,
     in_order: bool,
+    checksums: bool,
 }
 
 impl<'m, F: Format<'m>> Tx<'m, F> {
     pub fn new(queue: Virtqueue<'m, F>, plan: &Plan) -> Self {
-        Self { queue, in_order: plan.features.contains(Features::IN_ORDER) }
+        let has = |feature| plan.features.contains(feature);
+        Self { queue, in_order: has(Features::IN_ORDER), checksums: has(Features::CSUM) }
     }
 
-    /// An in-order device may write one entry for a batch, naming its last buffer (2.7.9, 2.8.8).
-    ///
-    /// # Safety
-    ///
-    /// As for [`TxQueue::reclaim`].
+    /// How many frames an in-order device has sent. It may write one entry for a whole batch, which
+    /// names the batch's last buffer (2.7.9, 2.8.8).
     #[inline(always)]
-    unsafe fn reclaim_batches(
-        &mut self,
-        finished: usize,
-        cache: &mut Cache<'m>,
-    ) -> Result<(), Fault> {
-        let (first, mask) = (self.queue.cursor.tail(), self.queue.size() - 1);
+    fn finished_batches(&self) -> Result<usize, Fault> {
+        let most = self.queue.format.most_finished(&self.queue.cursor)?;
         let mut count = 0;
-        while count < finished {
-            let position = first.wrapping_add(count);
+        while count < most {
+            let position = self.queue.cursor.tail().wrapping_add(count);
             let Some(used) = self.queue.format.used(position) else { break };
-            count += (self.queue.slot_of(used)?.wrapping_sub(position) & mask) + 1;
-            if count > finished {
+            count += self.queue.slot((used.id as usize).wrapping_sub(position)) + 1;
+            if count > most || used.id as usize >= self.queue.size() {
                 return Err(Fault::BadId(used.id));
             }
         }
-        // SAFETY: the device is done with these, whose ids are their positions; and the caller's promise.
-        unsafe { self.queue.shadow.release(first & mask, count, cache) };
-        self.queue.cursor.retire(count);
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn reclaim_singly(&mut self, finished: usize, cache: &mut Cache<'m>) -> Result<(), Fault> {
-        for _ in 0..finished {
-            let Some(used) = self.queue.format.used(self.queue.cursor.tail()) else { break };
-            let slot = self.queue.slot_of(used)?;
-            // SAFETY: the device has said that it is done with this buffer.
-            let frame = unsafe { self.queue.shadow.take(slot, Pool::HEADROOM, 0) };
-            cache.free(frame.ok_or(Fault::BadId(used.id))?);
-            self.queue.retire(slot);
-        }
-        Ok(())
+        Ok(count)
     }
 }
 
 #[inline(always)]
-fn write_header(frame: &mut Frame<'_>) {
-    if frame.checksum_requested() {
-        *frame.prefix() = offload_header(frame).to_bytes();
-    } else if *frame.prefix() != [0; HEADER_LEN] {
-        // It is nearly always zero already. Writing would take the cache line from the device.
+fn clear_header(frame: &mut Frame<'_>) {
+    // It is nearly always zero already. Writing would take the cache line from the device.
+    if *frame.prefix() != [0; HEADER_LEN] {
         *frame.prefix() = [0; HEADER_LEN];
     }
 }
 
 #[inline(never)]
-fn offload_header(frame: &[u8]) -> Header {
-    offload::locate(frame).map_or_else(Header::default, |segment| Header {
-        flags: Header::NEEDS_CSUM,
-        csum_start: segment.start as u16,
-        csum_offset: (segment.field - segment.start) as u16,
-        num_buffers: 0,
-    })
+fn request_checksums(frames: &mut [Frame<'_>]) {
+    for frame in frames.iter_mut().filter(|frame| frame.checksum_requested()) {
+        let Some(segment) = offload::locate(frame) else { continue };
+        let header = Header {
+            flags: Header::NEEDS_CSUM,
+            csum_start: segment.start as u16,
+            csum_offset: (segment.field - segment.start) as u16,
+            num_buffers: 0,
+        };
+        *frame.prefix() = header.to_bytes();
+    }
 }
 
 impl<'m, F: Format<'m>> TxQueue<'m> for Tx<'m, F> {
@@ -88,25 +68,29 @@ impl<'m, F: Format<'m>> TxQueue<'m> for Tx<'m, F> {
             // SAFETY: the caller's promise.
             unsafe { self.reclaim(cache) }?;
         }
-        let frames = burst.take_front(self.queue.cursor.room());
-        self.queue.offer(frames, 0, |shadow: &mut Shadow<'m>, id, mut frame| {
-            write_header(&mut frame);
-            let len = HEADER_LEN + frame.len();
-            // SAFETY: the caller says that the frames are of the shadow's pool.
-            let data = unsafe { shadow.post(id, frame) };
-            (Iova(data.0 - HEADER_LEN as u64), len)
-        });
+        burst.iter_mut().for_each(clear_header);
+        if self.checksums {
+            request_checksums(burst);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.queue.post(burst) };
         Ok(())
     }
 
     unsafe fn reclaim(&mut self, cache: &mut Cache<'m>) -> Result<(), Fault> {
-        let finished = self.queue.format.finished(&self.queue.cursor)?;
-        if self.in_order {
-            // SAFETY: the caller's promise.
-            unsafe { self.reclaim_batches(finished, cache) }
-        } else {
-            self.reclaim_singly(finished, cache)
+        while let Some(oldest) = self.queue.oldest()? {
+            let count =
+                if self.in_order { self.finished_batches()? } else { self.queue.finished_run()? };
+            if count == 0 {
+                cache.free(self.queue.claim(oldest, 0)?);
+                continue;
+            }
+            let first = self.queue.slot(self.queue.cursor.tail());
+            // SAFETY: the device is done with these, whose ids are their slots; and the caller's promise.
+            unsafe { self.queue.shadow.release(first, count, cache) };
+            self.queue.cursor.retire(count);
         }
+        Ok(())
     }
 
     fn in_flight(&self) -> usize {

@@ -20,16 +20,19 @@ pub const AVAIL: u16 = 1 << 7;
 /// A flag that the device makes equal to [`AVAIL`] when it is done.
 pub const USED: u16 = 1 << 15;
 
-bitfield::bitfield! {
-    /// The second half of a descriptor.
-    #[derive(Clone, Copy, Default)]
-    pub struct Control(pub u64);
-    /// See [`LENGTH`].
-    pub u32, length, set_length: 31, 0;
-    /// See [`ID`].
-    pub u16, id, set_id: 47, 32;
-    /// See [`FLAGS`].
-    pub u16, flags, set_flags: 63, 48;
+/// The second half of a descriptor, as one word.
+#[derive(Clone, Copy)]
+pub struct Control(pub u64);
+
+impl Control {
+    /// What to add to the word to add one to its id.
+    pub const ONE_ID: u64 = Self::new(0, 1, 0).0;
+
+    /// The word with this [`LENGTH`], [`ID`] and [`FLAGS`].
+    #[inline(always)]
+    pub const fn new(length: u32, id: u16, flags: u16) -> Self {
+        Self(length as u64 | (id as u64) << 32 | (flags as u64) << 48)
+    }
 }
 
 /// An event suppression structure's size.

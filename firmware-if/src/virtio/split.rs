@@ -39,7 +39,15 @@ pub const WORD: Field<u16> = Field::at(0);
 
 /// A used entry's size.
 pub const USED_LEN: usize = 8;
-/// Used entry: the first descriptor of the buffer.
-pub const USED_ID: Field<u32> = Field::at(0);
-/// Used entry: how much the device wrote.
-pub const USED_LENGTH: Field<u32> = Field::at(4);
+/// A whole [`UsedEntry`].
+pub const USED: Field<u64> = Field::at(0);
+
+bitfield::bitfield! {
+    /// What the device says of a buffer that it has finished with.
+    #[derive(Clone, Copy)]
+    pub struct UsedEntry(pub u64);
+    /// The buffer's first descriptor.
+    pub u32, id, _: 31, 0;
+    /// How much the device wrote.
+    pub u32, length, _: 63, 32;
+}

@@ -12,7 +12,7 @@ use barewire_hal_core::Clock;
 
 pub(super) use self::state::State;
 use super::shared::Handle;
-use crate::{Counters, DropReason, Fault, PortInfo};
+use crate::{Board, Counters, DropReason, Fault, PortInfo};
 
 /// One receive ring and one transmit ring of a port, for one thread at a time.
 ///
@@ -91,6 +91,20 @@ impl<'m> Queue<'m> {
         self.state.wait(&self.shared, timeout)
     }
 
+    /// A descriptor for an event loop, which becomes readable when a frame arrives after
+    /// [`arm`](Self::arm). Ports with no interrupts, and mock ports, have none.
+    pub fn descriptor(&self) -> Option<i32> {
+        self.state.rings.rx.interrupt()?.descriptor()
+    }
+
+    /// Gets ready to sleep on the [`descriptor`](Self::descriptor), until the next call that moves
+    /// frames. It gives false if a frame is waiting already, and then the caller must not sleep.
+    ///
+    /// A device that dies raises nothing, so wake a few times a second and call this again.
+    pub fn arm(&mut self) -> Result<bool, Fault> {
+        self.state.arm(&self.shared)
+    }
+
     /// What the queue has carried and dropped since the port was opened.
     #[inline]
     pub fn counters(&self) -> &Counters {
@@ -111,6 +125,13 @@ impl<'m> Queue<'m> {
     /// Which of the port's queues this is.
     pub fn index(&self) -> u16 {
         self.state.index
+    }
+
+    /// What the queues of this port tell each other.
+    #[doc(hidden)]
+    #[inline]
+    pub fn board(&self) -> &Board {
+        &self.shared.board
     }
 
     /// The platform's clock, which on a mock port is virtual.

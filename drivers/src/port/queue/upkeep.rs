@@ -16,10 +16,11 @@ const PATIENCE: Duration = Duration::from_millis(100);
 const NAP: Duration = Duration::from_millis(1);
 
 pub(super) struct Upkeep<'m> {
-    /// Calls until [`State::attend`]. The data path tests nothing else, so a fault or a simulator
-    /// keeps it at zero.
+    /// Calls until [`State::attend`]. The data path tests nothing else, so a fault, a simulator
+    /// or an armed interrupt keeps it at zero.
     countdown: u32,
     simulated_calls: u32,
+    armed: bool,
     fault: Option<Fault>,
     simulator: Option<&'m dyn Simulator>,
     /// The frames that the device had moved at the last look.
@@ -34,6 +35,7 @@ impl<'m> Upkeep<'m> {
         Self {
             countdown: 0,
             simulated_calls: 0,
+            armed: false,
             fault: None,
             simulator,
             progress: 0,
@@ -70,6 +72,7 @@ impl<'m> State<'m> {
     #[cold]
     fn attend(&mut self, shared: &Shared<'m>) -> Result<(), Fault> {
         self.upkeep.health()?;
+        self.disarm();
         if let Some(simulator) = self.upkeep.simulator {
             simulator.step();
             self.upkeep.simulated_calls = (self.upkeep.simulated_calls + 1) % CALLS_A_LOOK;
@@ -117,25 +120,33 @@ impl<'m> State<'m> {
         }
     }
 
-    pub(super) fn wait(&mut self, shared: &Shared<'m>, timeout: Duration) -> Result<(), Fault> {
-        let deadline = shared.clock.now() + timeout;
-        loop {
-            // Sleep in slices, so that a device that dies meanwhile is noticed.
-            self.look(shared)?;
-            let slice = (deadline - shared.clock.now()).min(PATIENCE);
-            let rx = &mut *self.rings.rx;
-            let Some(interrupt) = rx.interrupt() else {
-                shared.clock.pause(slice.min(NAP));
-                return Ok(());
-            };
-            let arrived = rx.arm() || {
-                interrupt.wait(slice);
-                rx.arm()
-            };
-            rx.disarm();
-            if arrived || shared.clock.now() >= deadline {
-                return Ok(());
-            }
+    /// Asks for an interrupt, and says whether it is safe to sleep.
+    pub(super) fn arm(&mut self, shared: &Shared<'m>) -> Result<bool, Fault> {
+        self.look(shared)?;
+        let Some(interrupt) = self.rings.rx.interrupt() else { return Ok(false) };
+        // Take a signal that is left over, before a new one can come.
+        interrupt.wait(Duration::ZERO);
+        (self.upkeep.armed, self.upkeep.countdown) = (true, 0);
+        Ok(!self.rings.rx.arm())
+    }
+
+    fn disarm(&mut self) {
+        if core::mem::take(&mut self.upkeep.armed) {
+            self.rings.rx.disarm();
         }
+    }
+
+    pub(super) fn wait(&mut self, shared: &Shared<'m>, timeout: Duration) -> Result<(), Fault> {
+        let Some(interrupt) = self.rings.rx.interrupt() else {
+            shared.clock.pause(timeout.min(NAP));
+            return self.look(shared);
+        };
+        let deadline = shared.clock.now() + timeout;
+        while self.arm(shared)? && shared.clock.now() < deadline {
+            // In slices, so that a device that dies meanwhile is noticed.
+            interrupt.wait((deadline - shared.clock.now()).min(PATIENCE));
+        }
+        self.disarm();
+        Ok(())
     }
 }
