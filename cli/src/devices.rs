@@ -131,9 +131,11 @@ pub fn list(options: &ListOptions) -> Result {
 /// What the kernel or this process lacks for AF_XDP. It asks without touching any interface.
 fn xdp_blocker() -> Option<String> {
     let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
-    let may_load = held.intersects(CapabilitySet::BPF | CapabilitySet::SYS_ADMIN);
+    let may_load = held.contains(CapabilitySet::SYS_ADMIN)
+        || held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON);
     if !may_load || !held.contains(CapabilitySet::NET_ADMIN | CapabilitySet::NET_RAW) {
-        return Some("it needs CAP_NET_RAW, CAP_NET_ADMIN and CAP_BPF; run it with sudo".into());
+        let needed = "cap_net_raw,cap_net_admin,cap_bpf,cap_perfmon,cap_ipc_lock";
+        return Some(format!("no privilege; use sudo, or `sudo setcap {needed}+ep PROGRAM`"));
     }
     let error = socket(AddressFamily::XDP, SocketType::RAW, None).err()?;
     Some(format!("no AF_XDP socket can be made: {error}; the kernel needs CONFIG_XDP_SOCKETS"))

@@ -10,9 +10,6 @@ use crate::failure::{Failure, Result};
 use crate::nic::{self, BurstSize};
 use crate::traffic::{self, Job, Run};
 
-/// How long a thread sleeps on one of two queues, while frames may be waiting on the other.
-const TURN: Duration = Duration::from_millis(4);
-
 #[derive(Args)]
 pub struct Options {
     /// The port to forward back out of; give two to forward between them
@@ -107,8 +104,7 @@ impl Job for Forward<'_> {
             thread::sleep(traffic::FULL_RING_NAP);
             return Ok(());
         }
-        let timeout = if self.queues.len() == 1 { timeout } else { TURN };
-        self.queues.iter_mut().try_for_each(|queue| Ok(queue.wait(timeout)?))
+        nic::wait_for_any(&mut self.queues, timeout)
     }
 
     fn flush(&mut self) -> Result<usize> {

@@ -1,10 +1,17 @@
 //! What every command that moves frames does with its ports.
 
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
 use barewire::{Arena, Burst, Capability, Port, PortSpec, Queue};
 use clap::Args;
+use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::failure::{Failure, Result};
 use crate::{units, values};
+
+/// How long a thread sleeps on one queue while frames may be waiting on another.
+const TURN: Duration = Duration::from_millis(5);
 
 #[derive(Args, Clone, Copy)]
 pub struct BurstSize {
@@ -50,6 +57,26 @@ pub fn flush<'m>(queue: &mut Queue<'m>, burst: &mut Burst<'m>) -> Result<usize> 
         queue.send(burst)?;
     }
     Ok(burst.len() + queue.pending()?)
+}
+
+/// Sleeps until a frame has arrived on one of `queues`, or `timeout` has passed.
+pub fn wait_for_any(queues: &mut [Queue<'_>], timeout: Duration) -> Result {
+    let Some(descriptors) = queues.iter().map(Queue::descriptor).collect::<Option<Vec<_>>>() else {
+        let turn = if queues.len() == 1 { timeout } else { TURN };
+        return queues.iter_mut().try_for_each(|queue| Ok(queue.wait(turn)?));
+    };
+    for queue in &mut *queues {
+        if !queue.arm()? {
+            return Ok(());
+        }
+    }
+    // SAFETY: a descriptor is open for as long as its queue, and the queues are borrowed.
+    let borrow = |descriptor| unsafe { BorrowedFd::borrow_raw(descriptor) };
+    let watch = |descriptor| PollFd::from_borrowed_fd(borrow(descriptor), PollFlags::IN);
+    let mut watched: Vec<_> = descriptors.into_iter().map(watch).collect();
+    // A signal ends the sleep early, which does no harm.
+    let _ = poll(&mut watched, timeout.try_into().ok().as_ref());
+    Ok(())
 }
 
 /// The port's part of the `ready` line.
