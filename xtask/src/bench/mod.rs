@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: barewire beside its peers. It needs two idle cores.
 
 mod cost;
+mod datagrams;
 mod packets;
 mod pairing;
 mod process;
@@ -27,6 +28,7 @@ struct Benchmark {
 const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "virtio", about: "frame rates over vhost-user, beside DPDK's virtio driver", run: packets::virtio },
     Benchmark { name: "xdp", about: "frame rates on veth, beside DPDK's af_xdp driver", run: xdp::run },
+    Benchmark { name: "datagram", about: "the datagram endpoint, beside raw frames", run: datagrams::run },
     Benchmark { name: "cost", about: "instructions, doorbells, register reads and system calls", run: cost::run },
 ];
 
