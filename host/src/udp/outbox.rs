@@ -1,0 +1,223 @@
+//! Datagrams on their way to the kernel.
+
+use std::mem::MaybeUninit;
+use std::os::fd::AsRawFd;
+
+use barewire_drivers::{Counters, DropReason};
+use barewire_transport::datagram::{Bounce, Receiver, Route, SendError, Socket};
+use rustix::io::Errno;
+
+use super::address::{RawAddress, Segmenting, message, segmenting};
+use super::socket::{Open, last_errno};
+
+/// The most messages in a call.
+const MESSAGES: usize = 64;
+/// The most datagrams, and the most bytes, that the kernel cuts one message into.
+const SEGMENTS: u16 = 64;
+const LONGEST_MESSAGE: usize = 65_507;
+/// Small enough to stay in the CPU's cache.
+const BYTES: usize = 96 << 10;
+
+/// Datagrams to one address that lie end to end. All but the last are `size` long.
+#[derive(Clone, Copy)]
+struct Message {
+    route: Route,
+    start: usize,
+    len: usize,
+    size: u16,
+    count: u16,
+    /// The kernel would not cut it up, so its datagrams go one by one.
+    is_split: bool,
+}
+
+impl Message {
+    #[inline]
+    fn is_full(&self, room: usize) -> bool {
+        self.count == SEGMENTS || self.len + room > LONGEST_MESSAGE
+    }
+
+    #[inline]
+    fn can_take(&self, route: &Route, len: usize) -> bool {
+        let is_even = self.len == usize::from(self.size) * usize::from(self.count);
+        is_even
+            && (1..=self.size.into()).contains(&len)
+            && !self.is_full(len)
+            && self.route == *route
+    }
+
+    /// The bytes and the datagrams that the next call sends.
+    fn step(&self) -> (usize, u16) {
+        if self.is_split { (self.len.min(self.size.into()), 1) } else { (self.len, self.count) }
+    }
+}
+
+pub(super) struct Outbox {
+    bytes: Box<[u8]>,
+    /// Never longer than its capacity.
+    messages: Vec<Message>,
+    /// Routes that the kernel would not send along, until the next receive. Likewise.
+    unreachable: Vec<Route>,
+    can_segment: bool,
+    scope: u32,
+}
+
+impl Outbox {
+    pub fn new(can_segment: bool, scope: u32) -> Self {
+        let (messages, unreachable) = (Vec::with_capacity(MESSAGES), Vec::with_capacity(MESSAGES));
+        Self { bytes: vec![0; BYTES].into(), messages, unreachable, can_segment, scope }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.messages.is_empty()
+    }
+
+    #[inline]
+    fn end(&self) -> usize {
+        self.messages.last().map_or(0, |last| last.start + last.len)
+    }
+
+    #[inline]
+    fn has_room(&self, room: usize) -> bool {
+        self.messages.len() < MESSAGES && self.end() + room <= BYTES
+    }
+
+    /// Whether to flush before `room` more bytes. A full message leaves at once, so that the
+    /// receiver works on it while we write the next.
+    #[inline]
+    pub fn is_ripe(&self, room: usize) -> bool {
+        !self.has_room(room) || self.messages.last().is_some_and(|last| last.is_full(room))
+    }
+
+    #[inline]
+    pub fn push(
+        &mut self,
+        route: &Route,
+        room: usize,
+        write: impl FnOnce(&mut [u8]) -> Option<usize>,
+    ) -> Result<(), SendError> {
+        if !self.has_room(room) {
+            return Err(SendError::Full);
+        }
+        let start = self.end();
+        let Some(len) = write(&mut self.bytes[start..][..room]).filter(|&len| len <= room) else {
+            return Ok(());
+        };
+        match self.messages.last_mut() {
+            Some(last) if self.can_segment && last.can_take(route, len) => {
+                last.len += len;
+                last.count += 1;
+            }
+            _ => self.messages.push(Message {
+                route: *route,
+                start,
+                len,
+                size: len as u16,
+                count: 1,
+                is_split: false,
+            }),
+        }
+        Ok(())
+    }
+
+    /// Sends all, or until a socket's buffer is full. What the kernel refuses is counted and dropped.
+    #[inline(never)]
+    pub fn flush(&mut self, sockets: &mut [Option<Open>], counters: &mut Counters) {
+        let (mut done, mut has_retried) = (0, false);
+        while let Some(&first) = self.messages.get(done) {
+            let Some(Some(open)) = sockets.get_mut(usize::from(first.route.socket().0)) else {
+                counters.drops.add(DropReason::TxFailed, self.consume(&mut done).1.into());
+                continue;
+            };
+            match self.send_run(done, open) {
+                Ok(sent) => (0..sent).for_each(|_| {
+                    let (bytes, count) = self.consume(&mut done);
+                    counters.tx_bytes += bytes as u64;
+                    counters.tx_packets += u64::from(count);
+                }),
+                Err(Errno::AGAIN) => break,
+                // A queue or a firewall dropped it.
+                Err(Errno::NOBUFS | Errno::PERM) => {
+                    counters.drops.add(DropReason::TxFailed, self.consume(&mut done).1.into())
+                }
+                // The error may be about an earlier datagram, and is given only once.
+                Err(_) if !has_retried => {
+                    has_retried = true;
+                    continue;
+                }
+                Err(errno @ (Errno::IO | Errno::INVAL | Errno::MSGSIZE)) if first.step().1 > 1 => {
+                    // The first means that the device cannot, and the others that this path cannot.
+                    self.can_segment &= errno != Errno::IO;
+                    self.messages[done].is_split = true;
+                }
+                Err(errno) => {
+                    if errno != Errno::MSGSIZE && self.unreachable.len() < MESSAGES {
+                        self.unreachable.push(first.route);
+                    }
+                    counters.drops.add(DropReason::TxFailed, self.consume(&mut done).1.into());
+                }
+            }
+            has_retried = false;
+        }
+        self.messages.drain(..done);
+    }
+
+    /// Takes one step off message `done`, moves on if that finishes it, and says what the step was.
+    fn consume(&mut self, done: &mut usize) -> (usize, u16) {
+        let message = &mut self.messages[*done];
+        let (bytes, count) = message.step();
+        (message.start, message.len) = (message.start + bytes, message.len - bytes);
+        message.count -= count;
+        *done += usize::from(message.count == 0);
+        (bytes, count)
+    }
+
+    /// Offers a step of each message from `first` that can share a call, and says how many went.
+    fn send_run(&mut self, first: usize, open: &mut Open) -> Result<usize, Errno> {
+        let rest = &self.messages[first..];
+        let shares = |pair: &[Message]| {
+            !pair[0].is_split && pair[0].route.socket() == pair[1].route.socket()
+        };
+        let run = &rest[..=rest.windows(2).take_while(|pair| shares(pair)).count()];
+        let mut parts = [MaybeUninit::<(RawAddress, libc::iovec, Segmenting)>::uninit(); MESSAGES];
+        let mut headers = [MaybeUninit::<libc::mmsghdr>::uninit(); MESSAGES];
+        for ((it, parts), header) in run.iter().zip(&mut parts).zip(&mut headers) {
+            let (iov_len, count) = it.step();
+            let iov_base = self.bytes[it.start..][..iov_len].as_ptr().cast_mut().cast();
+            let address = RawAddress::new(it.route.address(), self.scope);
+            let (address, part, control) =
+                parts.write((address, libc::iovec { iov_base, iov_len }, segmenting(it.size)));
+            header.write(message(address, part, if count > 1 { control } else { &mut [] }));
+        }
+        // SAFETY: that many headers were written, and what they point at outlives the call.
+        let sent = unsafe {
+            libc::sendmmsg(open.fd.as_raw_fd(), headers.as_mut_ptr().cast(), run.len() as _, 0)
+        };
+        let outcome = usize::try_from(sent).map_err(|_| last_errno());
+        // A call that stops short swallows its error.
+        open.may_have_errors |= outcome != Ok(run.len());
+        outcome
+    }
+
+    /// Drops what a socket that is closing could not send.
+    pub fn forget(&mut self, socket: Socket, counters: &mut Counters) {
+        for message in self.messages.extract_if(.., |it| it.route.socket() == socket) {
+            counters.drops.add(DropReason::TxFailed, message.count.into());
+        }
+        self.unreachable.retain(|route| route.socket() != socket);
+    }
+
+    pub fn has_news(&self) -> bool {
+        !self.unreachable.is_empty()
+    }
+
+    /// Tells `receiver` of the routes that the kernel refused, and says how many.
+    #[inline]
+    pub fn report(&mut self, receiver: &mut impl Receiver) -> usize {
+        let count = self.unreachable.len();
+        self.unreachable
+            .drain(..)
+            .for_each(|route| receiver.bounced(route, Bounce::Unreachable, &[]));
+        count
+    }
+}

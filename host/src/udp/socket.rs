@@ -1,0 +1,106 @@
+//! Opening one socket.
+
+use std::net::{SocketAddr, SocketAddrV6};
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use barewire_transport::datagram::Traffic;
+use libc::c_int;
+use rustix::io::Errno;
+use rustix::net::{
+    AddressFamily, SocketFlags, SocketType, bind, getsockname, socket_with, sockopt,
+};
+
+use super::interface::Home;
+
+/// The buffers that we ask for. Without privileges the kernel gives what `rmem_max` allows.
+const BUFFER: c_int = 4 << 20;
+/// What the kernel charges a socket for a datagram, on top of its buffer.
+const BOOKKEEPING: usize = 512;
+/// In the traffic class (RFC 3168): the sender answers congestion marks.
+const ECN_CAPABLE: c_int = 0b10;
+
+pub(super) struct Open {
+    pub fd: OwnedFd,
+    pub service: u16,
+    /// A call has failed, which is how the kernel says that its error queue has something.
+    pub may_have_errors: bool,
+    /// The kernel's count of datagrams that did not fit, as we last saw it.
+    pub overflows: u32,
+}
+
+pub(super) fn last_errno() -> Errno {
+    Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)
+}
+
+fn set(fd: &OwnedFd, level: c_int, name: c_int, value: c_int) -> Result<(), Errno> {
+    let (value, len) = ((&raw const value).cast(), size_of::<c_int>() as _);
+    // SAFETY: the pointer and the length are those of the value.
+    match unsafe { libc::setsockopt(fd.as_raw_fd(), level, name, value, len) } {
+        0 => Ok(()),
+        _ => Err(last_errno()),
+    }
+}
+
+impl Open {
+    pub fn new(home: &Home, service: u16, traffic: Traffic) -> Result<Self, Errno> {
+        use libc::*;
+
+        let address = match SocketAddr::new(home.bound, service) {
+            SocketAddr::V6(v6) if v6.ip().is_unicast_link_local() => {
+                SocketAddrV6::new(*v6.ip(), service, 0, home.scope).into()
+            }
+            address => address,
+        };
+        let (family, level, [errors, read_class, class, discovery]) = if address.is_ipv4() {
+            (AddressFamily::INET, SOL_IP, [IP_RECVERR, IP_RECVTOS, IP_TOS, IP_MTU_DISCOVER])
+        } else {
+            (
+                AddressFamily::INET6,
+                SOL_IPV6,
+                [IPV6_RECVERR, IPV6_RECVTCLASS, IPV6_TCLASS, IPV6_MTU_DISCOVER],
+            )
+        };
+        let fd = socket_with(
+            family,
+            SocketType::DGRAM,
+            SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+            None,
+        )?;
+        if address.is_ipv6() {
+            sockopt::set_ipv6_v6only(&fd, true)?;
+        }
+        // The port works without any of these, if not as well, and some sandboxes lack them.
+        for (forced, plain) in [(SO_RCVBUFFORCE, SO_RCVBUF), (SO_SNDBUFFORCE, SO_SNDBUF)] {
+            let _ = set(&fd, SOL_SOCKET, forced, BUFFER)
+                .or_else(|_| set(&fd, SOL_SOCKET, plain, BUFFER));
+        }
+        let options: &[_] = match traffic {
+            Traffic::Plain => &[(SOL_SOCKET, SO_BROADCAST, 1)],
+            // The protocol finds the path's MTU itself. Probing has one number in both families.
+            Traffic::Reliable => &[
+                (level, errors, 1),
+                (level, read_class, 1),
+                (level, class, ECN_CAPABLE),
+                (level, discovery, IP_PMTUDISC_PROBE),
+            ],
+        };
+        for &(level, name, value) in
+            options.iter().chain(&[(SOL_UDP, UDP_GRO, 1), (SOL_SOCKET, SO_RXQ_OVFL, 1)])
+        {
+            let _ = set(&fd, level, name, value);
+        }
+        self::bind(&fd, &address)?;
+        let service = SocketAddr::try_from(self::getsockname(&fd)?)?.port();
+        Ok(Self { fd, service, may_have_errors: false, overflows: 0 })
+    }
+
+    pub fn can_segment(&self) -> bool {
+        set(&self.fd, libc::SOL_UDP, libc::UDP_SEGMENT, 0).is_ok()
+    }
+
+    /// How many datagrams of `len` bytes fit in the receive buffer, at worst.
+    pub fn backlog(&self, len: usize) -> usize {
+        let buffer = sockopt::socket_recv_buffer_size(&self.fd).unwrap_or(0);
+        buffer / ((len + BOOKKEEPING).next_power_of_two() + BOOKKEEPING)
+    }
+}
