@@ -1,0 +1,5 @@
+//! Deterministic simulation on virtual time.
+
+pub mod cluster;
+pub mod net;
+pub mod random;
