@@ -2,10 +2,10 @@
 
 use barewire_hal_core::PciAddress;
 use barewire_hal_linux::Host;
+use barewire_tests::program::Program;
 
 use crate::machine::{Afterwards, linked, sh, sysfs, virtio_interface, wait_until};
 use crate::nic::Nic;
-use crate::program::Program;
 
 /// A function that is on vfio-pci until this is dropped.
 pub struct Bound(PciAddress);

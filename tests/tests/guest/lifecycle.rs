@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use barewire_tests::program::Program;
 use rustix::process::Signal;
 use serde_json::json;
 
 use crate::machine::{Afterwards, iommu_faults, linked, qemu, sh, sysfs, wait_until};
 use crate::nic::Nic;
-use crate::program::Program;
 
 pub fn a_killed_process_leaves_nothing_and_the_next_starts_at_once(nic: &Nic) {
     let files = || sh("find /dev /run /tmp | sort");

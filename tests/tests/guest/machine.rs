@@ -4,26 +4,16 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
-use barewire_hal_core::{Clock, PciAddress};
-use barewire_hal_linux::MonotonicClock;
+use barewire_hal_core::PciAddress;
+pub use barewire_tests::program::{PATIENCE, wait_until};
 use rustix::process::{Pid, WaitOptions, waitpid};
 use serde_json::{Value, json};
-
-/// How long anything may take. The host may be loaded, and only a failure waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(30);
 
 const MONITOR: &str = "/dev/qemu-monitor";
 
 pub fn is_guest() -> bool {
     Path::new(MONITOR).exists()
-}
-
-#[track_caller]
-pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    let outcome = (&MonotonicClock as &dyn Clock).wait_for(PATIENCE, || holds().then_some(()));
-    assert!(outcome.is_some(), "waited {PATIENCE:?} until {what}");
 }
 
 /// Runs a shell command that must succeed, and returns what it printed.

@@ -10,7 +10,6 @@ mod lifecycle;
 mod machine;
 mod nic;
 mod port;
-mod program;
 mod setup;
 mod traffic;
 mod vfio;

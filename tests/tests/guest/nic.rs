@@ -4,11 +4,11 @@ use std::net::{Ipv4Addr, UdpSocket};
 use std::time::Duration;
 
 use barewire_hal_core::PciAddress;
+use barewire_tests::program::{Program, Running};
 use rustix::net::{AddressFamily, SocketType, ipproto};
 use serde_json::json;
 
 use crate::machine::{PATIENCE, qemu, sh, wait_until};
-use crate::program::{Program, Running};
 
 const ECHO_SERVICE: u16 = 7;
 const ICMP_ECHO_REQUEST: u8 = 8;

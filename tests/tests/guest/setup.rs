@@ -1,11 +1,11 @@
 //! What the program says when the host is not ready for it, and that each fix works.
 
 use barewire_hal_core::PciAddress;
+use barewire_tests::program::{Program, USER};
 
 use crate::binding::Bound;
 use crate::machine::{Afterwards, linked, sh, statistic};
 use crate::nic::Nic;
-use crate::program::{Program, USER};
 
 fn sink(address: PciAddress) -> Program {
     Program::new(&format!("sink --json --port {address}"))

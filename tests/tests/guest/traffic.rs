@@ -1,11 +1,11 @@
 //! Checked traffic between the program and others.
 
 use barewire_hal_core::PciAddress;
+use barewire_tests::program::Program;
 use serde_json::Value;
 
 use crate::machine::{Afterwards, sh, sysfs};
 use crate::nic::Nic;
-use crate::program::Program;
 
 /// The largest UDP or ping payload in a frame of 1500 bytes.
 const LARGEST: usize = 1472;
