@@ -1,5 +1,9 @@
+use barewire_hal_core::barrier;
+
 use crate::free_set::WORD_BITS;
 use crate::{Buffer, Burst, Frame, Pool};
+
+const LOOK_AHEAD: usize = 6;
 
 /// One queue's stack of free buffers, in front of the pool.
 ///
@@ -35,6 +39,12 @@ impl<'m> Cache<'m> {
         frame.is_from(self.pool)
     }
 
+    /// Whether the cache itself has no buffer, though the pool may.
+    #[inline(always)]
+    pub const fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
     /// Whether no buffer is to be had, here or in the pool.
     #[cold]
     pub fn is_dry(&mut self) -> bool {
@@ -60,12 +70,20 @@ impl<'m> Cache<'m> {
     }
 
     /// Takes a frame of `len` stale bytes, unless the pool is empty or its frames are shorter.
-    #[inline]
+    #[inline(always)]
     pub fn allocate(&mut self, len: usize) -> Option<Frame<'m>> {
         let pool = self.pool;
-        let buffer = self.take(usize::from(len <= pool.frame_size())).next()?;
+        if len > pool.frame_size() || self.len == 0 && self.is_dry() {
+            return None;
+        }
+        self.len -= 1;
+        let [now, soon] = [0, LOOK_AHEAD]
+            .map(|depth| self.offsets[self.len.saturating_sub(depth) % Self::CAPACITY]);
+        // The device read these buffers last, and taking a line back from it is slower than
+        // building a whole frame. So start on the one whose turn comes a few frames from now.
+        barrier::prefetch_to_write(pool.base.as_ptr().wrapping_add(soon as usize + Pool::HEADROOM));
         // SAFETY: the cache owned the buffer, and the length was checked.
-        Some(unsafe { Frame::new(pool, buffer, Pool::HEADROOM, len) })
+        Some(unsafe { Frame::new(pool, Buffer(now), Pool::HEADROOM, len) })
     }
 
     /// Fills `burst` as [`allocate`](Self::allocate) would, and says how many frames it added.

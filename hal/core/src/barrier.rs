@@ -54,3 +54,23 @@ pub fn prefetch(address: *const u8) {
         _ => { let _ = address; }
     }
 }
+
+/// The same, for a line that is about to be written. It takes the line from whoever has it.
+#[inline(always)]
+pub fn prefetch_to_write(address: *const u8) {
+    core::cfg_select! {
+        target_arch = "x86_64" => {
+            // SAFETY: a prefetch never faults, and processors without this one ignore it.
+            unsafe {
+                core::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+            }
+        }
+        target_arch = "aarch64" => {
+            // SAFETY: a prefetch never faults.
+            unsafe {
+                core::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly));
+            }
+        }
+        _ => { let _ = address; }
+    }
+}

@@ -46,12 +46,12 @@ impl<'m> Queue<'m> {
     }
 
     /// A frame of `len` stale bytes, unless the pool is empty or its frames are shorter.
-    #[inline]
+    #[inline(always)]
     pub fn allocate(&mut self, len: usize) -> Option<Frame<'m>> {
-        self.state.cache.allocate(len).or_else(|| {
+        if self.state.cache.is_empty() && self.state.cache.is_dry() {
             self.state.reclaim();
-            self.state.cache.allocate(len)
-        })
+        }
+        self.state.cache.allocate(len)
     }
 
     /// Fills `burst` as [`allocate`](Self::allocate) would, and says how many frames it added.
