@@ -114,8 +114,7 @@ impl<'m> Lease<'m> {
         }
 
         let placed = self.allocate::<Placed<T>>(1)?;
-        let tenants = &mut self.arena.ledger.lock().tenants;
-        let older = tenants[self.index].get_or_insert_default().newest.replace(placed.cast());
+        let older = self.swap_newest(Some(placed.cast()));
         // SAFETY: the room is aligned and this lease's alone.
         unsafe {
             placed.write(Placed { finalizer: Finalizer { run: run::<T>, older }, value });
@@ -151,8 +150,7 @@ impl<'m> Lease<'m> {
     ///
     /// No placed value may be used again.
     unsafe fn drop_placed(&self) {
-        let mut next =
-            self.arena.ledger.lock().tenants[self.index].get_or_insert_default().newest.take();
+        let mut next = self.swap_newest(None);
         while let Some(finalizer) = next {
             // SAFETY: `place` wrote the finalizer for its value, which nothing uses any more.
             unsafe {
@@ -165,9 +163,17 @@ impl<'m> Lease<'m> {
 
     fn allocate<T>(&self, count: usize) -> Result<NonNull<T>, Exhausted> {
         const { assert!(align_of::<T>() <= TABLE_ALIGN) };
-        let len = size_of::<T>().saturating_mul(count);
-        let start = self.arena.ledger.lock().tables.allocate(len, self.owner());
-        start.map(NonNull::cast).ok_or(Exhausted::Room(len))
+        Ok(self.allocate_bytes(size_of::<T>().saturating_mul(count))?.cast())
+    }
+
+    // These two are not generic, so that each placed type does not get its own copy of the lock.
+    fn allocate_bytes(&self, len: usize) -> Result<NonNull<u8>, Exhausted> {
+        self.arena.ledger.lock().tables.allocate(len, self.owner()).ok_or(Exhausted::Room(len))
+    }
+
+    fn swap_newest(&self, newest: Option<NonNull<Finalizer>>) -> Option<NonNull<Finalizer>> {
+        let tenants = &mut self.arena.ledger.lock().tenants;
+        core::mem::replace(&mut tenants[self.index].get_or_insert_default().newest, newest)
     }
 
     const fn owner(&self) -> Owner {

@@ -9,32 +9,43 @@ use barewire_hal_core::{Clock, Mmio, PciFunction};
 use crate::registers::Registers;
 use crate::{Fault, Link, SetupError};
 
-pub(super) const SHORT_BAR: SetupError =
-    SetupError::Unusable("the device's first BAR is too short for its registers");
+/// How a step went. Nearly every access can fail, and always with a constant, so errors go by
+/// reference. That is much less code than moving them, which a bare-metal image has no room for.
+pub(super) type Outcome<T = ()> = Result<T, &'static SetupError>;
 
-/// A function's registers, or a block of them.
+impl From<&'static SetupError> for SetupError {
+    fn from(error: &'static SetupError) -> Self {
+        *error
+    }
+}
+
+/// A deadline, and what is going on until then.
+pub(super) struct Limit(Duration, SetupError);
+
+impl Limit {
+    pub const fn millis(time: u64, doing: &'static str) -> Self {
+        Self(Duration::from_millis(time), SetupError::Timeout(doing))
+    }
+}
+
+/// A function's registers.
 #[derive(Clone, Copy)]
 pub(super) struct Bar<'m> {
     pub registers: Mmio<'m>,
     pub clock: &'m dyn Clock,
-    whole: Mmio<'m>,
 }
 
 impl<'m> Bar<'m> {
     pub fn new(function: &'m dyn PciFunction) -> Result<Self, SetupError> {
-        let whole = function.bar(0)?;
-        Ok(Self { registers: whole, clock: function.clock(), whole })
-    }
-
-    /// The `len` bytes of registers at `offset`.
-    pub fn block(&self, offset: usize, len: usize) -> Result<Self, SetupError> {
-        Ok(Self { registers: self.registers.window(offset, len).ok_or(SHORT_BAR)?, ..*self })
+        Ok(Self { registers: function.bar(0)?, clock: function.clock() })
     }
 
     /// Some registers can hold all ones, but STATUS cannot, so it has the last word.
-    pub fn read(&self, register: Register) -> Result<u32, Fault> {
+    pub fn read(&self, register: Register) -> Outcome<u32> {
         match self.registers.get(register) {
-            u32::MAX if self.whole.get(STATUS) == u32::MAX => Err(Fault::Gone),
+            u32::MAX if self.registers.get(STATUS) == u32::MAX => {
+                Err(&SetupError::Fault(Fault::Gone))
+            }
             value => Ok(value),
         }
     }
@@ -44,55 +55,48 @@ impl<'m> Bar<'m> {
     }
 
     /// Clears some bits, then sets some.
-    pub fn change(&self, register: Register, clear: u32, set: u32) -> Result<(), Fault> {
+    pub fn change(&self, register: Register, clear: u32, set: u32) -> Outcome {
         self.write(register, self.read(register)? & !clear | set);
         Ok(())
     }
 
     /// Writes `word(n)` to each register `n` of a table.
-    pub fn fill(&self, table: Table, word: impl Fn(usize) -> u32) {
+    pub fn fill(&self, table: Table, word: &dyn Fn(usize) -> u32) {
         table.iter().enumerate().for_each(|(index, register)| self.write(register, word(index)));
     }
 
-    /// Tries `attempt` until it has an answer. `doing` names the step, for when `limit` passes first.
-    pub fn retry<T>(
+    /// Makes attempts until one says that it succeeded.
+    pub fn retry(
         &self,
-        doing: &'static str,
-        limit: Duration,
-        attempt: &mut dyn FnMut() -> Result<Option<T>, SetupError>,
-    ) -> Result<T, SetupError> {
-        let outcome = self.clock.wait_for(limit, || attempt().transpose());
-        outcome.unwrap_or(Err(SetupError::Timeout(doing)))
+        limit: &'static Limit,
+        attempt: &mut dyn FnMut() -> Outcome<bool>,
+    ) -> Outcome {
+        let settled = || attempt().map(|done| done.then_some(())).transpose();
+        self.clock.wait_for(limit.0, settled).unwrap_or(Err(&limit.1))
     }
 
-    /// Reads a register until `ready` likes its value, and returns that.
-    pub fn wait(
-        &self,
-        doing: &'static str,
-        limit: Duration,
-        register: Register,
-        ready: impl Fn(u32) -> bool,
-    ) -> Result<u32, SetupError> {
-        self.retry(doing, limit, &mut || Ok(Some(self.read(register)?).filter(|&it| ready(it))))
+    /// Waits until `bits` of a register are all set, or all clear.
+    pub fn wait(&self, limit: &'static Limit, register: Register, bits: u32, set: bool) -> Outcome {
+        self.retry(limit, &mut || Ok(self.read(register)? & bits == when(set, bits)))
     }
 
     pub fn link(&self) -> Result<Link, Fault> {
-        let value = self.read(STATUS)?;
+        let value = self.read(STATUS).or(Err(Fault::Gone))?;
         let up = value & status::LU != 0;
         Ok(Link::new(up, up.then(|| speed(value))))
     }
 }
 
-/// For a step that the next can do without: running out of time is no failure.
-pub(super) fn allow_timeout<T>(outcome: Result<T, SetupError>) -> Result<Option<T>, SetupError> {
+/// Says whether a step finished in time, for one whose running out of time is no failure.
+pub(super) fn in_time(outcome: Outcome) -> Outcome<bool> {
     match outcome {
-        Err(SetupError::Timeout(_)) => Ok(None),
-        outcome => outcome.map(Some),
+        Err(SetupError::Timeout(_)) => Ok(false),
+        outcome => outcome.and(Ok(true)),
     }
 }
 
 /// Whether a device that was told to stop, with this outcome, will touch no more memory.
-pub(super) fn has_stopped(outcome: Result<(), SetupError>) -> bool {
+pub(super) fn has_stopped(outcome: Outcome) -> bool {
     matches!(outcome, Ok(()) | Err(SetupError::Fault(Fault::Gone)))
 }
 

@@ -11,29 +11,28 @@ use barewire_firmware_if::intel::mac::*;
 use barewire_firmware_if::intel::statistics::CONTROLLER;
 use barewire_hal_core::PciFunction;
 
-use super::bar::{Bar, allow_timeout, has_stopped, when};
+use super::bar::{Bar, Limit, Outcome, has_stopped, in_time, when};
 use super::pair::Pair;
 use super::plan::{Family, Plan};
 use super::statistics::Statistics;
 use super::{filter, nvm, phy};
-use crate::{
-    Config, Device, Driver, Fault, Filter, Link, MOST_QUEUES, PortInfo, QueuePair, SetupError,
-};
+use crate::{Config, Device, Driver, Fault, Filter, Link, PortInfo, QueuePair, SetupError};
 
-const MASTER_DISABLE_TIME: Duration = Duration::from_millis(100);
 /// For the frames that the MAC is in the middle of.
 const DRAIN_TIME: Duration = Duration::from_millis(10);
 /// After a reset begins, an access can hang the bus.
 const DEAF_TIME: Duration = Duration::from_millis(1);
-const RESET_TIME: Duration = Duration::from_millis(500);
-/// The longest that loading the NVM takes, and setting up the PHY from it. Not every card, nor QEMU,
-/// says when they end, so running out of time is no failure: the NVM's checksum is the test.
-const AUTO_READ_TIME: Duration = Duration::from_millis(50);
-const PHY_CONFIG_TIME: Duration = Duration::from_millis(100);
-/// How long the firmware may keep a semaphore.
-pub(super) const SEMAPHORE_TIME: Duration = Duration::from_secs(1);
-/// 1000BASE-T takes about three seconds to negotiate.
-const LINK_TIME: Duration = Duration::from_secs(5);
+
+const MASTER_DISABLE: &Limit = &Limit::millis(100, "ending its DMA");
+const RESET: &Limit = &Limit::millis(500, "resetting");
+/// Not every card, nor QEMU, says when these two end, so running out of time is no failure. The
+/// NVM's checksum is the test.
+const AUTO_READ: &Limit = &Limit::millis(50, "loading its NVM");
+const PHY_CONFIGURATION: &Limit = &Limit::millis(100, "setting up its PHY");
+pub(super) const SEMAPHORE: &Limit =
+    &Limit::millis(1000, "waiting for its firmware to free the PHY");
+/// 1000BASE-T takes about three seconds.
+const NEGOTIATION: &Limit = &Limit::millis(5000, "negotiating its link");
 
 /// What differs between the controllers.
 pub(super) trait Chip: Sync {
@@ -43,24 +42,24 @@ pub(super) trait Chip: Sync {
     fn resets_holding_phy(&self) -> bool;
 
     /// Takes the semaphore that keeps the management firmware off the PHY.
-    fn claim_phy(&self, bar: &Bar<'_>) -> Result<(), SetupError>;
+    fn claim_phy(&self, bar: &Bar<'_>) -> Outcome;
 
-    fn release_phy(&self, bar: &Bar<'_>) -> Result<(), SetupError>;
+    fn release_phy(&self, bar: &Bar<'_>) -> Outcome;
 
     /// Makes the PHY's standard registers reachable, once it is claimed.
-    fn prepare_phy(&self, bar: &Bar<'_>) -> Result<(), SetupError>;
+    fn prepare_phy(&self, bar: &Bar<'_>) -> Outcome;
 
     /// Sets what only this chip has: errata, buffer sizes, RSS and interrupt routes.
-    fn configure(&self, bar: &Bar<'_>, plan: &Plan) -> Result<(), SetupError>;
+    fn configure(&self, bar: &Bar<'_>, plan: &Plan) -> Outcome;
 
     /// Gives the device a pair's rings, while the MAC is off.
-    fn install(&self, pair: &Pair<'_>, plan: &Plan) -> Result<(), SetupError>;
+    fn install(&self, bar: &Bar<'_>, plan: &Plan, pair: &Pair) -> Outcome;
 
     /// Starts a pair, once the MAC is on.
-    fn enable(&self, pair: &Pair<'_>) -> Result<(), SetupError>;
+    fn enable(&self, bar: &Bar<'_>, pair: u16) -> Outcome;
 
     /// How many frames were dropped since the last call because their own queue had no buffer.
-    fn queue_drops(&self, bar: &Bar<'_>, plan: &Plan) -> Result<u64, SetupError>;
+    fn queue_drops(&self, bar: &Bar<'_>, plan: &Plan) -> Outcome<u64>;
 }
 
 struct Controller<'m> {
@@ -68,7 +67,7 @@ struct Controller<'m> {
     bar: Bar<'m>,
     plan: Plan,
     mac: MacAddress,
-    statistics: Statistics<{ CONTROLLER.len() }>,
+    statistics: Statistics,
     queue_drops: u64,
 }
 
@@ -88,8 +87,10 @@ pub(super) fn open<'m>(
         queue_drops: 0,
     })?;
     device.reset()?;
-    match device.start(function, lease, config) {
-        Ok(queues) => Ok(Driver { device, queues }),
+    let mut queues = heapless::Vec::new();
+    // The plan has no more pairs than fit.
+    match device.start(function, lease, config, |rings| _ = queues.push(rings)) {
+        Ok(()) => Ok(Driver { device, queues }),
         Err(error) => {
             device.stop();
             Err(error)
@@ -99,32 +100,33 @@ pub(super) fn open<'m>(
 
 impl<'m> Controller<'m> {
     /// "Master Disable", then "Global Reset". It leaves every interrupt masked.
-    fn reset(&self) -> Result<(), SetupError> {
+    fn reset(&self) -> Outcome {
         let Self { chip, bar, .. } = self;
-        let [_, mask] = self.plan.family.unmask_and_mask;
-        let mask_all = || [IMC, mask].map(|register| bar.write(register, u32::MAX));
-        mask_all();
+        self.mask_interrupts();
         bar.change(RCTL, rctl::EN, 0)?;
         bar.change(TCTL, tctl::EN, 0)?;
 
         // Only a reset can help a device whose DMA or firmware is stuck, so neither holds it up.
         bar.change(CTRL, 0, ctrl::GIO_MASTER_DISABLE)?;
-        let is_quiet = |it| it & status::GIO_MASTER_ENABLE == 0;
-        allow_timeout(bar.wait("ending its DMA", MASTER_DISABLE_TIME, STATUS, is_quiet))?;
+        in_time(bar.wait(MASTER_DISABLE, STATUS, status::GIO_MASTER_ENABLE, false))?;
         bar.clock.pause(DRAIN_TIME);
-        let claimed = chip.resets_holding_phy() && allow_timeout(chip.claim_phy(bar))?.is_some();
+        let claimed = chip.resets_holding_phy() && in_time(chip.claim_phy(bar))?;
 
         bar.change(CTRL, 0, ctrl::RST)?;
         bar.clock.pause(DEAF_TIME);
         if claimed {
             chip.release_phy(bar)?;
         }
-        bar.wait("resetting", RESET_TIME, CTRL, |it| it & ctrl::RST == 0)?;
-        allow_timeout(
-            bar.wait("loading its NVM", AUTO_READ_TIME, EEC, |it| it & eec::AUTO_RD != 0),
-        )?;
-        mask_all();
+        bar.wait(RESET, CTRL, ctrl::RST, false)?;
+        in_time(bar.wait(AUTO_READ, EEC, eec::AUTO_RD, true))?;
+        self.mask_interrupts();
         Ok(())
+    }
+
+    fn mask_interrupts(&self) {
+        let [_, mask] = self.plan.family.unmask_and_mask;
+        self.bar.write(IMC, u32::MAX);
+        self.bar.write(mask, u32::MAX);
     }
 
     fn start(
@@ -132,63 +134,66 @@ impl<'m> Controller<'m> {
         function: &'m dyn PciFunction,
         lease: &Lease<'m>,
         config: &Config,
-    ) -> Result<heapless::Vec<QueuePair<'m>, MOST_QUEUES>, SetupError> {
-        let Self { chip, bar, plan, .. } = *self;
+        mut add: impl FnMut(QueuePair<'m>),
+    ) -> Result<(), SetupError> {
+        self.configure()?;
+        self.set_up_link()?;
+        self.set_up_filters(config.mac)?;
+        for index in 0..self.plan.queues {
+            let (pair, rings) = Pair::new(function, &self.bar, lease, &self.plan, index)?;
+            self.chip.install(&self.bar, &self.plan, &pair)?;
+            add(rings);
+        }
+        Ok(self.enable(function)?)
+    }
 
-        // "General Configuration". The PHY is set up from the NVM first, and both are busy till then.
-        let done = eemngctl::CFG_DONE << port_number(&bar)?;
-        allow_timeout(
-            bar.wait("setting up its PHY", PHY_CONFIG_TIME, EEMNGCTL, |it| it & done != 0),
-        )?;
-        nvm::verify(&bar)?;
+    /// "General Configuration".
+    fn configure(&self) -> Outcome {
+        let Self { chip, bar, plan, .. } = self;
+        // The PHY is set up from the NVM first, and both are busy till then.
+        let done = eemngctl::CFG_DONE << port_number(bar)?;
+        in_time(bar.wait(PHY_CONFIGURATION, EEMNGCTL, done, true))?;
+        nvm::verify(bar)?;
         bar.change(CTRL_EXT, 0, ctrl_ext::DRV_LOAD)?;
         bar.write(WUC, 0);
-        chip.configure(&bar, &plan)?;
-
-        self.set_up_link()?;
-
-        // "Receive Initialization" and "Transmit Initialization".
-        self.mac = config.mac.or(filter::factory_address(&bar)?).unwrap_or(config.spare_mac);
-        filter::set_address(&bar, self.mac);
-        filter::set_vlan(&bar, plan.vlan)?;
-        filter::apply(&bar, &Filter::default())?;
         bar.write(RXCSUM, rxcsum::PCSD | when(plan.checksums, rxcsum::OFFLOAD));
-        let (mut pairs, mut queues) =
-            (heapless::Vec::<_, MOST_QUEUES>::new(), heapless::Vec::new());
-        for index in 0..plan.queues {
-            let (pair, rings) = Pair::new(function, &bar, lease, &plan, index)?;
-            chip.install(&pair, &plan)?;
-            // The plan has no more pairs than fit.
-            _ = (pairs.push(pair), queues.push(rings));
-        }
-
-        // With no cable the port opens all the same, and its link is down.
-        allow_timeout(bar.wait("negotiating", LINK_TIME, STATUS, |it| it & status::LU != 0))?;
-
-        // "Initialization of Statistics".
-        self.statistics.skip(&bar)?;
-        chip.queue_drops(&bar, &plan)?;
-
-        function.set_bus_master(true);
-        bar.change(TCTL, 0, tctl::EN | tctl::PSP | tctl::CT)?;
-        let long = when(plan.is_jumbo(), rctl::LPE);
-        bar.change(RCTL, 0, rctl::EN | rctl::BAM | rctl::SECRC | long)?;
-        pairs.iter().try_for_each(|pair| chip.enable(pair))?;
-        Ok(queues)
+        chip.configure(bar, plan)
     }
 
     /// "Link Setup": the PHY negotiates, and the MAC follows it.
-    fn set_up_link(&self) -> Result<(), SetupError> {
+    fn set_up_link(&self) -> Outcome {
         let Self { chip, bar, .. } = self;
         bar.change(CTRL, ctrl::FORCE_SPEED_AND_DUPLEX | ctrl::FLOW_CONTROL | ctrl::VME, ctrl::SLU)?;
         chip.claim_phy(bar)?;
         let outcome = chip.prepare_phy(bar).and_then(|()| phy::negotiate(bar));
-        outcome.and(chip.release_phy(bar))
+        outcome.and(chip.release_phy(bar))?;
+        // With no cable the port opens all the same, and its link is down.
+        in_time(bar.wait(NEGOTIATION, STATUS, status::LU, true)).map(drop)
+    }
+
+    /// The first part of "Receive Initialization".
+    fn set_up_filters(&mut self, chosen: Option<MacAddress>) -> Outcome {
+        self.mac = chosen.or(filter::factory_address(&self.bar)?).unwrap_or(self.mac);
+        filter::set_address(&self.bar, self.mac);
+        filter::set_vlan(&self.bar, self.plan.vlan)?;
+        filter::apply(&self.bar, &Filter::default())
+    }
+
+    /// "Initialization of Statistics", and the last steps for receiving and transmitting.
+    fn enable(&mut self, function: &dyn PciFunction) -> Outcome {
+        let Self { chip, bar, plan, statistics, .. } = self;
+        statistics.skip(bar)?;
+        chip.queue_drops(bar, plan)?;
+
+        function.set_bus_master(true);
+        bar.change(TCTL, 0, tctl::EN | tctl::PSP | tctl::CT)?;
+        bar.change(RCTL, 0, rctl::EN | rctl::BAM | rctl::SECRC | when(plan.is_jumbo(), rctl::LPE))?;
+        (0..plan.queues).try_for_each(|pair| chip.enable(bar, pair))
     }
 }
 
 /// Which of its card's ports a function is. The 82574L has one, and reads as the first.
-pub(super) fn port_number(bar: &Bar<'_>) -> Result<u32, Fault> {
+pub(super) fn port_number(bar: &Bar<'_>) -> Outcome<u32> {
     Ok((bar.read(STATUS)? & status::SECOND_PORT != 0).into())
 }
 

@@ -4,11 +4,11 @@ use barewire_dma::Lease;
 use barewire_firmware_if::intel::descriptor::Format;
 use barewire_firmware_if::intel::e1000e::*;
 use barewire_firmware_if::intel::mac::{CTRL, CTRL_EXT, IMC, RCTL};
-use barewire_firmware_if::intel::queue::{DCTL, dctl};
+use barewire_firmware_if::intel::queue::{Block, DCTL, dctl};
 use barewire_hal_core::PciFunction;
 
-use super::bar::{Bar, when};
-use super::controller::{self, Chip, SEMAPHORE_TIME};
+use super::bar::{Bar, Outcome, when};
+use super::controller::{self, Chip, SEMAPHORE};
 use super::pair::Pair;
 use super::plan::{Family, Plan};
 use super::{filter, phy};
@@ -43,25 +43,24 @@ impl Chip for E1000e {
         true
     }
 
-    fn claim_phy(&self, bar: &Bar<'_>) -> Result<(), SetupError> {
-        let claim =
-            bar.retry("waiting for its firmware to free the PHY", SEMAPHORE_TIME, &mut || {
-                bar.change(EXTCNF_CTRL, 0, extcnf_ctrl::MDIO_SW_OWNERSHIP)?;
-                Ok((bar.read(EXTCNF_CTRL)? & extcnf_ctrl::MDIO_SW_OWNERSHIP != 0).then_some(()))
-            });
+    fn claim_phy(&self, bar: &Bar<'_>) -> Outcome {
+        let claim = bar.retry(SEMAPHORE, &mut || {
+            bar.change(EXTCNF_CTRL, 0, extcnf_ctrl::MDIO_SW_OWNERSHIP)?;
+            Ok(bar.read(EXTCNF_CTRL)? & extcnf_ctrl::MDIO_SW_OWNERSHIP != 0)
+        });
         // A request that is left standing would be granted later, and lock the firmware out.
         claim.or_else(|error| self.release_phy(bar).and(Err(error)))
     }
 
-    fn release_phy(&self, bar: &Bar<'_>) -> Result<(), SetupError> {
-        Ok(bar.change(EXTCNF_CTRL, extcnf_ctrl::MDIO_SW_OWNERSHIP, 0)?)
+    fn release_phy(&self, bar: &Bar<'_>) -> Outcome {
+        bar.change(EXTCNF_CTRL, extcnf_ctrl::MDIO_SW_OWNERSHIP, 0)
     }
 
-    fn prepare_phy(&self, bar: &Bar<'_>) -> Result<(), SetupError> {
+    fn prepare_phy(&self, bar: &Bar<'_>) -> Outcome {
         phy::change(bar, PHY_PAGE, u16::MAX, 0).map(drop)
     }
 
-    fn configure(&self, bar: &Bar<'_>, plan: &Plan) -> Result<(), SetupError> {
+    fn configure(&self, bar: &Bar<'_>, plan: &Plan) -> Outcome {
         bar.change(CTRL, CTRL_ERRATUM, 0)?;
         bar.change(CTRL_EXT, CTRL_EXT_ERRATUM[0], CTRL_EXT_ERRATUM[1])?;
         bar.change(GCR, 0, gcr::ERRATUM | gcr::L1_ACT_WITHOUT_L0S_RX)?;
@@ -86,20 +85,21 @@ impl Chip for E1000e {
         Ok(())
     }
 
-    fn install(&self, pair: &Pair<'_>, _: &Plan) -> Result<(), SetupError> {
-        pair.install();
-        pair.rx.write(DCTL, dctl::GRAN | dctl::PREFETCH | dctl::WRITE_BACK_EACH);
-        pair.tx.write(DCTL, dctl::GRAN | dctl::PREFETCH | dctl::COUNT_DESC);
+    fn install(&self, bar: &Bar<'_>, plan: &Plan, pair: &Pair) -> Outcome {
+        pair.install(bar, plan);
+        let [rx, tx] = [Block::rx(pair.index).at(DCTL), Block::tx(pair.index).at(DCTL)];
+        bar.write(rx, dctl::GRAN | dctl::PREFETCH | dctl::WRITE_BACK_EACH);
+        bar.write(tx, dctl::GRAN | dctl::PREFETCH | dctl::COUNT_DESC);
         Ok(())
     }
 
     /// Its queues run whenever the MAC does.
-    fn enable(&self, _: &Pair<'_>) -> Result<(), SetupError> {
+    fn enable(&self, _: &Bar<'_>, _: u16) -> Outcome {
         Ok(())
     }
 
     /// A queue with no buffer holds up the other, until frames are missed.
-    fn queue_drops(&self, _: &Bar<'_>, _: &Plan) -> Result<u64, SetupError> {
+    fn queue_drops(&self, _: &Bar<'_>, _: &Plan) -> Outcome<u64> {
         Ok(0)
     }
 }

@@ -4,11 +4,11 @@ use barewire_firmware_if::ethernet::MacAddress;
 use barewire_firmware_if::intel::Table;
 use barewire_firmware_if::intel::mac::*;
 
-use super::bar::{Bar, when};
-use crate::{Fault, Filter, rss};
+use super::bar::{Bar, Outcome, when};
+use crate::{Filter, rss};
 
 /// The address that the controller loaded from its NVM, if it has one.
-pub(super) fn factory_address(bar: &Bar<'_>) -> Result<Option<MacAddress>, Fault> {
+pub(super) fn factory_address(bar: &Bar<'_>) -> Outcome<Option<MacAddress>> {
     let address = address_from([bar.read(RA.at(0))?, bar.read(RA.at(1))?]);
     Ok(Some(address).filter(|it| it.is_unicast()))
 }
@@ -16,15 +16,15 @@ pub(super) fn factory_address(bar: &Bar<'_>) -> Result<Option<MacAddress>, Fault
 /// Makes `address` the only one.
 pub(super) fn set_address(bar: &Bar<'_>, address: MacAddress) {
     let [low, high] = address_words(address);
-    bar.fill(RA, |index| [low, high | ADDRESS_VALID].get(index).copied().unwrap_or(0));
+    bar.fill(RA, &|index| [low, high | ADDRESS_VALID].get(index).copied().unwrap_or(0));
 }
 
-pub(super) fn set_vlan(bar: &Bar<'_>, vlan: Option<u16>) -> Result<(), Fault> {
+pub(super) fn set_vlan(bar: &Bar<'_>, vlan: Option<u16>) -> Outcome {
     set_bits(bar, VFTA, vlan.into_iter());
     bar.change(RCTL, rctl::VFE, when(vlan.is_some(), rctl::VFE))
 }
 
-pub(super) fn apply(bar: &Bar<'_>, filter: &Filter) -> Result<(), Fault> {
+pub(super) fn apply(bar: &Bar<'_>, filter: &Filter) -> Outcome {
     set_bits(bar, MTA, filter.groups.iter().copied().map(multicast_hash));
     let everything = rctl::UPE | rctl::MPE;
     let wanted = when(filter.promiscuous, everything) | when(filter.all_multicast, rctl::MPE);
@@ -34,14 +34,14 @@ pub(super) fn apply(bar: &Bar<'_>, filter: &Filter) -> Result<(), Fault> {
 /// Turns on RSS. `mrqc` says what to hash, and `shift` where a queue goes in its table entry.
 pub(super) fn spread(bar: &Bar<'_>, queues: u16, mrqc: u32, shift: u32) {
     let entry = |hash: usize| ((hash % usize::from(queues)) << shift) as u8;
-    bar.fill(RETA, |word| u32::from_le_bytes(core::array::from_fn(|byte| entry(4 * word + byte))));
-    bar.fill(RSSRK, |word| u32::from_le_bytes(rss::KEY.as_chunks().0[word]));
+    bar.fill(RETA, &|word| u32::from_le_bytes(core::array::from_fn(|byte| entry(4 * word + byte))));
+    bar.fill(RSSRK, &|word| u32::from_le_bytes(rss::KEY.as_chunks().0[word]));
     bar.write(MRQC, mrqc);
 }
 
 /// Writes all of a table of bits, which a reset does not clear, with just `members` set.
 fn set_bits(bar: &Bar<'_>, table: Table, members: impl Iterator<Item = u16> + Clone) {
-    bar.fill(table, |word| {
+    bar.fill(table, &|word| {
         let here = members.clone().filter(|&member| usize::from(member / 32) == word);
         here.fold(0, |bits, member| bits | 1 << (member % 32))
     });

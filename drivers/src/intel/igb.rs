@@ -1,25 +1,20 @@
 //! The 82576. Its virtual functions' queues are handled by the functions at the end.
 
-use core::time::Duration;
-
 use barewire_dma::Lease;
 use barewire_firmware_if::intel::descriptor::Format;
 use barewire_firmware_if::intel::igb::*;
 use barewire_firmware_if::intel::mac::CTRL_EXT;
-use barewire_firmware_if::intel::queue::{
-    BLOCK_LEN, DCTL, RQDPC, SRRCTL, TDWBAL, blocks, dctl, srrctl,
-};
+use barewire_firmware_if::intel::queue::{Block, DCTL, RQDPC, SRRCTL, TDWBAL, dctl, srrctl};
 use barewire_hal_core::PciFunction;
 
-use super::bar::{Bar, allow_timeout, when};
-use super::controller::{self, Chip, SEMAPHORE_TIME, port_number};
+use super::bar::{Bar, Limit, Outcome, in_time, when};
+use super::controller::{self, Chip, SEMAPHORE, port_number};
 use super::filter;
 use super::pair::Pair;
 use super::plan::{Family, Plan};
-use crate::{Config, Driver, Fault, SetupError};
+use crate::{Config, Driver, SetupError};
 
-const QUEUE_SWITCH_TIME: Duration = Duration::from_millis(100);
-const WAITING_FOR_PHY: &str = "waiting for its firmware to free the PHY";
+const QUEUE_SWITCH: &Limit = &Limit::millis(100, "starting or stopping a queue");
 
 pub(super) const FAMILY: Family = Family {
     driver: "igb",
@@ -52,30 +47,30 @@ impl Chip for Igb {
 
     /// Only this function's driver sets this port's bit, so one that is set already is from a
     /// process that was killed.
-    fn claim_phy(&self, bar: &Bar<'_>) -> Result<(), SetupError> {
+    fn claim_phy(&self, bar: &Bar<'_>) -> Outcome {
         let port = port_number(bar)?;
         let (ours, firmwares) = (sw_fw_sync::SW_PHY << port, sw_fw_sync::FW_PHY << port);
-        bar.retry(WAITING_FOR_PHY, SEMAPHORE_TIME, &mut || {
+        bar.retry(SEMAPHORE, &mut || {
             let owners =
                 change_owners(bar, &|owners| owners | when(owners & firmwares == 0, ours))?;
-            Ok((owners & firmwares == 0).then_some(()))
+            Ok(owners & firmwares == 0)
         })
     }
 
-    fn release_phy(&self, bar: &Bar<'_>) -> Result<(), SetupError> {
+    fn release_phy(&self, bar: &Bar<'_>) -> Outcome {
         let ours = sw_fw_sync::SW_PHY << port_number(bar)?;
         change_owners(bar, &|owners| owners & !ours).map(drop)
     }
 
-    fn prepare_phy(&self, bar: &Bar<'_>) -> Result<(), SetupError> {
-        (bar.read(CTRL_EXT)? & CTRL_EXT_LINK_MODE == 0).then_some(()).ok_or(SetupError::Unusable(
+    fn prepare_phy(&self, bar: &Bar<'_>) -> Outcome {
+        (bar.read(CTRL_EXT)? & CTRL_EXT_LINK_MODE == 0).then_some(()).ok_or(&SetupError::Unusable(
             "the port is wired for SerDes or SGMII, and the igb driver serves copper alone; \
              give the NIC to its kernel driver and use xdp:IFACE",
         ))
     }
 
-    fn configure(&self, bar: &Bar<'_>, plan: &Plan) -> Result<(), SetupError> {
-        bar.fill(RA2, |_| 0);
+    fn configure(&self, bar: &Bar<'_>, plan: &Plan) -> Outcome {
+        bar.fill(RA2, &|_| 0);
         bar.write(RLPML, plan.longest_on_wire());
         if plan.queues > 1 {
             filter::spread(bar, plan.queues, MRQC_RSS, 0);
@@ -88,40 +83,38 @@ impl Chip for Igb {
     }
 
     /// A lone queue can wait for buffers, with its frames in the FIFO.
-    fn install(&self, pair: &Pair<'_>, plan: &Plan) -> Result<(), SetupError> {
-        install(pair, plan, plan.queues > 1)
+    fn install(&self, bar: &Bar<'_>, plan: &Plan, pair: &Pair) -> Outcome {
+        install(bar, plan, pair, plan.queues > 1)
     }
 
-    fn enable(&self, pair: &Pair<'_>) -> Result<(), SetupError> {
-        switch(pair, true)
+    fn enable(&self, bar: &Bar<'_>, pair: u16) -> Outcome {
+        switch(bar, pair, true)
     }
 
-    fn queue_drops(&self, bar: &Bar<'_>, plan: &Plan) -> Result<u64, SetupError> {
-        let drops = |[rx, _]: [usize; 2]| Ok(u64::from(bar.block(rx, BLOCK_LEN)?.read(RQDPC)?));
-        (0..plan.queues).map(blocks).map(drops).sum()
+    fn queue_drops(&self, bar: &Bar<'_>, plan: &Plan) -> Outcome<u64> {
+        (0..plan.queues).map(|queue| bar.read(Block::rx(queue).at(RQDPC)).map(u64::from)).sum()
     }
 }
 
 /// "Access to Shared Resources": changes SW_FW_SYNC under both of the semaphores that guard it, and
 /// returns what it was.
-fn change_owners(bar: &Bar<'_>, change: &dyn Fn(u32) -> u32) -> Result<u32, SetupError> {
+fn change_owners(bar: &Bar<'_>, change: &dyn Fn(u32) -> u32) -> Outcome<u32> {
     // A driver holds SMBI for microseconds. One that outlasts the wait is dead, and loses it.
-    allow_timeout(bar.wait(WAITING_FOR_PHY, SEMAPHORE_TIME, SWSM, |it| it & swsm::SMBI == 0))?;
-    let owners = bar.retry(WAITING_FOR_PHY, SEMAPHORE_TIME, &mut || {
+    in_time(bar.wait(SEMAPHORE, SWSM, swsm::SMBI, false))?;
+    let claim = bar.retry(SEMAPHORE, &mut || {
         bar.change(SWSM, 0, swsm::SWESMBI)?;
-        if bar.read(SWSM)? & swsm::SWESMBI == 0 {
-            return Ok(None);
-        }
-        let owners = bar.read(SW_FW_SYNC)?;
-        bar.write(SW_FW_SYNC, change(owners));
-        Ok(Some(owners))
+        Ok(bar.read(SWSM)? & swsm::SWESMBI != 0)
     });
+    let owners = claim.and_then(|()| bar.read(SW_FW_SYNC));
+    if let Ok(owners) = owners {
+        bar.write(SW_FW_SYNC, change(owners));
+    }
     bar.change(SWSM, swsm::SMBI | swsm::SWESMBI, 0)?;
     owners
 }
 
 /// Gives each receive queue its vector, masked.
-pub(super) fn route_interrupts(bar: &Bar<'_>, plan: &Plan) -> Result<(), Fault> {
+pub(super) fn route_interrupts(bar: &Bar<'_>, plan: &Plan) -> Outcome {
     bar.write(EIAC, plan.causes());
     (0..plan.queues)
         .map(route)
@@ -129,22 +122,20 @@ pub(super) fn route_interrupts(bar: &Bar<'_>, plan: &Plan) -> Result<(), Fault> 
 }
 
 /// Stops a pair, as the first is running after a reset, and gives the device its rings.
-pub(super) fn install(pair: &Pair<'_>, plan: &Plan, drop: bool) -> Result<(), SetupError> {
-    switch(pair, false)?;
-    pair.install();
-    pair.rx.write(SRRCTL, plan.buffer_kib() | srrctl::ADVANCED | when(drop, srrctl::DROP_EN));
-    pair.tx.write(TDWBAL, 0);
+pub(super) fn install(bar: &Bar<'_>, plan: &Plan, pair: &Pair, drops: bool) -> Outcome {
+    switch(bar, pair.index, false)?;
+    pair.install(bar, plan);
+    let buffers = plan.buffer_kib() | srrctl::ADVANCED | when(drops, srrctl::DROP_EN);
+    bar.write(Block::rx(pair.index).at(SRRCTL), buffers);
+    bar.write(Block::tx(pair.index).at(TDWBAL), 0);
     Ok(())
 }
 
 /// Starts or stops both queues of a pair, and waits until that has taken effect.
-pub(super) fn switch(pair: &Pair<'_>, on: bool) -> Result<(), SetupError> {
-    let (enable, doing) =
-        (when(on, dctl::ENABLE), if on { "starting a queue" } else { "stopping a queue" });
-    pair.rx.write(DCTL, enable | dctl::PREFETCH | dctl::WRITE_BACK_EACH);
-    pair.tx.write(DCTL, enable | dctl::PREFETCH);
-    for block in [&pair.rx, &pair.tx] {
-        block.wait(doing, QUEUE_SWITCH_TIME, DCTL, |it| it & dctl::ENABLE == enable)?;
-    }
-    Ok(())
+pub(super) fn switch(bar: &Bar<'_>, pair: u16, on: bool) -> Outcome {
+    let (rx, tx) = (Block::rx(pair).at(DCTL), Block::tx(pair).at(DCTL));
+    bar.write(rx, when(on, dctl::ENABLE) | dctl::PREFETCH | dctl::WRITE_BACK_EACH);
+    bar.write(tx, when(on, dctl::ENABLE) | dctl::PREFETCH);
+    bar.wait(QUEUE_SWITCH, rx, dctl::ENABLE, on)?;
+    bar.wait(QUEUE_SWITCH, tx, dctl::ENABLE, on)
 }

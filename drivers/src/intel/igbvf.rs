@@ -11,22 +11,28 @@ use barewire_firmware_if::intel::mac::address_from;
 use barewire_firmware_if::intel::statistics::VIRTUAL_FUNCTION;
 use barewire_hal_core::PciFunction;
 
-use super::bar::{Bar, has_stopped};
+use super::bar::{Bar, Outcome, has_stopped};
 use super::igb;
 use super::mailbox::Mailbox;
 use super::pair::Pair;
 use super::plan::{Family, Plan};
 use super::statistics::Statistics;
+use crate::SetupError::Refused;
 use crate::{Config, Device, Driver, Fault, Filter, Link, PortInfo, SetupError};
 
 /// It has a second pair, but only the physical function's driver could steer frames to that.
 pub(super) const FAMILY: Family =
     Family { driver: "igbvf", queues: 1, promiscuous: false, ..igb::FAMILY };
 
+const ADDRESS_REFUSED: &SetupError =
+    &Refused("the MAC address; if the host has set one, leave out mac=, or trust the function");
+const VLAN_REFUSED: &SetupError =
+    &Refused("the VLAN; if the host has put the function on one, leave out vlan=");
+
 struct Igbvf<'m> {
     bar: Bar<'m>,
     mailbox: Mailbox<'m>,
-    pair: Pair<'m>,
+    pair: Pair,
     plan: Plan,
     mac: MacAddress,
     /// The address that the host gave the function, if it gave one.
@@ -35,7 +41,7 @@ struct Igbvf<'m> {
     /// Whether the physical function has all of the above.
     introduced: bool,
     restarts: u32,
-    statistics: Statistics<{ VIRTUAL_FUNCTION.len() }>,
+    statistics: Statistics,
 }
 
 /// Starts a virtual function. If that fails, it is stopped.
@@ -62,13 +68,13 @@ pub(super) fn open<'m>(
         Ok(()) => Ok(Driver { device, queues: [rings].into_iter().collect() }),
         Err(error) => {
             device.stop();
-            Err(error)
+            Err(*error)
         }
     }
 }
 
 impl Igbvf<'_> {
-    fn start(&mut self, function: &dyn PciFunction, config: &Config) -> Result<(), SetupError> {
+    fn start(&mut self, function: &dyn PciFunction, config: &Config) -> Outcome {
         self.assigned = self.reset()?;
         self.mac = config.mac.or(self.assigned).unwrap_or(config.spare_mac);
         self.introduce(self.assigned)?;
@@ -77,7 +83,7 @@ impl Igbvf<'_> {
     }
 
     /// Starts afresh with the physical function, and returns the address that it has for this one.
-    fn reset(&mut self) -> Result<Option<MacAddress>, SetupError> {
+    fn reset(&mut self) -> Outcome<Option<MacAddress>> {
         self.stop_queues()?;
         self.mailbox.reset()?;
         let answer = self.mailbox.ask(Request::Reset)?;
@@ -85,39 +91,37 @@ impl Igbvf<'_> {
     }
 
     /// Tells the physical function, which knows this one as `known_as`, what the port receives.
-    fn introduce(&mut self, known_as: Option<MacAddress>) -> Result<(), SetupError> {
+    fn introduce(&mut self, known_as: Option<MacAddress>) -> Outcome {
         if known_as != Some(self.mac) {
-            let what =
-                "the MAC address; if the host has set one, leave out mac=, or trust the function";
-            self.mailbox.demand(Request::Address(self.mac), what)?;
+            self.mailbox.demand(Request::Address(self.mac), ADDRESS_REFUSED)?;
         }
         if let Some(vlan) = self.plan.vlan {
-            let what = "the VLAN; if the host has put the function on one, leave out vlan=";
-            self.mailbox.demand(Request::Vlan(vlan), what)?;
+            self.mailbox.demand(Request::Vlan(vlan), VLAN_REFUSED)?;
         }
-        self.mailbox.demand(Request::LongestFrame(self.plan.longest_on_wire()), "the MTU")?;
+        let longest = Request::LongestFrame(self.plan.longest_on_wire());
+        self.mailbox.demand(longest, &Refused("the MTU"))?;
         send_filter(&mut self.mailbox, &self.filter)?;
         self.statistics.skip(&self.bar)?;
         self.introduced = true;
         Ok(())
     }
 
-    fn start_queues(&self) -> Result<(), SetupError> {
+    fn start_queues(&self) -> Outcome {
         if self.plan.interrupts {
             igb::route_interrupts(&self.bar, &self.plan)?;
         }
         // The card has one FIFO, so a function that waited for buffers would hold up the others.
-        igb::install(&self.pair, &self.plan, true)?;
-        igb::switch(&self.pair, true)
+        igb::install(&self.bar, &self.plan, &self.pair, true)?;
+        igb::switch(&self.bar, self.pair.index, true)
     }
 
-    fn stop_queues(&self) -> Result<(), SetupError> {
+    fn stop_queues(&self) -> Outcome {
         self.bar.write(EIMC, u32::MAX);
-        igb::switch(&self.pair, false)
+        igb::switch(&self.bar, self.pair.index, false)
     }
 
     /// Notices that the physical function was reset, and starts again once its driver is back.
-    fn keep_up(&mut self) -> Result<(), SetupError> {
+    fn keep_up(&mut self) -> Outcome {
         if self.introduced && self.mailbox.is_forgotten()? {
             self.introduced = false;
         }
@@ -133,10 +137,10 @@ impl Igbvf<'_> {
     }
 }
 
-fn send_filter(mailbox: &mut Mailbox<'_>, filter: &Filter) -> Result<(), SetupError> {
+fn send_filter(mailbox: &mut Mailbox<'_>, filter: &Filter) -> Outcome {
     let all = filter.all_multicast || filter.groups.len() > Request::MOST_GROUPS;
-    mailbox.demand(Request::Groups(&filter.groups), "the multicast groups")?;
-    mailbox.demand(Request::AllMulticast(all), "the multicast mode")
+    mailbox.demand(Request::Groups(&filter.groups), &Refused("the multicast groups"))?;
+    mailbox.demand(Request::AllMulticast(all), &Refused("the multicast mode"))
 }
 
 impl Device for Igbvf<'_> {
@@ -149,7 +153,7 @@ impl Device for Igbvf<'_> {
             Ok(()) if self.introduced => self.bar.link(),
             // The next check tries again.
             Ok(()) | Err(SetupError::Timeout(_)) => Ok(Link::new(false, None)),
-            Err(SetupError::Fault(fault)) => Err(fault),
+            Err(&SetupError::Fault(fault)) => Err(fault),
             // The host no longer allows the port's settings. Opening it again says which.
             Err(_) => Err(Fault::NeedsReset),
         }
@@ -182,7 +186,7 @@ impl Device for Igbvf<'_> {
     fn stop(&mut self) -> bool {
         let stopped = has_stopped(self.stop_queues());
         // The rest is tidiness: the host would keep the port's address, VLAN and groups.
-        if self.mailbox.is_closed() == Ok(false) {
+        if matches!(self.mailbox.is_closed(), Ok(false)) {
             if let Some(assigned) = self.assigned.filter(|&it| it != self.mac) {
                 _ = self.mailbox.ask(Request::Address(assigned));
             }

@@ -2,7 +2,7 @@
 
 use barewire_dma::Lease;
 use barewire_firmware_if::intel::descriptor;
-use barewire_firmware_if::intel::queue::{BAH, BAL, BLOCK_LEN, HEAD, LEN, TAIL, blocks};
+use barewire_firmware_if::intel::queue::{BAH, BAL, Block, HEAD, LEN, TAIL};
 use barewire_hal_core::{Iova, PciFunction};
 
 use super::bar::Bar;
@@ -12,45 +12,44 @@ use super::rx::{Rx, Vector};
 use super::tx::Tx;
 use crate::{QueuePair, SetupError};
 
-/// The control path's view of a queue pair: the registers of its two rings.
-pub(super) struct Pair<'m> {
-    pub rx: Bar<'m>,
-    pub tx: Bar<'m>,
+/// The control path's view of a queue pair: its number, and where its rings are.
+#[derive(Clone, Copy)]
+pub(super) struct Pair {
+    pub index: u16,
     addresses: [Iova; 2],
-    size: u16,
 }
 
-impl<'m> Pair<'m> {
+impl Pair {
     /// Makes pair `index`, with empty rings that the device does not know of yet.
-    pub fn new(
+    pub fn new<'m>(
         function: &'m dyn PciFunction,
         bar: &Bar<'m>,
         lease: &Lease<'m>,
         plan: &Plan,
         index: u16,
     ) -> Result<(Self, QueuePair<'m>), SetupError> {
-        let [rx, tx] = blocks(index).map(|offset| bar.block(offset, BLOCK_LEN));
-        let (rx, tx, size) = (rx?, tx?, plan.ring);
-        let (rx_ring, tx_ring) = (Ring::new(lease, &rx, size)?, Ring::new(lease, &tx, size)?);
-        let addresses = [rx_ring.descriptors.iova(), tx_ring.descriptors.iova()];
+        let rx = Ring::new(lease, bar, Block::rx(index), plan.ring)?;
+        let tx = Ring::new(lease, bar, Block::tx(index), plan.ring)?;
+        let addresses = [rx.descriptors.iova(), tx.descriptors.iova()];
         let vector = Vector {
             interrupt: function.interrupt(index).filter(|_| plan.interrupts),
             registers: bar.registers,
             unmask_and_mask: plan.family.unmask_and_mask,
             cause: (plan.family.cause)(index),
         };
-        let (receiver, sender) = (Rx::new(rx_ring, plan, vector), Tx::new(tx_ring, plan, lease)?);
-        Ok((Self { rx, tx, addresses, size }, QueuePair::place(lease, receiver, sender)?))
+        let rings = QueuePair::place(lease, Rx::new(rx, plan, vector), Tx::new(tx, plan, lease)?)?;
+        Ok((Self { index, addresses }, rings))
     }
 
     /// Gives the device both rings, empty. Neither queue may be running.
-    pub fn install(&self) {
-        for (block, address) in [self.rx, self.tx].iter().zip(self.addresses) {
-            block.write(BAL, address.halves().0);
-            block.write(BAH, address.halves().1);
-            block.write(LEN, u32::from(self.size) * descriptor::LEN as u32);
-            block.write(HEAD, 0);
-            block.write(TAIL, 0);
+    pub fn install(&self, bar: &Bar<'_>, plan: &Plan) {
+        let blocks = [Block::rx(self.index), Block::tx(self.index)];
+        for (block, address) in blocks.iter().zip(&self.addresses) {
+            bar.write(block.at(BAL), address.halves().0);
+            bar.write(block.at(BAH), address.halves().1);
+            bar.write(block.at(LEN), u32::from(plan.ring) * descriptor::LEN as u32);
+            bar.write(block.at(HEAD), 0);
+            bar.write(block.at(TAIL), 0);
         }
     }
 }

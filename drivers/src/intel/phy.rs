@@ -1,19 +1,17 @@
 //! The copper PHY. Whoever calls this must hold its semaphore.
 
-use core::time::Duration;
-
-use barewire_firmware_if::intel::mac::MDIC;
+use barewire_firmware_if::intel::mac::{MDIC, mdic};
 use barewire_firmware_if::intel::phy::*;
 
-use super::bar::Bar;
+use super::bar::{Bar, Limit, Outcome};
 use crate::SetupError;
 
-const ACCESS_TIME: Duration = Duration::from_millis(100);
+const ACCESS: &Limit = &Limit::millis(100, "reaching its PHY");
 
 /// Powers the PHY up, and has it negotiate the best mode that the MAC can use, without flow control.
 ///
 /// Negotiating takes seconds, so a PHY that is set up like this already keeps its link.
-pub(super) fn negotiate(bar: &Bar<'_>) -> Result<(), SetupError> {
+pub(super) fn negotiate(bar: &Bar<'_>) -> Outcome {
     let changed = change(bar, ADVERTISEMENT, PAUSE, SLOW_MODES)?
         | change(bar, GIGABIT_CONTROL, GIGABIT_HALF, GIGABIT_FULL)?
         | change(bar, CONTROL, OFF_THE_WIRE, NEGOTIATE)?;
@@ -24,12 +22,7 @@ pub(super) fn negotiate(bar: &Bar<'_>) -> Result<(), SetupError> {
 }
 
 /// Clears some bits of a register and sets some, and says whether that made a difference.
-pub(super) fn change(
-    bar: &Bar<'_>,
-    register: u8,
-    clear: u16,
-    set: u16,
-) -> Result<bool, SetupError> {
+pub(super) fn change(bar: &Bar<'_>, register: u8, clear: u16, set: u16) -> Outcome<bool> {
     let old = access(bar, register, None)?;
     let new = old & !clear | set;
     if new != old {
@@ -39,7 +32,7 @@ pub(super) fn change(
 }
 
 /// Writes `data` to a register, or else reads it.
-fn access(bar: &Bar<'_>, register: u8, data: Option<u16>) -> Result<u16, SetupError> {
+fn access(bar: &Bar<'_>, register: u8, data: Option<u16>) -> Outcome<u16> {
     let mut command = Mdic::default();
     command.set_phy(ADDRESS);
     command.set_register(register);
@@ -47,6 +40,7 @@ fn access(bar: &Bar<'_>, register: u8, data: Option<u16>) -> Result<u16, SetupEr
     command.set_write(data.is_some());
     command.set_data(data.unwrap_or(0));
     bar.write(MDIC, command.0);
-    let result = Mdic(bar.wait("reaching its PHY", ACCESS_TIME, MDIC, |it| Mdic(it).ready())?);
-    if result.error() { Err(SetupError::Refused("access to its PHY")) } else { Ok(result.data()) }
+    bar.wait(ACCESS, MDIC, mdic::READY, true)?;
+    let result = Mdic(bar.read(MDIC)?);
+    if result.error() { Err(&SetupError::Refused("access to its PHY")) } else { Ok(result.data()) }
 }

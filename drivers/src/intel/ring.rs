@@ -1,10 +1,11 @@
 //! A ring of descriptors, in either direction.
 
 use barewire_dma::{Cache, Lease, Shadow};
-use barewire_firmware_if::intel::{descriptor, queue};
+use barewire_firmware_if::intel::descriptor;
+use barewire_firmware_if::intel::queue::{Block, TAIL};
 use barewire_queues::{Cursor, Doorbell};
 
-use super::bar::{Bar, SHORT_BAR};
+use super::bar::Bar;
 use crate::SetupError;
 
 pub(super) struct Ring<'m> {
@@ -17,13 +18,19 @@ pub(super) struct Ring<'m> {
 
 impl<'m> Ring<'m> {
     /// An empty ring of `size` descriptors, whose registers are `block`.
-    pub fn new(lease: &Lease<'m>, block: &Bar<'m>, size: u16) -> Result<Self, SetupError> {
+    pub fn new(
+        lease: &Lease<'m>,
+        bar: &Bar<'m>,
+        block: Block,
+        size: u16,
+    ) -> Result<Self, SetupError> {
         Ok(Self {
             descriptors: lease.block(usize::from(size) * descriptor::LEN)?.ring(0, size.into()),
             // To the device, a full ring would look empty.
             cursor: Cursor::new(size - 1),
             shadow: Shadow::new(lease, size.into())?,
-            tail: Doorbell::new(block.registers, queue::TAIL.offset()).ok_or(SHORT_BAR)?,
+            tail: Doorbell::new(bar.registers, block.at(TAIL).offset())
+                .ok_or(SetupError::Unusable("the device's BAR is too short for its registers"))?,
         })
     }
 

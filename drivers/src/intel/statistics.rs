@@ -1,24 +1,23 @@
 //! Totals of a device's own counters, which are narrow, or forget when they are read.
 
-use barewire_firmware_if::intel::statistics::Counter;
+use barewire_firmware_if::intel::statistics::{Counter, MOST};
 
-use super::bar::Bar;
-use crate::Fault;
+use super::bar::{Bar, Outcome};
 
-pub(super) struct Statistics<const N: usize> {
-    counters: &'static [(&'static str, Counter); N],
-    totals: [u64; N],
+pub(super) struct Statistics {
+    counters: &'static [(&'static str, Counter)],
+    totals: [u64; MOST],
     /// The last reading of each counter that wraps.
-    readings: [u32; N],
+    readings: [u32; MOST],
 }
 
-impl<const N: usize> Statistics<N> {
-    pub fn new(counters: &'static [(&'static str, Counter); N]) -> Self {
-        Self { counters, totals: [0; N], readings: [0; N] }
+impl Statistics {
+    pub fn new(counters: &'static [(&'static str, Counter)]) -> Self {
+        Self { counters, totals: [0; MOST], readings: [0; MOST] }
     }
 
     /// Adds what the device has counted since the last call.
-    pub fn collect(&mut self, bar: &Bar<'_>) -> Result<(), Fault> {
+    pub fn collect(&mut self, bar: &Bar<'_>) -> Outcome {
         let records = self.totals.iter_mut().zip(&mut self.readings);
         for ((total, reading), &(_, counter)) in records.zip(self.counters) {
             *total = total.saturating_add(match counter {
@@ -36,7 +35,7 @@ impl<const N: usize> Statistics<N> {
     }
 
     /// Passes over what the counters hold now, which after a reset is not this port's traffic.
-    pub fn skip(&mut self, bar: &Bar<'_>) -> Result<(), Fault> {
+    pub fn skip(&mut self, bar: &Bar<'_>) -> Outcome {
         let totals = self.totals;
         let outcome = self.collect(bar);
         self.totals = totals;
@@ -44,6 +43,6 @@ impl<const N: usize> Statistics<N> {
     }
 
     pub fn report(&self, report: &mut dyn FnMut(&'static str, u64)) {
-        self.counters.iter().zip(self.totals).for_each(|(&(name, _), total)| report(name, total));
+        self.counters.iter().zip(&self.totals).for_each(|(&(name, _), &total)| report(name, total));
     }
 }

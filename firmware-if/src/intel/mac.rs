@@ -34,14 +34,20 @@ registers! {
         AUTO_RD = 1 << 9,
     };
     /// NVM read, an [`NvmRead`].
-    EERD = 0x0014;
+    EERD = 0x0014, eerd {
+        /// The data is there.
+        DONE = 1 << 1,
+    };
     /// Extended device control.
     CTRL_EXT = 0x0018, ctrl_ext {
         /// Tells the management firmware that a driver has the port.
         DRV_LOAD = 1 << 28,
     };
     /// PHY access, an [`Mdic`](super::phy::Mdic).
-    MDIC = 0x0020;
+    MDIC = 0x0020, mdic {
+        /// The access is over.
+        READY = 1 << 28,
+    };
     /// Writing a one masks that interrupt cause.
     IMC = 0x00d8;
     /// Receive control.
@@ -135,8 +141,6 @@ bitfield::bitfield! {
     pub struct NvmRead(pub u32);
     /// Begins the read.
     pub _, set_start: 0;
-    /// The data is there.
-    pub done, _: 1;
     /// Which word.
     pub u16, _, set_address: 15, 2;
     /// The word.

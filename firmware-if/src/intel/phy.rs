@@ -40,8 +40,6 @@ bitfield::bitfield! {
     pub _, set_write: 26;
     /// Makes the access a read.
     pub _, set_read: 27;
-    /// The access is over.
-    pub ready, _: 28;
     /// The PHY did not answer.
     pub error, _: 30;
 }

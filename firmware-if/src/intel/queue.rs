@@ -1,16 +1,33 @@
-//! The block of registers that each ring has. Offsets are from the start of the block.
+//! The block of registers that each ring has. Offsets are from the start of its [`Block`].
 
-/// The size of a block.
-pub const BLOCK_LEN: usize = 0x40;
+use super::Register;
+
 /// The most descriptors that a ring is given.
 pub const LARGEST_RING: u16 = 4096;
 
-/// Where the receive and transmit blocks of queue pair `pair` start.
-pub const fn blocks(pair: u16) -> [usize; 2] {
-    match pair as usize {
-        // The 82576 has these four at both places, and the others have only these.
-        pair @ 0..4 => [0x2800 + pair * 0x100, 0x3800 + pair * 0x100],
-        pair => [0xc000 + pair * BLOCK_LEN, 0xe000 + pair * BLOCK_LEN],
+/// Where one ring's registers are.
+#[derive(Clone, Copy, Debug)]
+pub struct Block(usize);
+
+impl Block {
+    /// The receive ring of queue pair `pair`.
+    pub const fn rx(pair: u16) -> Self {
+        Self::among(pair, 0x2800, 0xc000)
+    }
+
+    /// The transmit ring of queue pair `pair`.
+    pub const fn tx(pair: u16) -> Self {
+        Self::among(pair, 0x3800, 0xe000)
+    }
+
+    /// The 82576 has its first four blocks at both places, and the others have only the old one.
+    const fn among(pair: u16, old: usize, new: usize) -> Self {
+        Self(if pair < 4 { old + pair as usize * 0x100 } else { new + pair as usize * 0x40 })
+    }
+
+    /// This ring's copy of `register`.
+    pub const fn at(self, register: Register) -> Register {
+        Register::at(self.0 + register.offset())
     }
 }
 

@@ -2,6 +2,9 @@
 
 use super::Register;
 
+/// The most counters that a device has.
+pub const MOST: usize = CONTROLLER.len();
+
 /// A counter, and how it behaves.
 #[derive(Clone, Copy, Debug)]
 pub enum Counter {
