@@ -102,7 +102,8 @@ impl Machine {
                 Slot::Cabled { name, model } | Slot::VirtualFunctions { name, model } => {
                     let peer = 0x10 + bus;
                     qemu += &nic(model, 0, format!("bus=port{bus},id={name}"));
-                    qemu += &nic(SPLIT, 1, format!("addr={peer:x},rx_queue_size=1024"));
+                    // Behind the IOMMU, QEMU loses frames in Linux's split rings of this size.
+                    qemu += &nic(PACKED, 1, format!("addr={peer:x},rx_queue_size=1024"));
                     let call = if matches!(slot, Slot::Cabled { .. }) {
                         "cabled"
                     } else {
