@@ -22,6 +22,7 @@ const STEPS: &[Step] = &[
     Step { name: "clippy", about: "clippy, on all targets and features", run: clippy },
     Step { name: "doc", about: "rustdoc", run: doc },
     Step { name: "no-std", about: "the no_std crates, for targets with no OS and no alloc", run: no_std },
+    Step { name: "kernel", about: "the example kernel: format, lints and size", run: crate::bare_metal::lint_and_measure },
     Step { name: "mock", about: "cargo test --workspace, on the mock HAL", run: mock },
     Step { name: "loom", about: "the lock-free structures, under loom", run: loom },
     Step { name: "vhost-user", about: "conformance against DPDK's testpmd", run: vhost_user },

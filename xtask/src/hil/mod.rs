@@ -77,6 +77,9 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
             Err(error) => failures.push(format!("machine {}: {error:#}", machine.name)),
         }
     }
+    if options.machine.is_empty() && options.filter.is_none() && options.suites() == SUITES {
+        failures.extend(crate::bare_metal::every_nic(sh).err().map(|error| format!("{error:#}")));
+    }
     ensure!(failures.is_empty(), "{}", failures.join("; "));
     ensure!(passed > 0 || options.run.is_some(), "no test ran; check the filter");
     Ok(())

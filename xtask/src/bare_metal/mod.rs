@@ -1,0 +1,92 @@
+//! `cargo xtask bare-metal`: the example kernel, built, measured and booted.
+
+mod footprint;
+mod peer;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
+use xshell::{Shell, cmd};
+
+use self::footprint::Footprint;
+use crate::tools;
+use crate::workspace::side_target;
+
+const KERNELS: &str = "examples/bare-metal";
+const TARGET: &str = "x86_64-unknown-none";
+/// What the echo kernel must fit in.
+const MOST_CODE: u64 = 128 << 10;
+const MOST_MEMORY: u64 = 2 << 20;
+
+/// Each driver, and QEMU's `-device` for it.
+const NICS: [(&str, &str); 3] =
+    [("virtio", "virtio-net-pci,disable-legacy=on"), ("e1000e", "e1000e"), ("igb", "igb")];
+
+#[derive(Parser)]
+pub struct Options {
+    /// Boot only with this NIC; may be repeated [default: each in turn]
+    #[arg(long, value_parser = PossibleValuesParser::new(NICS.map(|(driver, _)| driver)))]
+    nic: Vec<String>,
+    /// Build and measure, but boot nothing
+    #[arg(long, conflicts_with = "nic")]
+    no_boot: bool,
+    /// Be the kernel's peer. Only a process with one thread can enter a user namespace, so xtask
+    /// starts itself again with this.
+    #[arg(long, hide = true, value_name = "DIRECTORY")]
+    peer_of: Option<PathBuf>,
+}
+
+/// Boots the kernel with every NIC.
+pub fn every_nic(sh: &Shell) -> Result<()> {
+    run(sh, &Options::parse_from(["bare-metal"]))
+}
+
+/// Checks the kernel's format and lints, builds it, and holds it to its limits.
+pub fn lint_and_measure(sh: &Shell) -> Result<()> {
+    cmd!(sh, "cargo fmt --manifest-path {KERNELS}/Cargo.toml --check").run()?;
+    cargo(sh, "clippy", &["--", "-D", "warnings"])?;
+    build(sh).map(drop)
+}
+
+pub fn run(sh: &Shell, options: &Options) -> Result<()> {
+    if let Some(images) = &options.peer_of {
+        let chosen = |(driver, _): &(&str, &str)| {
+            options.nic.is_empty() || options.nic.iter().any(|it| it == driver)
+        };
+        return peer::run(sh, images, NICS.into_iter().filter(chosen));
+    }
+    let images = build(sh)?;
+    if options.no_boot {
+        return Ok(());
+    }
+    tools::need_qemu(sh)?;
+    tools::need(sh, &[tools::IP])?;
+    peer::need_namespaces()?;
+    let (xtask, nics) = (std::env::current_exe()?, options.nic.iter().flat_map(|it| ["--nic", it]));
+    let peer = cmd!(sh, "{xtask} bare-metal --peer-of {images} {nics...}");
+    peer.quiet().run().context("the kernel failed its checks")
+}
+
+/// Builds the kernel, fails if it is too large, and says which directory it is in.
+fn build(sh: &Shell) -> Result<PathBuf> {
+    cargo(sh, "build", &[])?;
+    let images = side_target(sh, "no-std").join(TARGET).join("release");
+    let echo = images.join("echo");
+    let footprint = Footprint::of(&sh.read_binary_file(&echo)?)?;
+    println!("{}: {footprint}", echo.display());
+    ensure!(
+        footprint.code <= MOST_CODE && footprint.memory <= MOST_MEMORY,
+        "the echo kernel has {footprint}, and may have {MOST_CODE} of code and {MOST_MEMORY} of \
+         memory; `nm -CS --size-sort` shows what is in it"
+    );
+    Ok(images)
+}
+
+/// Runs Cargo in the kernels' directory, where it finds their flags.
+fn cargo(sh: &Shell, subcommand: &str, arguments: &[&str]) -> Result<()> {
+    let cargo = tools::cargo_on_core(sh, subcommand, &[TARGET])?.env_remove("RUSTFLAGS");
+    let _inside = sh.push_dir(KERNELS);
+    Ok(cargo.arg("--release").args(arguments).run()?)
+}
