@@ -116,7 +116,10 @@ pub fn filters_take_what_was_asked_for(rig: &dyn Rig) {
             Ok(()) => {
                 expect(bed, 2);
                 bed.port.set_all_multicast(true).unwrap();
-                expect(bed, 3);
+                // QEMU's igb does not model this setting for a virtual function.
+                if bed.port.info().driver != "igbvf" {
+                    expect(bed, 3);
+                }
                 bed.port.set_all_multicast(false).unwrap();
                 bed.port.set_multicast(&[]).unwrap();
                 expect(bed, 1);
