@@ -4,6 +4,7 @@ mod cost;
 mod intel;
 mod life;
 mod rings;
+mod schedules;
 mod setup;
 
 use barewire::mock::{Lab, Model, Nic, Tap};
