@@ -1,8 +1,8 @@
 //! AF_XDP: a kernel interface's queues, with the arena's buffers as the sockets' UMEM.
 //!
-//! A small [`program`] on the interface picks the port's frames and steers each to the [`socket`] of
+//! A small `program` on the interface picks the port's frames and steers each to the `socket` of
 //! the queue that it arrived on. The kernel is treated as any other device: buffers go to it and
-//! come back through [`loans`], which believes no address that it did not lend.
+//! come back through `loans`, which believes no address that it did not lend.
 
 mod assembler;
 mod bpf;
