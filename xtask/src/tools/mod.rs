@@ -1,6 +1,7 @@
 //! What the chores need beyond Rust. Whatever is missing is installed or unpacked, after saying so.
 
 mod apt;
+pub mod conda;
 mod guest;
 mod rust_src;
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
-use super::{Unavailable, cached, find};
+use super::{Unavailable, conda, find};
 use crate::workspace::side_target;
 
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
@@ -31,13 +31,8 @@ fn library(sh: &Shell) -> Result<PathBuf> {
     if find(sh, "micromamba").is_some() {
         let banner = cmd!(sh, "rustc --version").read()?;
         let version = banner.split(' ').nth(1).context("rustc printed no version")?;
-        let prefix = cached(&format!("rust-src-{version}"), |prefix| {
-            Ok(cmd!(
-                sh,
-                "micromamba create -qy -p {prefix} -c conda-forge --no-deps rust-src={version}"
-            )
-            .run()?)
-        })?;
+        let (name, package) = (format!("rust-src-{version}"), format!("rust-src={version}"));
+        let prefix = conda::environment(sh, &name, &["--no-deps", &package])?;
         return Ok(prefix.join(LIBRARY));
     }
     println!("xtask: installing rust-src with rustup");
