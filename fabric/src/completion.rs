@@ -3,7 +3,7 @@
 use barewire_dma::borrowed::{Buffer, Buffers, Loan};
 use barewire_transport::datagram::Route;
 
-use crate::{Endpoint, Failure, Sender};
+use crate::{Endpoint, Envelope, Failure, Peer, Sender};
 
 /// What a [`Completion`] is of, and what a [`Counter`](crate::Counter) can count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -11,12 +11,29 @@ use crate::{Endpoint, Failure, Sender};
 pub enum Operation {
     /// A send or an inject.
     Send,
-    /// A receive.
+    /// A write to a peer's region.
+    Write,
+    /// A read of a peer's region.
+    Read,
+    /// An atomic that fetches nothing.
+    Atomic,
+    /// An atomic that fetches the old values.
+    FetchAtomic,
+    /// A flush.
+    Flush,
+    /// A receive, or one message of a multi-receive.
     Receive,
+    /// The end of a multi-receive, which has let go of its region.
+    Release,
+    /// A peer's write or atomic. It has a completion only if it carries data, and then the context is
+    /// the [bits](crate::Region::to_bits) of the region.
+    RemoteWrite,
+    /// A peer's read or fetching atomic. It is only counted.
+    RemoteRead,
 }
 
 impl Operation {
-    pub(crate) const COUNT: usize = Self::Receive as usize + 1;
+    pub(crate) const COUNT: usize = Self::RemoteRead as usize + 1;
 
     /// Whether it is reported to an endpoint's receive queue, not its transmit queue.
     pub(crate) const fn is_inbound(index: usize) -> bool {
@@ -29,6 +46,14 @@ impl Operation {
 pub(crate) enum Origin {
     Nobody,
     Datagram(Route),
+    Peer { peer: Peer, tag: Option<u64>, data: Option<u64> },
+}
+
+impl Origin {
+    #[inline(always)]
+    pub const fn of(message: &Envelope) -> Self {
+        Self::Peer { peer: message.peer, tag: message.tag, data: message.data }
+    }
 }
 
 /// A finished operation, with the buffer that it was posted with.
@@ -72,8 +97,12 @@ impl<'m> Completion<'m> {
         self
     }
 
-    pub(crate) fn failed(mut self, failure: Failure) -> Self {
-        (self.len, self.overflow, self.failure) = (0, 0, Some(failure));
+    /// Makes it a failure that moved nothing, if there is one.
+    #[inline(always)]
+    pub(crate) fn unless(mut self, failure: Option<Failure>) -> Self {
+        if failure.is_some() {
+            (self.len, self.overflow, self.failure) = (0, 0, failure);
+        }
         self
     }
 
@@ -130,6 +159,24 @@ impl<'m> Completion<'m> {
     pub fn bytes(&self) -> &[u8] {
         let bytes = self.loan.bytes().and_then(|bytes| bytes.get(self.start..)?.get(..self.len));
         bytes.unwrap_or_default()
+    }
+
+    /// The other end, on a reliable or connected endpoint. A receive that matched nothing has none.
+    #[inline]
+    pub const fn peer(&self) -> Option<Peer> {
+        if let Origin::Peer { peer, .. } = self.origin { Some(peer) } else { None }
+    }
+
+    /// The tag of the message that it received, unless that was a plain one.
+    #[inline]
+    pub const fn tag(&self) -> Option<u64> {
+        if let Origin::Peer { tag, .. } = self.origin { tag } else { None }
+    }
+
+    /// The remote completion data that the peer sent with its message or write, if it sent any.
+    #[inline]
+    pub const fn data(&self) -> Option<u64> {
+        if let Origin::Peer { data, .. } = self.origin { data } else { None }
     }
 
     /// Who sent the datagram that it received.

@@ -11,10 +11,10 @@ use barewire_queues::{Carver, Slab};
 use barewire_transport::datagram::{Datagram, Network, Route, SendError, Verdict};
 
 use crate::completion::Origin;
+use crate::engine::Engine;
 use crate::list::{Fifo, Link, queued};
 use crate::reports::{Outlet, Slot};
-use crate::worker::Tables;
-use crate::{Completion, Destination, Endpoint, Failure, Limits, Operation, Transmit};
+use crate::{Completion, Destination, Endpoint, Failure, Flags, Limits, Operation, Transmit};
 
 /// A datagram that waits for ARP.
 struct Waiting<'m> {
@@ -48,8 +48,8 @@ impl<'m> Unresolved<'m> {
         self.slab.is_empty()
     }
 
-    pub fn has_from(&self, endpoint: Endpoint) -> bool {
-        self.slab.iter().any(|(_, waiting)| waiting.completion.endpoint == endpoint)
+    pub fn has_from(&self, test: impl Fn(Endpoint) -> bool) -> bool {
+        self.slab.iter().any(|(_, waiting)| test(waiting.completion.endpoint))
     }
 }
 
@@ -77,7 +77,7 @@ fn failure(error: SendError, net: &impl Network) -> Failure {
     }
 }
 
-impl<'m> Tables<'m> {
+impl<'m> Engine<'m> {
     /// Sends a datagram. It takes the request's memory unless it refuses.
     #[inline(always)]
     pub(crate) fn send_datagram(
@@ -85,6 +85,11 @@ impl<'m> Tables<'m> {
         net: &mut impl Network,
         request: &mut Transmit<'_, 'm>,
     ) -> Result<(), Failure> {
+        let has_options =
+            request.tag.or(request.data).is_some() || request.post.flags.contains(Flags::FENCE);
+        if request.operation != Operation::Send || has_options {
+            return Err(Failure::Unsupported);
+        }
         let range = request.range(self.limits.inject_size)?;
         let (endpoint, route) = match &mut request.to {
             Destination::Sender(sender) => (sender.endpoint, &mut sender.route),
@@ -109,7 +114,7 @@ impl<'m> Tables<'m> {
         };
         match sent {
             Ok(()) => {
-                self.reports.take(Slot::Send);
+                self.reports.take(Slot::Send)?;
                 self.reports.finish(outlet, Slot::Send, silent, completion());
             }
             // One that ARP has given up on fails in the same way as one that it is about to.
@@ -129,7 +134,7 @@ impl<'m> Tables<'m> {
                     waiting.completion.start = 0;
                 }
                 order.push(slab, key.index());
-                self.reports.take(Slot::Send);
+                self.reports.take(Slot::Send)?;
             }
             Err(error) => return Err(failure(error, net)),
         }
@@ -146,9 +151,9 @@ impl<'m> Tables<'m> {
         })
     }
 
-    /// Fails the waiting datagrams whose endpoint and route satisfy `test`.
-    pub(crate) fn fail_datagrams(&mut self, why: Failure, test: impl Fn(Endpoint, &Route) -> bool) {
-        self.end_datagrams(|it, _| test(it.completion.endpoint, &it.route).then_some(Err(why)));
+    /// Fails the waiting datagrams whose routes satisfy `test`.
+    pub(crate) fn fail_datagrams(&mut self, why: Failure, test: impl Fn(&Route) -> bool) {
+        self.end_datagrams(|it, _| test(&it.route).then_some(Err(why)));
     }
 
     fn end_datagrams(
@@ -164,11 +169,7 @@ impl<'m> Tables<'m> {
                 continue;
             };
             if let Some(Waiting { completion, outlet, silent, .. }) = slab.remove(index) {
-                let completion = match result {
-                    Ok(()) => completion,
-                    Err(failure) => completion.failed(failure),
-                };
-                self.reports.finish(outlet, Slot::Send, silent, completion);
+                self.reports.finish(outlet, Slot::Send, silent, completion.unless(result.err()));
             }
         }
         before - slab.len()
@@ -177,16 +178,15 @@ impl<'m> Tables<'m> {
     /// Gives a datagram to the oldest receive of `endpoint`.
     #[inline(always)]
     pub(crate) fn receive_datagram(&mut self, endpoint: Endpoint, datagram: Datagram) -> Verdict {
-        let state = &mut self.endpoints.slab[endpoint.0.index()];
-        let oldest = state.wildcards.pop(&mut self.posted);
-        let Some(mut posted) = oldest.and_then(|index| self.posted.remove(index)) else {
+        let outlet = self.endpoints.slab[endpoint.0.index()].outlet(Operation::Receive);
+        let Some(mut posted) = self.receives.pop(endpoint) else {
             return Verdict::Dropped(DropReason::NoReceive);
         };
         let Datagram { from, payload, .. } = datagram;
         let (start, len, silent) = (posted.start, payload.len().min(posted.room), posted.silent);
         posted.loan.write(start, &payload[..len]);
-        let completion = posted.into_completion(endpoint).moved(start, len, payload.len() as u64);
-        let outlet = state.outlet(Operation::Receive);
+        let completion =
+            posted.into_completion(Operation::Receive).moved(start, len, payload.len() as u64);
         self.reports.finish(outlet, Slot::Receive, silent, completion.from(Origin::Datagram(from)));
         Verdict::Taken
     }

@@ -2,8 +2,9 @@
 
 use barewire_queues::{Carver, Slab};
 use barewire_transport::datagram::Socket;
+use zerocopy::FromZeros;
 
-use crate::list::{Fifo, Link};
+use crate::list::Link;
 use crate::reports::{Outlet, Reports};
 use crate::{CompletionQueue, Counter, Endpoint, Failure, Limits, Operation, SetupError};
 
@@ -12,6 +13,10 @@ use crate::{CompletionQueue, Counter, Endpoint, Failure, Limits, Operation, Setu
 pub enum EndpointKind {
     /// Plain UDP.
     Datagram,
+    /// Reliable, ordered operations with any peer.
+    Reliable,
+    /// The same, with the peers that it has a connection to.
+    Connected,
 }
 
 /// How to open an endpoint.
@@ -49,12 +54,14 @@ impl<'a, 'm> EndpointConfig<'a, 'm> {
 }
 
 pub struct EndpointState {
+    pub kind: EndpointKind,
     pub socket: Socket,
     outlets: [Outlet; Operation::COUNT],
     pub silent_transmits: bool,
     pub silent_receives: bool,
-    /// The posted receives that are in no bucket, as they name no one tag.
-    pub wildcards: Fifo,
+    /// How many peers wait for their connections to be accepted, and how many may.
+    pub requests: usize,
+    pub backlog: usize,
     /// No lower index of its address vector is free.
     pub lowest_index: u32,
 }
@@ -66,14 +73,30 @@ impl EndpointState {
     }
 }
 
+/// A socket outlives its endpoint while connections that were accepted on it last. Then it is
+/// *spent*, and stays open only for the link to finish its goodbyes.
+#[derive(Clone, Copy, FromZeros)]
+struct SocketState {
+    endpoint: Link,
+    /// Its endpoint, and the peers whose routes start at it.
+    users: u32,
+    has_datagrams: bool,
+    is_spent: bool,
+}
+
 pub struct Endpoints<'m> {
     pub slab: Slab<'m, EndpointState>,
-    by_socket: &'m mut [Link],
+    sockets: &'m mut [SocketState],
+    spent: usize,
 }
 
 impl<'m> Endpoints<'m> {
     pub fn new(carver: &mut Carver<'m>, limits: &Limits) -> Self {
-        Self { slab: carver.slab(limits.endpoints), by_socket: carver.zeroed(limits.endpoints) }
+        Self {
+            slab: carver.slab(limits.endpoints),
+            sockets: carver.zeroed(limits.endpoints),
+            spent: 0,
+        }
     }
 
     /// Makes an endpoint on the socket that `open` gives.
@@ -94,14 +117,21 @@ impl<'m> Endpoints<'m> {
         let socket = open()?;
         outlets.iter().for_each(|&outlet| reports.bind(outlet, 1));
         let (key, _) = vacancy.fill(EndpointState {
+            kind: config.kind,
             socket,
             outlets,
             silent_transmits: config.silent_transmits,
             silent_receives: config.silent_receives,
-            wildcards: Fifo::default(),
+            requests: 0,
+            backlog: 0,
             lowest_index: 0,
         });
-        self.by_socket[usize::from(socket.0)] = Link::to(key.index());
+        self.sockets[usize::from(socket.0)] = SocketState {
+            endpoint: Link::to(key.index()),
+            users: 1,
+            has_datagrams: config.kind == EndpointKind::Datagram,
+            is_spent: false,
+        };
         Ok(Endpoint(key))
     }
 
@@ -109,7 +139,36 @@ impl<'m> Endpoints<'m> {
     pub fn close(&mut self, index: u32, reports: &mut Reports<'m>) {
         if let Some(state) = self.slab.remove(index) {
             state.outlets.iter().for_each(|&outlet| reports.bind(outlet, -1));
-            self.by_socket[usize::from(state.socket.0)] = Link::NONE;
+            self.sockets[usize::from(state.socket.0)].endpoint = Link::NONE;
+            self.leave_socket(state.socket);
+        }
+    }
+
+    pub fn use_socket(&mut self, socket: Socket) {
+        self.sockets[usize::from(socket.0)].users += 1;
+    }
+
+    pub fn leave_socket(&mut self, socket: Socket) {
+        let state = &mut self.sockets[usize::from(socket.0)];
+        state.users -= 1;
+        state.is_spent = state.users == 0;
+        self.spent += usize::from(state.is_spent);
+    }
+
+    #[inline(always)]
+    pub const fn has_spent_sockets(&self) -> bool {
+        self.spent > 0
+    }
+
+    /// Offers each spent socket to `close`, and forgets those that it says it has closed.
+    pub fn reap_sockets(&mut self, mut close: impl FnMut(Socket) -> bool) {
+        for (index, state) in (0..).zip(self.sockets.iter_mut()) {
+            if self.spent == 0 {
+                break;
+            } else if state.is_spent && close(Socket(index)) {
+                state.is_spent = false;
+                self.spent -= 1;
+            }
         }
     }
 
@@ -125,7 +184,13 @@ impl<'m> Endpoints<'m> {
 
     #[inline(always)]
     pub fn on(&self, socket: Socket) -> Option<Endpoint> {
-        let index = self.by_socket.get(usize::from(socket.0))?.get()?;
+        let index = self.sockets.get(usize::from(socket.0))?.endpoint.get()?;
         Some(Endpoint(self.slab.key(index)))
+    }
+
+    /// The endpoint on `socket`, if that is a datagram endpoint.
+    #[inline(always)]
+    pub fn datagrams_on(&self, socket: Socket) -> Option<Endpoint> {
+        self.sockets.get(usize::from(socket.0))?.has_datagrams.then(|| self.on(socket))?
     }
 }

@@ -40,9 +40,77 @@ pub enum Failure {
     /// The port failed. Polling says how.
     #[error("the port has failed")]
     Device,
+    /// The peer did not allow it: the key is wrong or stale, the region lacks the right, or the bytes
+    /// are not all inside it.
+    #[error(
+        "the peer denied the access; check the key, the offset, the length and the region's rights"
+    )]
+    Access,
+    /// Its peer has no open connection.
+    #[error("the peer is not connected")]
+    NotConnected,
+    /// Another region has the key that was asked for.
+    #[error("another region has that key")]
+    KeyInUse,
+    /// The worker's limit on regions is reached.
+    #[error(
+        "the worker's limit of {most} regions is reached; deregister some, or raise it in the WorkerPlan"
+    )]
+    TooManyRegions {
+        /// The limit.
+        most: u32,
+    },
+    /// The peer closed its endpoint, or removed us from it.
+    #[error("{}", link::Failure::Closed)]
+    Closed,
+    /// The peer restarted, or gave up on us.
+    #[error("{}", link::Failure::Reset)]
+    Reset,
+    /// The peer's host says that nothing has its service open.
+    #[error("{}", link::Failure::Refused)]
+    Refused,
+    /// The peer takes no more peers.
+    #[error("{}", link::Failure::NotAdmitted)]
+    NotAdmitted,
+    /// The peer said nothing for the whole of the limit on silence.
+    #[error("{}", link::Failure::Silent)]
+    Silent,
     /// The peer, or the gateway to it, does not answer ARP.
     #[error("{}", link::Failure::NoArpReply)]
     NoArpReply,
+    /// The network says that the peer's host cannot be reached.
+    #[error("{}", link::Failure::Unreachable)]
+    Unreachable,
+    /// The path to the peer carries only very small packets.
+    #[error("{}", link::Failure::Mtu)]
+    Mtu,
+    /// The peer has another job key.
+    #[error("{}", link::Failure::JobKey)]
+    JobKey,
+    /// The peer speaks this other version of the wire format.
+    #[error("{}", link::Failure::Version(*_0))]
+    Version(u8),
+    /// One side sent the other something that made no sense.
+    #[error("{}", link::Failure::Violation)]
+    Violation,
+}
+
+impl From<link::Failure> for Failure {
+    fn from(why: link::Failure) -> Self {
+        match why {
+            link::Failure::Closed => Self::Closed,
+            link::Failure::Reset => Self::Reset,
+            link::Failure::Refused => Self::Refused,
+            link::Failure::NotAdmitted => Self::NotAdmitted,
+            link::Failure::Silent => Self::Silent,
+            link::Failure::NoArpReply => Self::NoArpReply,
+            link::Failure::Unreachable => Self::Unreachable,
+            link::Failure::Mtu => Self::Mtu,
+            link::Failure::JobKey => Self::JobKey,
+            link::Failure::Version(version) => Self::Version(version),
+            link::Failure::Violation => Self::Violation,
+        }
+    }
 }
 
 /// A post that had no effect. It holds the buffer.

@@ -37,6 +37,8 @@ handles! {
     Peer;
     /// A count of the operations that have succeeded, and of those that have failed.
     Counter;
+    /// Memory that has been registered, for peers to reach or for a multi-receive to fill.
+    Region;
 }
 
 /// Whoever sent a datagram. Sending to it answers from the endpoint that the datagram came to, and

@@ -1,4 +1,8 @@
-//! The capacities of a worker.
+//! The capacities and settings of a worker.
+
+use core::time::Duration;
+
+use barewire_transport::reliable::{JobKey, MOST_PEERS};
 
 use crate::SetupError;
 
@@ -33,7 +37,7 @@ limits! {
     /// Endpoints that are open at once.
     endpoints: 4, 64, (1, 4096);
     /// Entries of all address vectors together.
-    peers: 16, 16_384, (1, 65_535);
+    peers: 16, 4096, (1, MOST_PEERS);
     /// Sends, and other operations that this side starts, until their completions are queued.
     sends: 32, 1024, (1, MOST_OPERATIONS);
     /// Receives, until their completions are queued.
@@ -46,4 +50,45 @@ limits! {
     counters: 4, 256, (0, 1 << 20);
     /// The bytes of the longest inject.
     inject_size: 64, 256, (32, 1 << 15);
+    /// The bytes of a message that are sent before its receive is known to be there.
+    eager_size: 1024, 16 << 10, (0, Limits::MOST_EAGER);
+    /// Messages that wait for their receives.
+    stored_messages: 32, 10_240, (1, MOST_OPERATIONS);
+    /// The bytes of those.
+    stored_bytes: 16 << 10, 3 << 20, (0, usize::MAX / 4);
+    /// Answers to peers' reads and atomics; and as many completions that peers cause.
+    replies: 8, 256, (1, MOST_OPERATIONS);
+    /// Regions.
+    regions: 16, 1024, (0, MOST_OPERATIONS);
+    /// Connection events that have not been read.
+    events: 4, 64, (1, 1 << 20);
+    /// Packets that are unacknowledged, to all peers together.
+    packets_in_flight: 64, 4096, (2, 1 << 15);
+    /// The bytes of packets that arrive before their turn.
+    reorder_bytes: 32 << 10, 2 << 20, (16 << 10, 1 << 30);
+}
+
+impl Limits {
+    /// The most that any peer's `eager_size` can be.
+    pub(crate) const MOST_EAGER: usize = 1 << 20;
+
+    /// How many bytes of a message of `len` follow its header.
+    #[inline(always)]
+    pub(crate) fn eager_part(&self, len: usize) -> usize {
+        len.min(self.eager_size)
+    }
+}
+
+/// How a worker treats its peers.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// How long a peer that we wait for may be silent. Only time in which we poll counts.
+    pub silence_limit: Duration,
+    /// What peers must prove that they know.
+    pub job_key: Option<JobKey>,
+}
+
+impl Settings {
+    /// Patient, and open to any peer.
+    pub const DEFAULT: Self = Self { silence_limit: Duration::from_secs(300), job_key: None };
 }

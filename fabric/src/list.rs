@@ -61,8 +61,20 @@ impl<const N: usize> Fifo<N> {
     }
 
     #[inline(always)]
+    pub fn last(&self) -> Option<u32> {
+        self.tail.get()
+    }
+
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.head == Link::NONE
+    }
+
+    /// The records of `self`, and then those of `rest`.
+    pub fn then<T: Queued<N>>(self, slab: &mut Slab<T>, rest: Self) -> Self {
+        let Some(last) = self.last() else { return rest };
+        *slab[last].next_mut() = rest.head;
+        if rest.is_empty() { self } else { Self { head: self.head, tail: rest.tail } }
     }
 
     /// Adds a record, whose link must be empty.
@@ -155,5 +167,65 @@ impl<'m, T: FromZeros> Buckets<'m, T> {
     fn index(&self, key: u64) -> usize {
         let hash = key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
         ((hash * self.0.len() as u64) >> 32) as usize
+    }
+}
+
+/// A record's neighbours in one [`Chain`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Neighbours {
+    before: Link,
+    after: Link,
+}
+
+/// A record that can be in several [`Chain`]s, which are numbered.
+pub trait Chained {
+    fn neighbours(&self, chain: usize) -> Neighbours;
+    fn neighbours_mut(&mut self, chain: usize) -> &mut Neighbours;
+}
+
+/// A doubly linked list, oldest first, from which any record can be taken in one step.
+#[derive(Clone, Copy, Debug, Default, FromZeros)]
+pub struct Chain {
+    head: Link,
+    tail: Link,
+}
+
+impl Chain {
+    #[inline(always)]
+    pub fn first(&self) -> Option<u32> {
+        self.head.get()
+    }
+
+    #[inline(always)]
+    pub fn after<T: Chained>(slab: &Slab<T>, chain: usize, index: u32) -> Option<u32> {
+        slab[index].neighbours(chain).after.get()
+    }
+
+    #[inline(always)]
+    pub fn iter<T: Chained>(self, slab: &Slab<T>, chain: usize) -> impl Iterator<Item = u32> {
+        core::iter::successors(self.first(), move |&index| Self::after(slab, chain, index))
+    }
+
+    #[inline]
+    pub fn push<T: Chained>(&mut self, slab: &mut Slab<T>, chain: usize, index: u32) {
+        let before = core::mem::replace(&mut self.tail, Link::to(index));
+        *slab[index].neighbours_mut(chain) = Neighbours { before, after: Link::NONE };
+        match before.get() {
+            Some(before) => slab[before].neighbours_mut(chain).after = Link::to(index),
+            None => self.head = Link::to(index),
+        }
+    }
+
+    #[inline]
+    pub fn unlink<T: Chained>(&mut self, slab: &mut Slab<T>, chain: usize, index: u32) {
+        let Neighbours { before, after } = slab[index].neighbours(chain);
+        match before.get() {
+            Some(before) => slab[before].neighbours_mut(chain).after = after,
+            None => self.head = after,
+        }
+        match after.get() {
+            Some(after) => slab[after].neighbours_mut(chain).before = before,
+            None => self.tail = before,
+        }
     }
 }

@@ -4,7 +4,8 @@ use barewire_queues::{Carver, Slab};
 use barewire_transport::datagram::Route;
 
 use crate::list::{Buckets, Link};
-use crate::{Endpoint, Failure, Limits, Peer};
+use crate::protocol::Connection;
+use crate::{ConnectionEventKind, Endpoint, Failure, Limits, Peer};
 
 const BY_ROUTE: usize = 0;
 const BY_INDEX: usize = 1;
@@ -15,6 +16,19 @@ pub struct PeerState {
     pub endpoint: Endpoint,
     /// Its index in its endpoint's table, if the application inserted it.
     pub index: Link,
+    /// Its conversation, if it has been active lately.
+    pub talk: Link,
+    /// How many receives name it.
+    pub directed: u32,
+    pub connection: Connection,
+    /// How its connection ended, until the application has been told.
+    pub ending: Option<ConnectionEventKind>,
+    /// It has been heard from since it was last lost.
+    pub is_known: bool,
+    /// It has been lost, and nothing has been started with it since.
+    pub has_departed: bool,
+    /// The link has been asked to check on it, since the table is crowded.
+    pub is_suspected: bool,
     next: [Link; 2],
 }
 
@@ -23,12 +37,17 @@ pub struct Peers<'m> {
     chains: [Buckets<'m, Link>; 2],
     /// Keeps strangers from choosing addresses that share a bucket.
     seed: u64,
+    /// The peers that the link is to look at. An entry may outlast its peer, which does no harm.
+    woken: &'m mut [u16],
+    woken_len: usize,
+    is_woken: &'m mut [bool],
 }
 
 impl<'m> Peers<'m> {
     pub fn new(carver: &mut Carver<'m>, limits: &Limits, seed: u64) -> Self {
         let chains = [(); 2].map(|()| Buckets::new(carver, limits.peers));
-        Self { slab: carver.slab(limits.peers), chains, seed }
+        let (woken, is_woken) = (carver.zeroed(limits.peers), carver.zeroed(limits.peers));
+        Self { slab: carver.slab(limits.peers), chains, seed, woken, woken_len: 0, is_woken }
     }
 
     #[inline(always)]
@@ -52,8 +71,20 @@ impl<'m> Peers<'m> {
     }
 
     /// Adds a peer that is not there yet, with no index, unless the table is full.
-    pub fn add(&mut self, endpoint: Endpoint, route: Route) -> Option<u32> {
-        let state = PeerState { route, endpoint, index: Link::NONE, next: [Link::NONE; 2] };
+    pub fn add(&mut self, endpoint: Endpoint, route: Route, connection: Connection) -> Option<u32> {
+        let state = PeerState {
+            route,
+            endpoint,
+            index: Link::NONE,
+            talk: Link::NONE,
+            directed: 0,
+            connection,
+            ending: None,
+            is_known: false,
+            has_departed: false,
+            is_suspected: false,
+            next: [Link::NONE; 2],
+        };
         let peer = self.slab.insert(state).ok()?.index();
         self.link(BY_ROUTE, route.hash(self.seed), peer);
         Some(peer)
@@ -77,6 +108,38 @@ impl<'m> Peers<'m> {
             *lowest = index.min(*lowest);
         }
         self.slab.remove(peer);
+    }
+
+    /// Counts a receive that names `peer`, whose liveness matters from then on.
+    #[inline(always)]
+    pub fn direct(&mut self, peer: u32) {
+        let state = &mut self.slab[peer];
+        state.directed += 1;
+        if state.directed == 1 {
+            self.wake(peer);
+        }
+    }
+
+    /// Has the link look at `peer` in the next poll.
+    #[inline]
+    pub fn wake(&mut self, peer: u32) {
+        if !core::mem::replace(&mut self.is_woken[peer as usize], true) {
+            self.woken[self.woken_len] = peer as u16;
+            self.woken_len += 1;
+        }
+    }
+
+    #[inline(always)]
+    pub const fn has_woken(&self) -> bool {
+        self.woken_len > 0
+    }
+
+    #[inline(always)]
+    pub fn next_woken(&mut self) -> Option<u32> {
+        self.woken_len = self.woken_len.checked_sub(1)?;
+        let peer = self.woken[self.woken_len];
+        self.is_woken[usize::from(peer)] = false;
+        Some(peer.into())
     }
 
     fn chain(&self, by: usize, key: u64) -> impl Iterator<Item = u32> {

@@ -22,10 +22,14 @@ pub struct Count {
 }
 
 /// Which limit an operation counts against.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Slot {
     Send,
     Receive,
+    /// An answer that a peer has asked for. It has no completion.
+    Reply,
+    /// A completion that a peer causes: of a write with data, or of a message in a multi-receive.
+    Notice,
 }
 
 /// Where an endpoint reports one kind of operation.
@@ -58,7 +62,8 @@ pub struct Reports<'m> {
     queues: Slab<'m, Queue<'m>>,
     parked: Slab<'m, Parked<'m>>,
     counters: Slab<'m, Tally>,
-    free: [usize; 2],
+    free: [usize; 4],
+    slots: [usize; 4],
     deepest: usize,
 }
 
@@ -70,9 +75,9 @@ impl<'m> Reports<'m> {
                 let _ = queues.insert(Queue { producer, parked: Fifo::default(), outlets: 0 });
             }
         }
-        let free = [limits.sends, limits.receives];
+        let free = [limits.sends, limits.receives, limits.replies, limits.replies];
         let (parked, counters) = (carver.slab(free.iter().sum()), carver.slab(limits.counters));
-        Self { queues, parked, counters, free, deepest: limits.completions }
+        Self { queues, parked, counters, free, slots: free, deepest: limits.completions }
     }
 
     pub fn open_queue(&mut self, capacity: usize) -> Result<CompletionQueue<'m>, SetupError> {
@@ -94,7 +99,9 @@ impl<'m> Reports<'m> {
 
     pub fn close_counter(&mut self, counter: Counter) -> Result<(), SetupError> {
         if self.counters.get(counter.0).ok_or(Failure::Stale)?.outlets > 0 {
-            return Err(SetupError::InUse("the counter is in use; close its endpoints first"));
+            return Err(SetupError::InUse(
+                "the counter is in use; close its endpoints and regions first",
+            ));
         }
         self.counters.remove(counter.0.index());
         Ok(())
@@ -117,17 +124,30 @@ impl<'m> Reports<'m> {
     ) -> Result<Outlet, SetupError> {
         let found = self.queues.iter().find(|(_, it)| it.producer.feeds(queue));
         let (queue, _) = found.ok_or(SetupError::Invalid("the queue is another worker's"))?;
-        counter.map(|counter| self.count(counter)).transpose()?;
-        Ok(Outlet { queue, counter: counter.map_or(Link::NONE, |it| Link::to(it.0.index())) })
+        Ok(Outlet { queue, counter: self.link(counter)? })
+    }
+
+    /// Where an open counter is.
+    pub fn link(&self, counter: Option<Counter>) -> Result<Link, Failure> {
+        counter.map_or(Ok(Link::NONE), |it| self.count(it).map(|_| Link::to(it.0.index())))
     }
 
     /// Adds `change` to the number of outlets that use a queue and a counter.
     pub fn bind(&mut self, outlet: Outlet, change: i32) {
-        let add = |outlets: &mut u32| *outlets = outlets.wrapping_add_signed(change);
-        add(&mut self.queues[outlet.queue].outlets);
-        if let Some(counter) = outlet.counter.get() {
-            add(&mut self.counters[counter].outlets);
+        let outlets = &mut self.queues[outlet.queue].outlets;
+        *outlets = outlets.wrapping_add_signed(change);
+        self.bind_counter(outlet.counter, change);
+    }
+
+    pub fn bind_counter(&mut self, counter: Link, change: i32) {
+        if let Some(counter) = counter.get() {
+            let outlets = &mut self.counters[counter].outlets;
+            *outlets = outlets.wrapping_add_signed(change);
         }
+    }
+
+    pub const fn in_use(&self, slot: Slot) -> usize {
+        self.slots[slot as usize] - self.free[slot as usize]
     }
 
     #[inline(always)]
@@ -135,17 +155,22 @@ impl<'m> Reports<'m> {
         if self.free[slot as usize] > 0 { Ok(()) } else { Err(Failure::Again) }
     }
 
-    /// Takes a slot, which [`has`](Self::has) said that there was.
     #[inline(always)]
-    pub fn take(&mut self, slot: Slot) {
-        self.free[slot as usize] -= 1;
+    pub fn take(&mut self, slot: Slot) -> Result<(), Failure> {
+        self.has(slot).map(|()| self.free[slot as usize] -= 1)
+    }
+
+    /// Ends an operation that holds a `slot`, and that nobody is to be told of.
+    #[inline(always)]
+    pub fn release(&mut self, slot: Slot) {
+        self.free[slot as usize] += 1;
     }
 
     /// Ends an operation that holds a `slot`.
     #[inline(always)]
     pub fn finish(&mut self, outlet: Outlet, slot: Slot, silent: bool, completion: Completion<'m>) {
         let succeeded = completion.failure.is_none();
-        self.tally(outlet, succeeded);
+        self.tally(outlet.counter, succeeded);
         if !(silent && succeeded) {
             let queue = &mut self.queues[outlet.queue];
             if !(queue.parked.is_empty() && queue.producer.has_room()) {
@@ -153,12 +178,12 @@ impl<'m> Reports<'m> {
             }
             queue.producer.push_with(|| completion);
         }
-        self.free[slot as usize] += 1;
+        self.release(slot);
     }
 
     #[inline(always)]
-    pub fn tally(&mut self, outlet: Outlet, succeeded: bool) {
-        if let Some(counter) = outlet.counter.get() {
+    pub fn tally(&mut self, counter: Link, succeeded: bool) {
+        if let Some(counter) = counter.get() {
             let count = &mut self.counters[counter].count;
             let number = if succeeded { &mut count.succeeded } else { &mut count.failed };
             *number = number.wrapping_add(1);

@@ -4,7 +4,9 @@ use core::ops::Range;
 
 use barewire_dma::borrowed::Loan;
 
-use crate::{Destination, Endpoint, Failure, Operation};
+use crate::{
+    Atomic, Claim, Destination, Endpoint, Failure, Filter, Operation, Region, RemoteAddress,
+};
 
 bitflags::bitflags! {
     /// The options of a post.
@@ -16,6 +18,8 @@ bitflags::bitflags! {
         const SIGNALLED = 1 << 1;
         /// Another post follows, so this one need not leave at once.
         const MORE = 1 << 2;
+        /// It starts only when all before it to the same peer are complete.
+        const FENCE = 1 << 3;
     }
 }
 
@@ -71,13 +75,23 @@ pub struct Transmit<'a, 'm> {
     pub post: Post<'m>,
     /// Bytes to copy before the post returns, and to send in place of the memory.
     pub injected: Option<&'a [u8]>,
+    /// A message's tag.
+    pub tag: Option<u64>,
+    /// Remote completion data.
+    pub data: Option<u64>,
+    /// Where a write, a read or an atomic goes.
+    pub remote: RemoteAddress,
+    /// What an atomic does.
+    pub atomic: Option<Atomic<'a>>,
 }
 
 impl<'m> Transmit<'_, 'm> {
     /// An operation on all of `loan`, with no options.
     #[inline(always)]
     pub const fn new(operation: Operation, to: Destination, loan: Loan<'m>) -> Self {
-        Self { operation, to, post: Post::new(loan), injected: None }
+        let post = Post::new(loan);
+        let remote = RemoteAddress { key: 0, offset: 0 };
+        Self { operation, to, post, injected: None, tag: None, data: None, remote, atomic: None }
     }
 
     /// The range of the injected bytes, which may be up to `most`, or else of the memory.
@@ -96,12 +110,18 @@ pub struct Receive<'m> {
     pub endpoint: Endpoint,
     /// Its memory and options.
     pub post: Post<'m>,
+    /// Which messages it is for.
+    pub filter: Filter,
+    /// For a multi-receive: the region to fill in place of the memory, and the least room to go on with.
+    pub many: Option<(Region, usize)>,
+    /// The one message that it is for, whatever the filter.
+    pub claim: Option<Claim>,
 }
 
 impl<'m> Receive<'m> {
-    /// A receive of anything into all of `loan`.
+    /// A receive of any plain message into all of `loan`.
     #[inline(always)]
     pub const fn new(endpoint: Endpoint, loan: Loan<'m>) -> Self {
-        Self { endpoint, post: Post::new(loan) }
+        Self { endpoint, post: Post::new(loan), filter: Filter::PLAIN, many: None, claim: None }
     }
 }

@@ -11,9 +11,11 @@ use barewire_transport::inet::Stack;
 
 use crate::{Counters, DropReason, Fault};
 
-#[cfg_attr(feature = "mock", expect(clippy::large_enum_variant, reason = "there is no allocator"))]
+#[cfg_attr(feature = "std", expect(clippy::large_enum_variant, reason = "there is no allocator"))]
 pub(super) enum Backend<'m> {
     Frames(Stack<'m>),
+    #[cfg(feature = "std")]
+    Sockets(barewire_host::udp::Sockets),
     #[cfg(feature = "mock")]
     Simulated(super::simulated::Simulated<'m>),
 }
@@ -23,8 +25,32 @@ impl Backend<'_> {
     pub fn now(&self) -> Instant {
         match self {
             Self::Frames(stack) => stack.queue().clock().now(),
+            #[cfg(feature = "std")]
+            Self::Sockets(_) => barewire_hal_core::Clock::now(&barewire_hal_linux::MonotonicClock),
             #[cfg(feature = "mock")]
             Self::Simulated(simulated) => simulated.now(),
+        }
+    }
+
+    /// What becomes readable when a packet comes, after [`arm`](Self::arm).
+    pub fn descriptor(&self) -> Option<i32> {
+        match self {
+            Self::Frames(stack) => stack.queue().descriptor(),
+            #[cfg(feature = "std")]
+            Self::Sockets(sockets) => Some(std::os::fd::AsRawFd::as_raw_fd(&sockets.descriptor())),
+            #[cfg(feature = "mock")]
+            Self::Simulated(_) => None,
+        }
+    }
+
+    /// Gets ready for a sleep on the descriptor, and says how much of `timeout` that may last.
+    pub fn arm(&mut self, timeout: Duration) -> Result<Duration, Fault> {
+        match self {
+            Self::Frames(stack) => stack.arm(timeout),
+            #[cfg(feature = "std")]
+            Self::Sockets(sockets) => sockets.arm(timeout),
+            #[cfg(feature = "mock")]
+            Self::Simulated(_) => Ok(timeout),
         }
     }
 
@@ -44,6 +70,8 @@ macro_rules! forward {
         fn $name($this: $self $(, $argument: $type)*) $(-> $output)? {
             match $this {
                 Self::Frames(net) => net.$name($($argument),*),
+                #[cfg(feature = "std")]
+                Self::Sockets(net) => net.$name($($argument),*),
                 #[cfg(feature = "mock")]
                 Self::Simulated(net) => net.$name($($argument),*),
             }

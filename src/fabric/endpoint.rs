@@ -19,6 +19,18 @@ impl<'a, 'm> EndpointOptions<'a, 'm> {
         Self(EndpointConfig::new(EndpointKind::Datagram, &queue.inner))
     }
 
+    /// Messages, RMA and atomics with any peer, each exactly once and in order. It needs no connection,
+    /// and a peer that has not been inserted can send to it.
+    pub const fn reliable(queue: &'a CompletionQueue<'m>) -> Self {
+        Self(EndpointConfig::new(EndpointKind::Reliable, &queue.inner))
+    }
+
+    /// As [`reliable`](Self::reliable), with the peers that it has [connected](Worker::connect) to or
+    /// [accepted](Worker::accept).
+    pub const fn connected(queue: &'a CompletionQueue<'m>) -> Self {
+        Self(EndpointConfig::new(EndpointKind::Connected, &queue.inner))
+    }
+
     /// Its UDP port number. By default, or with 0, one that is free is picked.
     pub const fn service(mut self, service: u16) -> Self {
         self.0.service = service;
@@ -100,7 +112,7 @@ impl<'m> Worker<'m> {
         Ok(self.inner.set_count(counter, count)?)
     }
 
-    /// Closes a counter. That is refused while an endpoint uses it.
+    /// Closes a counter. That is refused while an endpoint or a region uses it.
     pub fn close_counter(&mut self, counter: Counter) -> Result<(), Error> {
         Ok(self.inner.close_counter(counter)?)
     }

@@ -5,13 +5,15 @@ use std::net::ToSocketAddrs;
 use std::sync::Arc;
 
 use barewire_hal_linux::PrivateMemory;
+use barewire_host::udp;
 use barewire_queues::Carver;
+use barewire_transport::datagram::Network;
 use barewire_transport::inet;
 
 use super::backend::Backend;
 use super::plan::{inet_config, on_queue};
 use super::{Address, Worker, WorkerPlan};
-use crate::{Arena, Error, ErrorKind, Port, PortSpec, Queue};
+use crate::{Arena, Error, ErrorKind, Port, PortKind, PortSpec, Queue};
 
 /// What a worker owns and its parts borrow. It is dropped after them.
 pub(super) struct Holdings {
@@ -37,10 +39,38 @@ impl Worker<'_> {
 impl WorkerPlan {
     /// Opens the port that `spec` names, of any kind, and makes a worker that owns it.
     pub fn open<'m>(&self, spec: &PortSpec) -> Result<Worker<'m>, Error> {
-        if !spec.kind().has_frames() {
-            let why = "this version has no endpoints on this kind of port";
-            return Err(Error::new(ErrorKind::Unsupported, why).about(spec.kind()));
+        match spec.kind() {
+            PortKind::Udp => self.open_sockets(spec),
+            kind if kind.has_frames() => self.open_frames(spec),
+            kind => {
+                let why = "this version has no endpoints on this kind of port";
+                Err(Error::new(ErrorKind::Unsupported, why).about(kind))
+            }
         }
+    }
+
+    fn open_sockets<'m>(&self, spec: &PortSpec) -> Result<Worker<'m>, Error> {
+        self.limits.check()?;
+        let config = udp::Config {
+            ip: spec.ip(),
+            iface: spec.iface(),
+            mtu: spec.mtu(),
+            sockets: self.limits.endpoints,
+        };
+        let sockets = udp::Sockets::new(&config).map_err(|error| {
+            let kind = match error {
+                udp::Error::NoInterface { .. } | udp::Error::NoAddress { .. } => {
+                    ErrorKind::NotFound
+                }
+                udp::Error::Mtu { .. } => ErrorKind::Unsupported,
+                _ => ErrorKind::Host,
+            };
+            Error::new(kind, error).about(spec.kind())
+        })?;
+        self.in_fresh_memory(sockets.max_payload(), random(), |_| Backend::Sockets(sockets))
+    }
+
+    fn open_frames<'m>(&self, spec: &PortSpec) -> Result<Worker<'m>, Error> {
         // Mistakes that need no device are found before one is reset.
         inet_config(spec, 0).and_then(|_| self.memory_needed(spec))?;
         if spec.queues() > 1 {

@@ -7,18 +7,16 @@
 //! use std::time::Duration;
 //! use barewire::fabric::{Buffer, EndpointOptions, Worker};
 //!
-//! # #[cfg(feature = "mock")] {
-//! let mut worker = Worker::open(&"mock:virtio,ip=10.0.0.2/24".parse()?)?;
+//! let mut worker = Worker::open(&"udp".parse()?)?;
 //! let mut queue = worker.completion_queue(16)?;
-//! let endpoint = worker.endpoint(EndpointOptions::datagram(&queue))?;
+//! let endpoint = worker.endpoint(EndpointOptions::reliable(&queue))?;
 //! let myself = worker.insert(endpoint, worker.address(endpoint)?)?;
 //!
-//! worker.receive(endpoint, Buffer::zeroed(64)).post()?;
-//! worker.inject(myself, b"hello").post()?;
+//! worker.receive(endpoint, Buffer::zeroed(64)).tag(7).post()?;
+//! worker.inject(myself, b"hello").tag(7).post()?;
 //!
-//! let done = worker.next(&mut queue, Duration::from_secs(5))?.expect("a datagram");
+//! let done = worker.next(&mut queue, Duration::from_secs(5))?.expect("a message");
 //! assert_eq!(done.bytes(), b"hello");
-//! # }
 //! # Ok::<(), barewire::Error>(())
 //! ```
 //!
@@ -82,26 +80,36 @@
 //! ```
 
 mod backend;
+mod connection;
 mod endpoint;
 #[cfg(feature = "std")]
 mod linux;
+mod memory;
 mod plan;
 mod post;
 mod queue;
+mod receive;
+#[cfg(feature = "std")]
+mod shared;
 #[cfg(feature = "mock")]
 mod simulated;
 mod worker;
 
 pub use barewire_dma::borrowed::{Buffer, Buffers, RawBuffer, Sink, Source};
 pub use barewire_fabric::{
-    Address, BadAddress, Completion, Count, Counter, Destination, Endpoint, Failure, Operation,
-    Peer, Refused, Sender,
+    Access, Address, Atomic, AtomicOp, BadAddress, Claim, Completion, ConnectionEvent,
+    ConnectionEventKind, Count, Counter, Datatype, Destination, Element, Endpoint, Envelope,
+    Failure, Operation, Peer, PeerStatistics, Refused, Region, RemoteAddress, Sender, Statistics,
 };
 
 pub use self::endpoint::EndpointOptions;
 #[cfg(feature = "std")]
 pub use self::linux::resolve;
+pub use self::memory::Registration;
 pub use self::plan::WorkerPlan;
-pub use self::post::{Receive, Transmit};
+pub use self::post::Transmit;
 pub use self::queue::CompletionQueue;
+pub use self::receive::{Peek, Receive};
+#[cfg(feature = "std")]
+pub use self::shared::SharedWorker;
 pub use self::worker::Worker;

@@ -2,11 +2,13 @@
 
 use core::mem::MaybeUninit;
 use core::net::IpAddr;
+use core::time::Duration;
 
-use barewire_fabric::{self as fabric, Limits, Tables};
+use barewire_fabric::{self as fabric, Limits, Settings, Tables};
 use barewire_firmware_if::ethernet::STANDARD_MTU;
 use barewire_queues::Carver;
 use barewire_transport::inet::{self, Stack};
+use barewire_transport::reliable::JobKey;
 
 use super::Worker;
 use super::backend::Backend;
@@ -32,7 +34,8 @@ const NEIGHBOURS: usize = 256;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct WorkerPlan {
-    limits: Limits,
+    pub(super) limits: Limits,
+    settings: Settings,
 }
 
 macro_rules! limits {
@@ -48,18 +51,18 @@ macro_rules! limits {
 impl WorkerPlan {
     /// The default limits, which fit in 16 MiB.
     pub const fn new() -> Self {
-        Self { limits: Limits::DEFAULT }
+        Self { limits: Limits::DEFAULT, settings: Settings::DEFAULT }
     }
 
     /// Limits for a small node, which fit in 128 KiB. Each is given in brackets after its default.
     pub const fn small() -> Self {
-        Self { limits: Limits::SMALL }
+        Self { limits: Limits::SMALL, settings: Settings::DEFAULT }
     }
 
     limits! {
         /// Endpoints that are open at once: 64 (4).
         endpoints;
-        /// Entries of all address vectors together: 16,384 (16), and at most 65,535.
+        /// Entries of all address vectors together: 4096 (16), and at most 65,534.
         peers;
         /// Sends and other operations that this side starts, until they complete: 1024 (32).
         sends;
@@ -73,6 +76,39 @@ impl WorkerPlan {
         counters;
         /// The bytes of the longest inject: 256 (64).
         inject_size;
+        /// The bytes of a message that are sent before its receive is known to be there: 16 KiB (1 KiB).
+        /// The rest of a longer one follows once it has matched.
+        eager_size;
+        /// Messages that wait here for their receives: 10,240 (32). More wait at their senders.
+        stored_messages;
+        /// The bytes of those, counted in steps of 256: 3 MiB (16 KiB).
+        stored_bytes;
+        /// Peers' reads and fetching atomics that are being answered, and as many completions that peers
+        /// cause: 256 (8). More wait at their senders.
+        replies;
+        /// Regions: 1024 (16).
+        regions;
+        /// Connection events that have not been read: 64 (4). More wait at their senders.
+        events;
+        /// Packets that are unacknowledged, to all peers together: 4096 (64).
+        packets_in_flight;
+        /// The bytes of packets that arrive before their turn, which also bounds what peers may have in
+        /// flight to us: 2 MiB (32 KiB).
+        reorder_bytes;
+    }
+
+    /// How long a peer that we wait for may be silent before its operations fail: 300 s. Only time in
+    /// which this worker is polled counts.
+    pub const fn silence_limit(mut self, limit: Duration) -> Self {
+        self.settings.silence_limit = limit;
+        self
+    }
+
+    /// Talks only to peers that prove they have the same `secret`, which should be 16 or more random
+    /// bytes. Traffic is not encrypted.
+    pub fn job_key(mut self, secret: &[u8]) -> Self {
+        self.settings.job_key = Some(JobKey::new(secret));
+        self
     }
 
     /// How many bytes [`build_in`](Self::build_in) needs for the port that `spec` names.
@@ -122,12 +158,12 @@ impl WorkerPlan {
     fn carve<'m>(
         &self,
         carver: &mut Carver<'m>,
-        _payload: usize,
+        payload: usize,
         seed: u128,
     ) -> (inet::Tables<'m>, Tables<'m>) {
         let Limits { endpoints, peers, .. } = self.limits;
         let below = inet::Tables::carve(carver, endpoints, peers.clamp(8, NEIGHBOURS));
-        (below, Tables::carve(carver, &self.limits, seed))
+        (below, Tables::carve(carver, (&self.limits, &self.settings), payload, seed))
     }
 }
 

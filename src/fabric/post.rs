@@ -5,14 +5,15 @@ use core::ops::{Bound, RangeBounds};
 use barewire_dma::borrowed::Loan;
 use barewire_fabric::{self as fabric, Flags};
 
-use super::{Destination, Endpoint, Operation, Refused, Sink, Source, Worker};
+use super::backend::Backend;
+use super::{Destination, Operation, Peer, Refused, Source, Worker};
 
-/// Messages.
+/// Sends.
 impl<'m> Worker<'m> {
     /// Sends `buffer` as one message.
     ///
-    /// The first send after a poll leaves at once. Those after it may wait for the next poll, so that
-    /// they share a doorbell.
+    /// The first send to a peer after a poll leaves at once. Those after it may wait for the next poll,
+    /// so that they share packets. A reliable one completes when the peer's worker has the message.
     #[inline(always)]
     pub fn send(
         &mut self,
@@ -30,21 +31,13 @@ impl<'m> Worker<'m> {
         to: impl Into<Destination>,
         bytes: &'w [u8],
     ) -> Transmit<'w, 'm> {
-        let mut transmit = self.transmit(Operation::Send, to.into(), Loan::EMPTY);
-        transmit.request.injected = Some(bytes);
-        transmit
+        self.transmit(Operation::Send, to.into(), Loan::EMPTY).copying(bytes)
     }
 
-    /// Receives one message into `buffer`.
-    #[inline(always)]
-    pub fn receive(&mut self, endpoint: Endpoint, buffer: impl Sink<'m>) -> Receive<'_, 'm> {
-        Receive { worker: self, request: fabric::Receive::new(endpoint, buffer.lend()) }
-    }
-
-    /// Cancels a receive of `endpoint` that has `context` and has matched nothing, and says whether
-    /// there was one. It completes as [cancelled](super::Failure::Cancelled), its buffer untouched.
-    pub fn cancel(&mut self, endpoint: Endpoint, context: u64) -> bool {
-        self.inner.cancel(endpoint, context)
+    /// Sends nothing, and completes when all that was posted before it to `peer` has, silent operations
+    /// included.
+    pub fn flush(&mut self, peer: Peer) -> Transmit<'_, 'm> {
+        self.transmit(Operation::Flush, peer.into(), Loan::EMPTY)
     }
 
     #[inline(always)]
@@ -98,8 +91,10 @@ macro_rules! options {
     };
 }
 
+pub(super) use options;
+
 #[inline(always)]
-fn ends(range: impl RangeBounds<usize>) -> (usize, Option<usize>) {
+pub(super) fn ends(range: impl RangeBounds<usize>) -> (usize, Option<usize>) {
     let start = match range.start_bound() {
         Bound::Included(&start) => start,
         Bound::Excluded(before) => before.saturating_add(1),
@@ -120,8 +115,28 @@ pub struct Transmit<'w, 'm> {
     pub(super) request: fabric::Transmit<'w, 'm>,
 }
 
-impl<'m> Transmit<'_, 'm> {
+impl<'w, 'm> Transmit<'w, 'm> {
     options!();
+
+    /// Gives a message a tag. Only a receive with a tag can match it.
+    #[inline(always)]
+    pub fn tag(mut self, tag: u64) -> Self {
+        self.request.tag = Some(tag);
+        self
+    }
+
+    /// Sends a number for the peer's completion to carry. A write or an atomic has one only with this.
+    #[inline(always)]
+    pub fn data(mut self, data: u64) -> Self {
+        self.request.data = Some(data);
+        self
+    }
+
+    /// Starts it, and those after it, only when all before it to the same peer are complete.
+    #[inline(always)]
+    pub fn fence(self) -> Self {
+        self.flag(Flags::FENCE)
+    }
 
     /// Says that more posts or a poll will follow at once, so that this one can wait for them.
     #[inline(always)]
@@ -132,23 +147,12 @@ impl<'m> Transmit<'_, 'm> {
     /// Starts it. If it is accepted it completes exactly once, and otherwise it has no effect.
     #[inline(always)]
     pub fn post(self) -> Result<(), Refused<'m>> {
-        self.worker.inner.transmit(self.request)
+        self.worker.inner.transmit(self.request, Backend::now)
     }
-}
 
-/// A receive, with its options so far.
-#[must_use = "nothing happens until it is posted"]
-pub struct Receive<'w, 'm> {
-    worker: &'w mut Worker<'m>,
-    request: fabric::Receive<'m>,
-}
-
-impl<'m> Receive<'_, 'm> {
-    options!();
-
-    /// Posts it. If it is accepted it completes exactly once, and otherwise it has no effect.
     #[inline(always)]
-    pub fn post(self) -> Result<(), Refused<'m>> {
-        self.worker.inner.receive(self.request)
+    pub(super) fn copying(mut self, bytes: &'w [u8]) -> Self {
+        self.request.injected = Some(bytes);
+        self
     }
 }

@@ -6,8 +6,8 @@ use core::time::Duration;
 use barewire_transport::datagram::Network;
 
 use super::backend::Backend;
-use super::{Completion, CompletionQueue, Endpoint};
-use crate::{Counters, Fault};
+use super::{Completion, CompletionQueue, Endpoint, Peer, PeerStatistics, Statistics};
+use crate::{Counters, Error, Fault};
 
 /// How long a wait polls before it sleeps, since waking takes longer than a short round trip.
 const SPIN: Duration = Duration::from_micros(50);
@@ -50,8 +50,28 @@ impl<'m> Worker<'m> {
     /// many things happened.
     pub fn wait(&mut self, timeout: Duration) -> Result<usize, Fault> {
         match self.poll()? {
-            0 => self.inner.sleep(timeout).and_then(|()| self.poll()),
+            0 => self.sleep(timeout).and_then(|()| self.poll()),
             work => Ok(work),
+        }
+    }
+
+    fn sleep(&mut self, timeout: Duration) -> Result<(), Fault> {
+        self.inner.rest(self.inner.network().now(), timeout, Backend::wait)
+    }
+
+    /// A descriptor for an event loop, the same for the worker's life. After [`arm`](Self::arm), it
+    /// becomes readable when there is something to poll for. Ports with no interrupts have none.
+    pub fn descriptor(&self) -> Option<i32> {
+        self.inner.network().descriptor()
+    }
+
+    /// Polls, gets ready for a sleep on the [`descriptor`](Self::descriptor), and says how long that may
+    /// last: zero if anything happened, and a short nap if there is no descriptor. Any other call that
+    /// posts or polls undoes it.
+    pub fn arm(&mut self) -> Result<Duration, Fault> {
+        match self.poll()? {
+            0 => self.inner.rest(self.inner.network().now(), Duration::MAX, Backend::arm),
+            _ => Ok(Duration::ZERO),
         }
     }
 
@@ -79,7 +99,8 @@ impl<'m> Worker<'m> {
         Ok(queue.pop())
     }
 
-    /// Waits up to `timeout` for everything that was sent to leave, and says whether it has.
+    /// Waits up to `timeout` for everything that was sent to leave, and if it is reliable to be taken.
+    /// Says whether it has.
     /// Dropping the worker does this for up to a second.
     pub fn drain(&mut self, timeout: Duration) -> Result<bool, Fault> {
         self.drain_endpoint(None, timeout)
@@ -113,7 +134,7 @@ impl<'m> Worker<'m> {
             if work > 0 {
                 busy_at = now;
             } else if now - busy_at >= SPIN || !self.inner.network().is_worth_spinning() {
-                self.inner.sleep((deadline - now).min(longest_nap))?;
+                self.sleep((deadline - now).min(longest_nap))?;
             }
             now = self.inner.network().now();
         }
@@ -122,6 +143,16 @@ impl<'m> Worker<'m> {
     /// The packets that its port has carried, and those that were dropped, by reason.
     pub fn counters(&self) -> &Counters {
         self.inner.network().counters()
+    }
+
+    /// What its reliable and connected endpoints have done, and how full its tables are.
+    pub fn statistics(&self) -> Statistics {
+        self.inner.statistics()
+    }
+
+    /// How things stand with one peer.
+    pub fn peer_statistics(&self, peer: Peer) -> Result<PeerStatistics, Error> {
+        Ok(self.inner.peer_statistics(peer)?)
     }
 
     /// The bytes of the longest datagram, which the port's MTU decides.
@@ -143,6 +174,10 @@ impl Drop for Worker<'_> {
             return;
         }
         let _ = self.drain(LINGER);
+        self.inner.close_all();
+        let _ = self.wait_in_naps(LINGER, NAP, &mut |it| {
+            !it.inner.is_closing() && it.inner.is_drained(None) == Ok(true)
+        });
     }
 }
 

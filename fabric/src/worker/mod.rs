@@ -1,53 +1,62 @@
-//! The worker: a network, and everything that is posted on it.
+//! The worker: a network, the link over it, and everything that is posted on them.
 
+mod connections;
+mod memory;
 mod objects;
 mod post;
+mod statistics;
 
+use core::mem;
 use core::time::Duration;
 
-use barewire_drivers::{DropReason, Fault};
+use barewire_drivers::Fault;
 use barewire_hal_core::Instant;
-use barewire_queues::{Carver, Slab};
+use barewire_queues::Carver;
 use barewire_transport::datagram::{Bounce, Datagram, Network, Receiver, Route, Verdict};
+use barewire_transport::link;
+use barewire_transport::reliable::{self, Reliable};
 
-use crate::datagram::Unresolved;
-use crate::endpoint::Endpoints;
-use crate::matching::Posted;
-use crate::peers::Peers;
-use crate::reports::Reports;
-use crate::{Endpoint, Failure, Limits, derive};
+use crate::engine::Engine;
+use crate::{Endpoint, Failure, Limits, Settings, derive};
 
 /// The longest sleep while something waits that no packet will announce.
 const NAP: Duration = Duration::from_millis(1);
 
 /// All of a worker's state but its network.
 pub struct Tables<'m> {
-    pub(crate) limits: Limits,
-    pub(crate) endpoints: Endpoints<'m>,
-    pub(crate) peers: Peers<'m>,
-    pub(crate) reports: Reports<'m>,
-    pub(crate) posted: Slab<'m, Posted<'m>>,
-    pub(crate) unresolved: Unresolved<'m>,
+    engine: Engine<'m>,
+    link: Reliable<'m>,
 }
 
 impl<'m> Tables<'m> {
-    /// Carves tables for `limits`, which have been [checked](Limits::check). `seed` is random.
-    pub fn carve(carver: &mut Carver<'m>, limits: &Limits, seed: u128) -> Self {
-        Self {
-            limits: *limits,
-            endpoints: Endpoints::new(carver, limits),
-            peers: Peers::new(carver, limits, derive(seed, b"peers   ", 0)),
-            reports: Reports::new(carver, limits),
-            posted: carver.slab(limits.receives),
-            unresolved: Unresolved::new(carver, limits),
-        }
+    /// Carves tables for `limits`, which have been [checked](Limits::check), and for a network whose
+    /// longest payload is `max_payload`. `seed` is random.
+    pub fn carve(
+        carver: &mut Carver<'m>,
+        (limits, settings): (&Limits, &Settings),
+        max_payload: usize,
+        seed: u128,
+    ) -> Self {
+        let [low, high] = [0, 1].map(|half| u128::from(derive(seed, b"link    ", half)));
+        let config = reliable::Config {
+            peers: limits.peers,
+            sockets: limits.endpoints,
+            packets_in_flight: limits.packets_in_flight,
+            reorder_bytes: limits.reorder_bytes,
+            silence_limit: settings.silence_limit,
+            job_key: settings.job_key,
+            seed: high << 64 | low,
+        };
+        let engine = Engine::new(carver, limits, settings, seed);
+        Self { engine, link: Reliable::new(carver, &config, max_payload) }
     }
 }
 
 /// Endpoints on one network, for one thread at a time.
 pub struct Worker<'m, N> {
     net: N,
-    tables: Tables<'m>,
+    link: Reliable<'m>,
+    engine: Engine<'m>,
     /// A datagram has been flushed since the last poll, so the next ones wait to share a doorbell.
     is_bursting: bool,
     /// How the network failed. It is final.
@@ -56,8 +65,8 @@ pub struct Worker<'m, N> {
 
 impl<'m, N: Network> Worker<'m, N> {
     /// A worker with nothing open. `net` has a socket for each endpoint of the tables' limit.
-    pub fn new(net: N, tables: Tables<'m>) -> Self {
-        Self { net, tables, is_bursting: false, fault: None }
+    pub fn new(net: N, Tables { engine, link }: Tables<'m>) -> Self {
+        Self { net, link, engine, is_bursting: false, fault: None }
     }
 
     /// The network.
@@ -67,76 +76,123 @@ impl<'m, N: Network> Worker<'m, N> {
 
     /// Its capacities.
     pub fn limits(&self) -> &Limits {
-        &self.tables.limits
+        &self.engine.limits
     }
 
     /// Receives a burst, sends what is waiting, and says how many things happened.
     #[inline]
     pub fn poll(&mut self, now: Instant) -> Result<usize, Fault> {
-        let work = self.tables.reports.retry();
-        match self.fault.map_or_else(|| self.progress(now), Err) {
-            Ok(more) => Ok(work + more),
-            Err(fault) => Err(self.fail(fault)),
-        }
+        let work = self.engine.reports.retry();
+        Ok(work + self.on_network(|worker| worker.progress(now))?)
     }
 
     fn progress(&mut self, now: Instant) -> Result<usize, Fault> {
-        let Self { net, tables, .. } = self;
+        let Self { net, link, engine, .. } = self;
         // What was posted since the last poll should not wait behind what is received in this one.
-        net.flush()?;
-        self.is_bursting = false;
-        let mut work = net.receive(now, &mut Arrivals { tables, delivered_to: None })?;
-        if !tables.unresolved.is_empty() {
-            work += tables.resend_datagrams(net);
+        if mem::take(&mut self.is_bursting) {
+            net.flush()?;
         }
+        engine.polls = engine.polls.wrapping_add(1);
+        link.advance(now);
+        let packets = net.receive(now, &mut Arrivals { engine, link, delivered_to: None })?;
+        engine.refill_store();
+        if self.has_chores() {
+            self.do_chores(now);
+        }
+        let Self { net, link, engine, .. } = self;
+        while let Some(peer) = engine.peers.next_woken() {
+            link.wake(link::Peer(peer));
+        }
+        link.transmit(net, engine);
         net.flush()?;
-        Ok(work)
+        Ok(packets + mem::take(&mut engine.work))
     }
 
-    /// Sleeps until there may be something for a poll to do, or `timeout` passes.
-    pub fn sleep(&mut self, timeout: Duration) -> Result<(), Fault> {
-        let is_restless = self.tables.reports.has_parked() || !self.tables.unresolved.is_empty();
-        let timeout = if is_restless { timeout.min(NAP) } else { timeout };
-        self.fault.map_or_else(|| self.net.wait(timeout), Err).map_err(|fault| self.fail(fault))
+    /// Whether something waits that no packet will announce.
+    #[inline(always)]
+    fn has_chores(&self) -> bool {
+        let Engine { unresolved, crowd, endpoints, .. } = &self.engine;
+        !unresolved.is_empty() || crowd.is_crowded() || endpoints.has_spent_sockets()
     }
 
-    /// Whether all that was sent on `endpoint`, or on every endpoint, has left.
+    #[cold]
+    fn do_chores(&mut self, now: Instant) {
+        self.engine.work += self.engine.resend_datagrams(&mut self.net);
+        if self.engine.crowd.is_crowded()
+            && let Some(departed) = self.engine.thin_crowd(now)
+        {
+            self.remove_peer(departed);
+        }
+        self.close_spent_sockets(false);
+    }
+
+    /// Gets ready to sleep after a poll in which nothing happened. `sleep` is given the network, and
+    /// the longest that it may sleep for, which is at most `timeout`.
+    pub fn rest<T>(
+        &mut self,
+        now: Instant,
+        timeout: Duration,
+        sleep: impl FnOnce(&mut N, Duration) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let is_restless = self.engine.reports.has_parked() || self.has_chores();
+        let timers = [
+            is_restless.then_some(NAP),
+            self.engine.peers.has_woken().then_some(Duration::ZERO),
+            self.link.deadline().map(|deadline| deadline - now),
+        ];
+        let timeout = timers.into_iter().flatten().fold(timeout, Duration::min);
+        self.on_network(|worker| sleep(&mut worker.net, timeout))
+    }
+
+    /// Whether all that was sent on `endpoint`, or on every endpoint, has left, and has been taken if
+    /// it is reliable.
     pub fn is_drained(&mut self, endpoint: Option<Endpoint>) -> Result<bool, Fault> {
-        let unresolved = &self.tables.unresolved;
-        if endpoint.map_or(!unresolved.is_empty(), |it| unresolved.has_from(it)) {
+        let is_ours = |it| endpoint.is_none_or(|endpoint| endpoint == it);
+        if self.engine.unresolved.has_from(is_ours) || self.engine.is_sending(is_ours) {
             return Ok(false);
         }
-        self.fault.map_or_else(|| self.net.is_drained(), Err).map_err(|fault| self.fail(fault))
+        self.on_network(|worker| worker.net.is_drained())
     }
 
-    /// Fails every operation, the first time that the network does.
+    /// Does `work`, unless the network has failed. The first failure ends every operation.
+    #[inline(always)]
+    fn on_network<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        match self.fault {
+            None => work(self).inspect_err(|&fault| self.fail(fault)),
+            Some(fault) => Err(fault),
+        }
+    }
+
     #[cold]
-    fn fail(&mut self, fault: Fault) -> Fault {
-        if self.fault.replace(fault).is_none() {
-            for index in self.tables.endpoints.slab.indices() {
-                self.end_operations(
-                    Endpoint(self.tables.endpoints.slab.key(index)),
-                    Failure::Device,
-                );
+    fn fail(&mut self, fault: Fault) {
+        self.fault = Some(fault);
+        self.engine.fail_datagrams(Failure::Device, |_| true);
+        for peer in self.engine.peers.slab.indices() {
+            if self.engine.peers.slab.at(peer).is_some() {
+                self.engine.lose(peer, Failure::Device);
             }
         }
-        fault
+        self.engine.fail_receives(Failure::Device, |_| true);
     }
 }
 
-/// Takes one poll's datagrams to their endpoints.
+/// Takes one poll's datagrams to their endpoints, or to the link.
 struct Arrivals<'a, 'm> {
-    tables: &'a mut Tables<'m>,
+    engine: &'a mut Engine<'m>,
+    link: &'a mut Reliable<'m>,
     delivered_to: Option<Endpoint>,
 }
 
 impl Receiver for Arrivals<'_, '_> {
     #[inline(always)]
     fn datagram(&mut self, datagram: Datagram<'_>) -> Verdict {
-        let Some(endpoint) = self.tables.endpoints.on(datagram.from.socket()) else {
-            return Verdict::Dropped(DropReason::NoEndpoint);
+        let Some(endpoint) = self.engine.endpoints.datagrams_on(datagram.from.socket()) else {
+            return self.link.receive(datagram, self.engine);
         };
-        match self.tables.receive_datagram(endpoint, datagram) {
+        match self.engine.receive_datagram(endpoint, datagram) {
             Verdict::Taken => {
                 self.delivered_to = Some(endpoint);
                 Verdict::Taken
@@ -147,5 +203,9 @@ impl Receiver for Arrivals<'_, '_> {
         }
     }
 
-    fn bounced(&mut self, _: Route, _: Bounce, _: &[u8]) {}
+    fn bounced(&mut self, route: Route, why: Bounce, quote: &[u8]) {
+        if self.engine.endpoints.datagrams_on(route.socket()).is_none() {
+            self.link.bounced(route, why, quote, self.engine);
+        }
+    }
 }

@@ -1,8 +1,11 @@
 //! Opening and closing what a worker holds.
 
 use barewire_transport::datagram::{Network, Traffic};
+use barewire_transport::link;
 
 use super::Worker;
+use crate::endpoint::EndpointState;
+use crate::engine::Engine;
 use crate::{
     Address, CompletionQueue, Count, Counter, Endpoint, EndpointConfig, EndpointKind, Failure,
     Peer, SetupError,
@@ -11,99 +14,142 @@ use crate::{
 impl<'m, N: Network> Worker<'m, N> {
     /// Opens a completion queue.
     pub fn open_queue(&mut self, capacity: usize) -> Result<CompletionQueue<'m>, SetupError> {
-        self.tables.reports.open_queue(capacity)
+        self.engine.reports.open_queue(capacity)
     }
 
     /// Opens a counter.
     pub fn open_counter(&mut self) -> Result<Counter, SetupError> {
-        self.tables.reports.open_counter()
+        self.engine.reports.open_counter()
     }
 
     /// Closes a counter that no endpoint uses.
     pub fn close_counter(&mut self, counter: Counter) -> Result<(), SetupError> {
-        self.tables.reports.close_counter(counter)
+        self.engine.reports.close_counter(counter)
     }
 
     /// A counter's value.
     pub fn count(&self, counter: Counter) -> Result<Count, Failure> {
-        self.tables.reports.count(counter)
+        self.engine.reports.count(counter)
     }
 
     /// Changes a counter's value.
     pub fn set_count(&mut self, counter: Counter, count: Count) -> Result<(), Failure> {
-        self.tables.reports.set_count(counter, count)
+        self.engine.reports.set_count(counter, count)
     }
 
     /// Opens an endpoint.
     pub fn open(&mut self, config: &EndpointConfig<'_, 'm>) -> Result<Endpoint, SetupError> {
-        let traffic = match config.kind {
-            EndpointKind::Datagram => Traffic::Plain,
+        let is_plain = config.kind == EndpointKind::Datagram;
+        let traffic = if is_plain { Traffic::Plain } else { Traffic::Reliable };
+        let open = |this: &mut Self| {
+            let socket = || Ok(this.net.open(config.service, traffic)?);
+            this.engine.endpoints.open(config, &mut this.engine.reports, socket)
         };
-        let open = || Ok(self.net.open(config.service, traffic)?);
-        self.tables.endpoints.open(config, &mut self.tables.reports, open)
+        open(self).or_else(|_| {
+            // A spent socket may have the service, or the last place.
+            self.close_spent_sockets(true);
+            open(self)
+        })
     }
 
     /// Closes an endpoint, cancelling its operations and removing its peers.
     pub fn close(&mut self, endpoint: Endpoint) -> Result<(), Failure> {
-        let socket = self.tables.endpoints.get(endpoint)?.socket;
-        self.end_operations(endpoint, Failure::Cancelled);
-        for peer in self.tables.peers.slab.indices() {
-            if self.tables.peers.slab.at(peer).is_some_and(|it| it.endpoint == endpoint) {
-                self.remove(self.tables.peers.handle(peer))?;
+        self.engine.endpoints.get(endpoint)?;
+        for peer in self.engine.peers.slab.indices() {
+            if self.engine.peers.slab.at(peer).is_some_and(|it| it.endpoint == endpoint) {
+                self.remove_peer(peer);
             }
         }
-        self.tables.endpoints.close(endpoint.0.index(), &mut self.tables.reports);
-        self.net.close(socket);
+        self.engine.close_endpoint(endpoint);
+        self.flush();
+        self.close_spent_sockets(false);
         Ok(())
+    }
+
+    /// Closes every endpoint. Peers have all been told once it is no longer [closing](Self::is_closing).
+    pub fn close_all(&mut self) {
+        for index in self.engine.endpoints.slab.indices() {
+            let _ = self.close(Endpoint(self.engine.endpoints.slab.key(index)));
+        }
+    }
+
+    /// Whether it is still telling peers that an endpoint has closed.
+    pub fn is_closing(&self) -> bool {
+        self.engine.endpoints.has_spent_sockets()
+    }
+
+    /// Closes the spent sockets on which the link has nothing more to say, or with `force`, all.
+    pub(super) fn close_spent_sockets(&mut self, force: bool) {
+        self.engine.endpoints.reap_sockets(|socket| {
+            if force {
+                self.link.stop_lingering(socket);
+            }
+            (!self.link.is_lingering(socket)).then(|| self.net.close(socket)).is_some()
+        });
     }
 
     /// Where others reach `endpoint`.
     pub fn address(&self, endpoint: Endpoint) -> Result<Address, SetupError> {
-        Ok(self.net.address(self.tables.endpoints.get(endpoint)?.socket).into())
+        Ok(self.net.address(self.engine.endpoints.get(endpoint)?.socket).into())
     }
 
     /// Adds `address` to the address vector of `endpoint`, unless it is there.
     pub fn insert(&mut self, endpoint: Endpoint, address: Address) -> Result<Peer, SetupError> {
-        let (state, peers) = (self.tables.endpoints.get_mut(endpoint)?, &mut self.tables.peers);
-        let mut route = self.net.route(state.socket, address.into())?;
+        let &EndpointState { socket, kind, .. } = self.engine.endpoints.get(endpoint)?;
+        let mut route = self.net.route(socket, address.into())?;
         // Sending nothing starts ARP, so that it may be done by the first real send.
         let _ = self.net.send(&mut route, 0, |_| None);
-        let peer = peers.by_route(&route).or_else(|| peers.add(endpoint, route));
+        let peer = self.engine.peers.by_route(&route).or_else(|| {
+            let peer = self.engine.add_peer(endpoint, route)?;
+            if kind != EndpointKind::Datagram {
+                self.link.attach(link::Peer(peer), route);
+            }
+            Some(peer)
+        });
+        let Engine { peers, endpoints, .. } = &mut self.engine;
         let peer = peer.ok_or(SetupError::Limit("peers", peers.slab.capacity()))?;
-        peers.number(peer, &mut state.lowest_index);
+        if peers.slab[peer].endpoint != endpoint {
+            return Err(SetupError::InUse(
+                "that address has a connection which another endpoint accepted",
+            ));
+        }
+        peers.number(peer, &mut endpoints.get_mut(endpoint)?.lowest_index);
         Ok(peers.handle(peer))
     }
 
     /// Removes a peer from its address vector, cancelling the operations that wait for it.
     pub fn remove(&mut self, peer: Peer) -> Result<(), Failure> {
-        let tables = &mut self.tables;
-        let state = tables.peers.get(peer)?;
-        let (endpoint, route) = (state.endpoint, state.route);
-        tables.fail_datagrams(Failure::Cancelled, |_, it| *it == route);
-        tables.peers.remove(peer.0.index(), &mut tables.endpoints.get_mut(endpoint)?.lowest_index);
+        self.engine.peers.get(peer)?;
+        self.remove_peer(peer.0.index());
+        self.flush();
         Ok(())
+    }
+
+    pub(super) fn remove_peer(&mut self, peer: u32) {
+        self.link.detach(link::Peer(peer), &mut self.net);
+        self.engine.remove_peer(peer);
     }
 
     /// The peer of `endpoint` that has `address`.
     pub fn find(&self, endpoint: Endpoint, address: Address) -> Option<Peer> {
-        let socket = self.tables.endpoints.get(endpoint).ok()?.socket;
-        let peer = self.tables.peers.by_route(&self.net.route(socket, address.into()).ok()?)?;
-        Some(self.tables.peers.handle(peer))
+        let socket = self.engine.endpoints.get(endpoint).ok()?.socket;
+        let peer = self.engine.peers.by_route(&self.net.route(socket, address.into()).ok()?)?;
+        Some(self.engine.peers.handle(peer))
     }
 
     /// The peer of `endpoint` that has `index`.
     pub fn peer_at(&self, endpoint: Endpoint, index: usize) -> Option<Peer> {
         let index = u16::try_from(index).ok()?.into();
-        Some(self.tables.peers.handle(self.tables.peers.by_index(endpoint, index)?))
+        Some(self.engine.peers.handle(self.engine.peers.by_index(endpoint, index)?))
     }
 
     /// The index of a peer that the application inserted.
     pub fn peer_index(&self, peer: Peer) -> Option<usize> {
-        Some(self.tables.peers.get(peer).ok()?.index.get()? as usize)
+        Some(self.engine.peers.get(peer).ok()?.index.get()? as usize)
     }
 
     /// A peer's address.
     pub fn peer_address(&self, peer: Peer) -> Option<Address> {
-        Some(self.tables.peers.get(peer).ok()?.route.address().into())
+        Some(self.engine.peers.get(peer).ok()?.route.address().into())
     }
 }

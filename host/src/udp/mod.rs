@@ -117,6 +117,12 @@ impl Sockets {
         self.epoll.as_fd()
     }
 
+    /// Flushes, and says how much of `timeout` a sleep on the descriptor may last.
+    pub fn arm(&mut self, timeout: Duration) -> Result<Duration, Fault> {
+        let timeout = if self.is_drained()? { timeout } else { timeout.min(NAP) };
+        Ok(if !self.inbox.is_empty() || self.outbox.has_news() { Duration::ZERO } else { timeout })
+    }
+
     fn get(&self, socket: Socket) -> Option<&Open> {
         self.sockets.get(usize::from(socket.0))?.as_ref()
     }
@@ -258,8 +264,8 @@ impl Network for Sockets {
     }
 
     fn wait(&mut self, timeout: Duration) -> Result<(), Fault> {
-        let timeout = if self.is_drained()? { timeout } else { timeout.min(NAP) };
-        if !self.inbox.is_empty() || self.outbox.has_news() {
+        let timeout = self.arm(timeout)?;
+        if timeout.is_zero() {
             return Ok(());
         }
         let timeout = Timespec::try_from(timeout).ok();

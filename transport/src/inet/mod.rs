@@ -29,6 +29,8 @@ use crate::datagram::{
 
 /// The longest sleep while a send waits for ARP, or for room in the transmit ring.
 const NAP: Duration = Duration::from_millis(1);
+/// The longest sleep on a descriptor, since a device that dies raises nothing.
+const WATCH: Duration = Duration::from_millis(250);
 
 /// Where a stack is on its network.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,6 +135,22 @@ impl<'m> Stack<'m> {
     pub fn queue(&self) -> &Queue<'m> {
         &self.queue
     }
+
+    /// Gets ready for a sleep on the queue's descriptor, and says how much of `timeout` that may last.
+    pub fn arm(&mut self, timeout: Duration) -> Result<Duration, Fault> {
+        let most = if self.queue.descriptor().is_some() { WATCH } else { NAP };
+        let nap = self.longest_sleep(timeout.min(most))?;
+        Ok(if nap.is_zero() || self.queue.arm()? { nap } else { Duration::ZERO })
+    }
+
+    fn longest_sleep(&mut self, timeout: Duration) -> Result<Duration, Fault> {
+        self.flush()?;
+        if !self.arrived.is_empty() || !self.looped.is_empty() {
+            return Ok(Duration::ZERO);
+        }
+        let is_busy = core::mem::take(&mut self.is_resolving) || !self.outgoing.is_empty();
+        Ok(if is_busy { timeout.min(NAP) } else { timeout })
+    }
 }
 
 impl Network for Stack<'_> {
@@ -207,12 +225,8 @@ impl Network for Stack<'_> {
     }
 
     fn wait(&mut self, timeout: Duration) -> Result<(), Fault> {
-        self.flush()?;
-        if !self.arrived.is_empty() || !self.looped.is_empty() {
-            return Ok(());
-        }
-        let is_busy = core::mem::take(&mut self.is_resolving) || !self.outgoing.is_empty();
-        self.queue.wait(if is_busy { timeout.min(NAP) } else { timeout })
+        let nap = self.longest_sleep(timeout)?;
+        if nap.is_zero() { Ok(()) } else { self.queue.wait(nap) }
     }
 
     fn counters(&self) -> &Counters {

@@ -32,7 +32,7 @@ use barewire_queues::Carver;
 use self::clock::{Clock, Span};
 pub use self::config::{Config, MOST_PEERS};
 use self::congestion::Grants;
-use self::connection::{Connection, Marks, Session};
+use self::connection::{Connection, Marks, Session, State};
 use self::handshake::Answer;
 pub use self::keys::JobKey;
 use self::keys::Keys;
@@ -141,6 +141,18 @@ impl<'m> Reliable<'m> {
     /// Whether a detached peer still needs `socket`. None does for more than a fifth of a second.
     pub fn is_lingering(&self, socket: Socket) -> bool {
         self.shared.lingering.get(usize::from(socket.0)).is_some_and(|&count| count > 0)
+    }
+
+    /// Cuts short the goodbyes on `socket`, so that it can be closed.
+    pub fn stop_lingering(&mut self, socket: Socket) {
+        for peer in (0..self.connections.len() as u32).map(Peer) {
+            if self.is_lingering(socket)
+                && let Some(mut session) = self.session(peer)
+                && (session.it.state, session.it.route.socket()) == (State::Lingering, socket)
+            {
+                session.clear(State::Vacant);
+            }
+        }
     }
 
     /// The way to an attached peer.

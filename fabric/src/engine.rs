@@ -1,0 +1,74 @@
+//! The engine: every table of a worker that is above its links.
+
+use barewire_queues::{Carver, Slab};
+use barewire_transport::datagram::Route;
+
+use crate::datagram::Unresolved;
+use crate::endpoint::Endpoints;
+use crate::matching::{Receives, Store};
+use crate::peers::Peers;
+use crate::protocol::{Arrival, Connection, Conversations, Crowd, Events, Outbounds, Probes};
+use crate::regions::Regions;
+use crate::reports::Reports;
+use crate::{Endpoint, EndpointKind, Limits, Settings, Statistics, derive};
+
+/// Its methods are in the modules of their subjects: [`datagram`](crate::datagram) and
+/// [`protocol`](crate::protocol).
+pub struct Engine<'m> {
+    pub limits: Limits,
+    pub endpoints: Endpoints<'m>,
+    pub peers: Peers<'m>,
+    pub reports: Reports<'m>,
+    pub receives: Receives<'m>,
+    pub store: Store<'m>,
+    pub arrivals: Slab<'m, Arrival<'m>>,
+    pub outbound: Outbounds<'m>,
+    pub talks: Conversations<'m>,
+    pub regions: Regions<'m>,
+    pub probes: Probes<'m>,
+    pub events: Events<'m>,
+    pub crowd: Crowd,
+    pub unresolved: Unresolved<'m>,
+    /// Only its running totals are kept here.
+    pub statistics: Statistics,
+    /// How many polls there have been.
+    pub polls: u32,
+    /// How many things have happened that no poll has reported yet.
+    pub work: usize,
+}
+
+impl<'m> Engine<'m> {
+    pub fn new(carver: &mut Carver<'m>, limits: &Limits, settings: &Settings, seed: u128) -> Self {
+        Self {
+            limits: *limits,
+            endpoints: Endpoints::new(carver, limits),
+            peers: Peers::new(carver, limits, derive(seed, b"peers   ", 0)),
+            reports: Reports::new(carver, limits),
+            receives: Receives::new(carver, limits),
+            store: Store::new(carver, limits),
+            arrivals: carver.slab(limits.receives + limits.replies),
+            outbound: Outbounds::new(carver, limits),
+            talks: Conversations::new(carver, limits),
+            regions: Regions::new(carver, limits, seed),
+            probes: Probes::new(carver, limits),
+            events: Events::new(carver, limits),
+            crowd: Crowd::new(settings.silence_limit),
+            unresolved: Unresolved::new(carver, limits),
+            statistics: Statistics::default(),
+            polls: 0,
+            work: 0,
+        }
+    }
+
+    /// Adds a peer that is not there yet to an open endpoint, unless the table is full.
+    pub fn add_peer(&mut self, endpoint: Endpoint, route: Route) -> Option<u32> {
+        let connection = match self.endpoints.slab[endpoint.0.index()].kind {
+            EndpointKind::Datagram => Connection::Datagram,
+            EndpointKind::Reliable => Connection::Implicit,
+            EndpointKind::Connected => Connection::None,
+        };
+        let peer = self.peers.add(endpoint, route, connection)?;
+        self.endpoints.use_socket(route.socket());
+        Some(peer)
+    }
+}

@@ -1,0 +1,82 @@
+//! Pairing messages with receives: the two sides that can be kept waiting, and the rule.
+
+mod posted;
+mod store;
+
+pub use self::posted::{Found, Many, Posted, Receives};
+pub use self::store::Store;
+use crate::{Endpoint, Peer};
+
+/// What is known of a message apart from its bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Envelope {
+    pub(crate) peer: Peer,
+    pub(crate) tag: Option<u64>,
+    pub(crate) data: Option<u64>,
+    pub(crate) len: u64,
+}
+
+impl Envelope {
+    /// Who sent it.
+    pub const fn peer(&self) -> Peer {
+        self.peer
+    }
+
+    /// Its tag, unless it is a plain message.
+    pub const fn tag(&self) -> Option<u64> {
+        self.tag
+    }
+
+    /// Its remote completion data, if it has any.
+    pub const fn data(&self) -> Option<u64> {
+        self.data
+    }
+
+    /// How many bytes it has.
+    pub const fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// Whether it has no bytes.
+    pub const fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+}
+
+/// Which messages a receive or a peek is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Filter {
+    /// Their tag, or none for plain messages.
+    pub tag: Option<u64>,
+    /// The bits of the tag that do not matter.
+    pub ignore: u64,
+    /// Their sender, or none for any.
+    pub source: Option<Peer>,
+}
+
+impl Filter {
+    /// For any plain message.
+    pub const PLAIN: Self = Self { tag: None, ignore: 0, source: None };
+
+    #[inline(always)]
+    pub(crate) fn accepts(&self, message: &Envelope) -> bool {
+        let tags_agree = match (self.tag, message.tag) {
+            (Some(wanted), Some(tag)) => (wanted ^ tag) & !self.ignore == 0,
+            (wanted, tag) => wanted.is_none() && tag.is_none(),
+        };
+        tags_agree && self.source.is_none_or(|source| source == message.peer)
+    }
+
+    /// Its key in a hash table, unless it is for more than one tag.
+    #[inline(always)]
+    fn key(&self, endpoint: Endpoint) -> Option<u64> {
+        (self.ignore == 0).then(|| key(endpoint, self.tag, self.source))
+    }
+}
+
+#[inline(always)]
+fn key(endpoint: Endpoint, tag: Option<u64>, source: Option<Peer>) -> u64 {
+    let source = source.map_or(0, |peer| u64::from(peer.0.index()) + 1);
+    let scope = source << 16 | u64::from(endpoint.0.index()) << 1 | u64::from(tag.is_some());
+    tag.unwrap_or(0).wrapping_add(scope.wrapping_mul(0xd6e8_feb8_6659_fd93))
+}

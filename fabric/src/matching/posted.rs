@@ -1,0 +1,182 @@
+//! Receives that wait for a message.
+//!
+//! One for an exact tag is in a hash table, under its source if it names one. Only those with a mask
+//! are in a list that has to be searched. Each has a serial number, and the oldest match wins.
+
+use barewire_dma::borrowed::Loan;
+use barewire_queues::{Carver, Slab};
+
+use super::{Envelope, Filter, key};
+use crate::list::{Buckets, Fifo, Link, Place, queued};
+use crate::{Completion, Endpoint, Limits, Operation};
+
+pub struct Posted<'m> {
+    pub loan: Loan<'m>,
+    pub context: u64,
+    pub start: usize,
+    pub room: usize,
+    pub endpoint: Endpoint,
+    pub filter: Filter,
+    pub serial: u64,
+    pub silent: bool,
+    pub many: Option<Many>,
+    pub next: Link,
+}
+queued!(Posted<'_>, 0, next);
+
+/// What a multi-receive has beyond any other. It fills a region, and has no loan of its own.
+#[derive(Clone, Copy)]
+pub struct Many {
+    pub region: u32,
+    /// It takes no more messages once it has less room than this.
+    pub least_room: usize,
+    /// Messages that it has matched, and that have yet to complete.
+    pub arriving: u32,
+    /// It is in no list, and is released when they have.
+    pub is_closed: bool,
+    pub failure: Option<crate::Failure>,
+}
+
+impl Many {
+    pub const fn new(region: u32, least_room: usize) -> Self {
+        Self { region, least_room, arriving: 0, is_closed: false, failure: None }
+    }
+}
+
+impl<'m> Posted<'m> {
+    /// Whether it can still match a message.
+    pub fn is_waiting(&self) -> bool {
+        !self.many.is_some_and(|many| many.is_closed)
+    }
+
+    /// Whether it takes no more messages after one of `len` bytes.
+    pub fn is_filled_by(&self, len: u64) -> bool {
+        let left = (self.room as u64).saturating_sub(len);
+        self.many.is_none_or(|many| left < many.least_room.max(1) as u64)
+    }
+
+    #[inline(always)]
+    pub fn into_completion(self, operation: Operation) -> Completion<'m> {
+        Completion::new(operation, self.endpoint, self.context, self.loan)
+    }
+}
+
+/// Where a receive is.
+#[derive(Clone, Copy)]
+pub struct Found {
+    key: Option<u64>,
+    place: Place,
+    pub serial: u64,
+}
+
+impl Found {
+    #[inline(always)]
+    pub const fn index(&self) -> u32 {
+        self.place.index
+    }
+}
+
+pub struct Receives<'m> {
+    pub slab: Slab<'m, Posted<'m>>,
+    exact: Buckets<'m, Fifo>,
+    /// For each endpoint, those with a mask. A datagram endpoint's are all here.
+    listed: &'m mut [Fifo],
+    serial: u64,
+}
+
+impl<'m> Receives<'m> {
+    pub fn new(carver: &mut Carver<'m>, limits: &Limits) -> Self {
+        Self {
+            slab: carver.slab(limits.receives),
+            exact: Buckets::new(carver, 2 * limits.receives),
+            listed: carver.zeroed(limits.endpoints),
+            serial: 0,
+        }
+    }
+
+    /// A number above those of all the receives so far.
+    #[inline(always)]
+    pub fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    #[inline(always)]
+    fn list(
+        &mut self,
+        endpoint: Endpoint,
+        key: Option<u64>,
+    ) -> (&mut Fifo, &mut Slab<'m, Posted<'m>>) {
+        let list = match key {
+            Some(key) => self.exact.at_mut(key),
+            None => &mut self.listed[endpoint.0.index() as usize],
+        };
+        (list, &mut self.slab)
+    }
+
+    /// Puts a receive of the slab behind the others.
+    #[inline(always)]
+    pub fn enlist(&mut self, index: u32, endpoint: Endpoint, filter: &Filter) {
+        let (list, slab) = self.list(endpoint, filter.key(endpoint));
+        list.push(slab, index);
+    }
+
+    /// Takes a receive out of its list, and leaves it in the slab.
+    #[inline(always)]
+    pub fn delist(&mut self, endpoint: Endpoint, found: Found) {
+        let (list, slab) = self.list(endpoint, found.key);
+        list.unlink(slab, found.place);
+    }
+
+    /// As [`delist`](Self::delist), when only the index is known.
+    pub fn withdraw(&mut self, index: u32) {
+        let Posted { endpoint, filter, .. } = self.slab[index];
+        let (list, slab) = self.list(endpoint, filter.key(endpoint));
+        list.remove(slab, |it, _| it == index);
+    }
+
+    /// Removes the oldest receive of a datagram endpoint.
+    #[inline(always)]
+    pub fn pop(&mut self, endpoint: Endpoint) -> Option<Posted<'m>> {
+        let (list, slab) = self.list(endpoint, None);
+        list.pop(slab).and_then(|index| slab.remove(index))
+    }
+
+    /// The oldest receive that accepts `message`. `is_directed` says whether any names its sender.
+    #[inline(always)]
+    pub fn find(&self, endpoint: Endpoint, message: &Envelope, is_directed: bool) -> Option<Found> {
+        let search = |list: &Fifo, key| {
+            let test = |_, it: &Posted| it.endpoint == endpoint && it.filter.accepts(message);
+            let place = list.find(&self.slab, test)?;
+            Some(Found { key, place, serial: self.slab[place.index].serial })
+        };
+        let exact = |source| {
+            let key = key(endpoint, message.tag, source);
+            search(self.exact.at(key), Some(key))
+        };
+        let older = |a: Option<Found>, b: Option<Found>| match (a, b) {
+            (Some(a), Some(b)) => Some(if a.serial < b.serial { a } else { b }),
+            _ => a.or(b),
+        };
+        let mut oldest = exact(None);
+        if is_directed {
+            oldest = older(oldest, exact(Some(message.peer)));
+        }
+        let masked = &self.listed[endpoint.0.index() as usize];
+        if masked.is_empty() { oldest } else { older(oldest, search(masked, None)) }
+    }
+
+    /// The oldest receive of those that wait and satisfy `test`.
+    pub fn oldest(&self, test: impl Fn(&Posted) -> bool) -> Option<u32> {
+        let waiting = self.slab.iter().filter(|(_, it)| it.is_waiting() && test(it));
+        waiting.min_by_key(|(_, it)| it.serial).map(|(index, _)| index)
+    }
+
+    /// If the receive `index` waits and satisfies `test`, the first in its list that does.
+    pub fn first_beside(&mut self, index: u32, test: impl Fn(&Posted) -> bool) -> Option<u32> {
+        let &Posted { endpoint, filter, .. } =
+            self.slab.at(index).filter(|it| it.is_waiting() && test(it))?;
+        let (list, slab) = self.list(endpoint, filter.key(endpoint));
+        Some(list.find(slab, |_, it| test(it))?.index)
+    }
+}

@@ -1,0 +1,224 @@
+//! Looking at a message without receiving it, and setting it aside.
+//!
+//! A stored message is simply there to see. One that its sender [holds](super::holding) is not, so a
+//! peek that misses leaves a *probe*, which notes the first such message in the next sweep.
+
+use barewire_queues::{Carver, Key, Slab};
+
+use super::conversation::{Taking, Target};
+use super::message::Offer;
+use crate::engine::Engine;
+use crate::matching::{Envelope, Filter};
+use crate::{Endpoint, Failure, Limits, Peer};
+
+/// The right to receive one message, which no filter can match any more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Claim(u64);
+
+/// Marks the key of a probe, and not of a stored message. No index has this bit.
+const PROBE: u64 = 1 << 31;
+
+impl Claim {
+    /// The claim as a number, to keep in a context or pass through C.
+    pub const fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    /// The inverse of [`to_bits`](Self::to_bits).
+    pub const fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+
+    const fn key(self) -> Key {
+        Key::from_bits(self.0 & !PROBE)
+    }
+
+    const fn is_held(self) -> bool {
+        self.0 & PROBE != 0
+    }
+}
+
+struct Probe {
+    endpoint: Endpoint,
+    filter: Filter,
+    /// As a receive's.
+    serial: u64,
+    seen: Option<Offer>,
+    is_claimed: bool,
+    /// The receive of its claim.
+    arrival: Option<u32>,
+}
+
+impl Probe {
+    fn has_seen(&self, offer: &Offer) -> bool {
+        self.seen.is_some_and(|it| (it.envelope.peer, it.id) == (offer.envelope.peer, offer.id))
+    }
+}
+
+pub struct Probes<'m>(Slab<'m, Probe>);
+
+impl<'m> Probes<'m> {
+    pub fn new(carver: &mut Carver<'m>, limits: &Limits) -> Self {
+        Self(carver.slab(limits.receives.div_ceil(4).min(256)))
+    }
+
+    /// Shows a refused message to the probes from before `mark`, which saw all that came before it.
+    pub(super) fn sight(&mut self, endpoint: Endpoint, offer: &Offer, mark: u64) {
+        for index in self.0.indices() {
+            if let Some(probe @ Probe { seen: None, .. }) = self.0.at_mut(index)
+                && probe.endpoint == endpoint
+                && probe.serial < mark
+                && probe.filter.accepts(&offer.envelope)
+            {
+                probe.seen = Some(*offer);
+            }
+        }
+    }
+
+    /// Ends the unclaimed probes that have seen a message which is no longer there to see.
+    #[inline]
+    pub(super) fn forget(&mut self, offer: &Offer) {
+        self.remove(|probe| !probe.is_claimed && probe.has_seen(offer));
+    }
+
+    pub(super) fn forget_peer(&mut self, peer: Peer) {
+        self.remove(|probe| probe.seen.is_some_and(|it| it.envelope.peer == peer));
+    }
+
+    pub fn forget_endpoint(&mut self, endpoint: Endpoint) {
+        self.remove(|probe| probe.endpoint == endpoint);
+    }
+
+    #[inline]
+    fn remove(&mut self, test: impl Fn(&Probe) -> bool) {
+        for index in self.0.indices() {
+            if self.0.is_empty() {
+                break;
+            } else if self.0.at(index).is_some_and(&test) {
+                self.0.remove(index);
+            }
+        }
+    }
+
+    fn find(&self, test: impl Fn(&Probe) -> bool) -> Option<u32> {
+        self.0.iter().find(|(_, probe)| test(probe)).map(|(index, _)| index)
+    }
+}
+
+impl Engine<'_> {
+    /// The message that a receive with `filter` would get now. With `claims`, it is set aside.
+    pub fn peek(
+        &mut self,
+        endpoint: Endpoint,
+        filter: &Filter,
+        claims: bool,
+    ) -> Result<Option<(Envelope, Claim)>, Failure> {
+        if self.endpoints.get(endpoint)?.kind == crate::EndpointKind::Datagram {
+            return Err(Failure::Unsupported);
+        }
+        self.check_filter(endpoint, filter)?;
+        let Some(stored) = self.store.find(endpoint, filter) else {
+            return Ok(self.peek_held(endpoint, filter, claims));
+        };
+        if claims {
+            self.store.claim(stored);
+        }
+        Ok(Some((self.store.slab[stored].envelope, Claim(self.store.slab.key(stored).to_bits()))))
+    }
+
+    fn peek_held(
+        &mut self,
+        endpoint: Endpoint,
+        filter: &Filter,
+        claims: bool,
+    ) -> Option<(Envelope, Claim)> {
+        if self.talks.holding.first().is_none() {
+            self.probes.remove(|probe| !probe.is_claimed);
+            return None;
+        }
+        let same = |it: &Probe| !it.is_claimed && it.endpoint == endpoint && it.filter == *filter;
+        let Some(index) = self.probes.find(same) else {
+            self.add_probe(endpoint, filter);
+            return None;
+        };
+        // A receive that was posted before this peek has the first right to the message.
+        let seen = self.probes.0[index]
+            .seen
+            .filter(|it| self.find_receive(endpoint, &it.envelope).is_none())?;
+        if claims {
+            self.probes.0[index].is_claimed = true;
+            self.probes.forget(&seen);
+        }
+        Some((seen.envelope, Claim(self.probes.0.key(index).to_bits() | PROBE)))
+    }
+
+    fn add_probe(&mut self, endpoint: Endpoint, filter: &Filter) {
+        let talks = &self.talks.slab;
+        let is_settled =
+            |talk| matches!(talks[talk].taking, Taking::Matches(_)) && talks[talk].sweep_left == 0;
+        // Those that have had their sweep make way, and first those that saw nothing.
+        if self.probes.0.room() == 0 && self.talks.holding.iter(talks, 0).all(is_settled) {
+            let any_blind = self.probes.find(|probe| probe.seen.is_none()).is_some();
+            self.probes.remove(|probe| !probe.is_claimed && (probe.seen.is_none() || !any_blind));
+        }
+        let serial = self.receives.next_serial();
+        let probe = Probe {
+            endpoint,
+            filter: *filter,
+            serial,
+            seen: None,
+            is_claimed: false,
+            arrival: None,
+        };
+        if self.probes.0.insert(probe).is_ok() {
+            self.sweep_for(endpoint, filter);
+        }
+    }
+
+    pub(super) fn check_claim(&self, endpoint: Endpoint, claim: Claim) -> Result<(), Failure> {
+        let owner = if claim.is_held() {
+            self.probes
+                .0
+                .get(claim.key())
+                .filter(|it| it.is_claimed && it.arrival.is_none())
+                .map(|it| it.endpoint)
+        } else {
+            self.store.slab.get(claim.key()).filter(|it| it.is_claimed).map(|it| it.endpoint)
+        };
+        if owner == Some(endpoint) { Ok(()) } else { Err(Failure::Stale) }
+    }
+
+    /// Gives the message of a claim that has been checked to a receive that is in no list.
+    pub(super) fn redeem(&mut self, claim: Claim, posted: u32) {
+        let index = claim.key().index();
+        if !claim.is_held() {
+            if let Some((arrival, _)) =
+                self.reserve(posted, &self.store.slab[index].envelope.clone())
+            {
+                self.unstore(index, arrival);
+            }
+        } else if let Some(Offer { envelope, .. }) = self.probes.0[index].seen {
+            self.probes.0[index].arrival =
+                self.reserve(posted, &envelope).map(|(arrival, _)| arrival);
+            let talk = self.talk(envelope.peer.0.index());
+            self.sweep(talk);
+        }
+    }
+
+    /// Deals with a message of a sweep, if it is one that has been claimed.
+    pub(super) fn divert_claimed(&mut self, talk: u32, offer: &Offer) -> Option<Target> {
+        let index = self.probes.find(|probe| probe.is_claimed && probe.has_seen(offer))?;
+        let Probe { seen, arrival, .. } = self.probes.0[index];
+        // A peer that changes the message under its id gets no further with it.
+        Some(match arrival.filter(|_| seen.is_some_and(|it| it.envelope == offer.envelope)) {
+            Some(arrival) => {
+                self.probes.0.remove(index);
+                self.expect(arrival, Some(talk), offer, 0)
+            }
+            None => {
+                self.refuse(talk, offer.id);
+                Target::Nowhere
+            }
+        })
+    }
+}

@@ -1,0 +1,229 @@
+//! Writing fragments for the link.
+//!
+//! A fragment is one control record, or a run of records from consecutive operations of an outbox.
+//! A run depends only on where it starts and on its room, and its operations stay where they are until
+//! it is acknowledged. So its start is all the ticket needs, to write it again.
+
+use barewire_dma::borrowed;
+use barewire_queues::Key;
+use barewire_transport::link::{LEAST_ROOM, Lane, Pulled, Seq, Ticket};
+
+use super::conversation::{Conversation, Objection, Outbox, REPLIES, REQUESTS, Sending, Taking};
+use super::outbound::{Marks, Outbound, Outbounds};
+use super::wire::{Header, Kind, LONGEST_HEADER};
+use crate::Atomic;
+use crate::engine::Engine;
+use crate::list::Link;
+use crate::regions::Regions;
+
+/// A record's length has 16 bits.
+const MOST_ROOM: usize = u16::MAX as usize;
+/// Marks the ticket of a control record, which holds its prefix and the index of its arrival.
+const CONTROL: u64 = 1 << 63;
+
+// What cannot be split fits any fragment.
+const _: () = assert!(LONGEST_HEADER + 2 * Atomic::MOST_BYTES <= LEAST_ROOM);
+
+impl Conversation {
+    /// Whether the request at the cursor can go on, or start.
+    #[inline(always)]
+    fn may_send(&self, op: &Outbound) -> bool {
+        let is_clear =
+            || self.requests.oldest_sent().is_none() && self.lingering == 0 && !op.is_flush();
+        self.requests.offset > 0
+            || (self.sending != Sending::Draining
+                && (!op.marks.contains(Marks::FENCED) || is_clear()))
+    }
+
+    #[inline(always)]
+    fn has_control(&self) -> bool {
+        self.objection.is_some_and(|it| it.sent_as.is_none())
+            || !self.grants.is_empty()
+            || self.taking == Taking::None { has_asked: false }
+    }
+}
+
+impl Engine<'_> {
+    #[inline(always)]
+    pub(super) fn has_fragment(&self, talk: u32, lane: Lane) -> bool {
+        let it = &self.talks.slab[talk];
+        match lane {
+            Lane::Reply => it.replies.cursor != Link::NONE || it.has_control(),
+            Lane::Request => {
+                it.requests.cursor.get().is_some_and(|op| it.may_send(&self.outbound.slab[op]))
+                    || matches!(it.sending, Sending::Resuming(_))
+            }
+        }
+    }
+
+    pub(super) fn write_fragment(
+        &mut self,
+        talk: u32,
+        lane: Lane,
+        seq: Seq,
+        room: &mut [u8],
+    ) -> Option<Pulled> {
+        if let Some((kind, id, arrival)) = self.next_control(talk, lane, seq) {
+            let ticket = [CONTROL | (kind as u64) << 32 | u64::from(id), arrival.into()];
+            let awaited = matches!(kind, Kind::Deny | Kind::Refuse);
+            return Some(Pulled { len: self.write_control(ticket, room), ticket, awaited });
+        }
+        let Self { talks, outbound, regions, .. } = self;
+        let it = &mut talks.slab[talk];
+        match lane {
+            Lane::Request => write_run(it, |it| &mut it.requests, outbound, regions, seq, room),
+            Lane::Reply => write_run(it, |it| &mut it.replies, outbound, regions, seq, room),
+        }
+    }
+
+    /// The order matters: the peer must learn of a refusal before the grants that follow from it,
+    /// and of those before a sweep.
+    #[inline(always)]
+    fn next_control(&mut self, talk: u32, lane: Lane, seq: Seq) -> Option<(Kind, u32, u32)> {
+        let it = &mut self.talks.slab[talk];
+        if lane == Lane::Request {
+            let Sending::Resuming(count) = it.sending else { return None };
+            it.sending = Sending::Freely;
+            Some((Kind::Resume, count, 0))
+        } else if let Some(Objection { kind, id, sent_as: sent_as @ None }) = &mut it.objection {
+            *sent_as = Some(seq);
+            Some((*kind, *id, 0))
+        } else if let Some(arrival) = it.grants.pop(&mut self.arrivals) {
+            self.arrivals[arrival].is_granted = true;
+            Some((Kind::Grant, self.arrivals[arrival].id, arrival))
+        } else if let Taking::None { has_asked: has_asked @ false } = &mut it.taking {
+            *has_asked = true;
+            Some((Kind::Sweep, 0, 0))
+        } else {
+            None
+        }
+    }
+
+    fn write_control(&self, [prefix, arrival]: Ticket, mut room: &mut [u8]) -> usize {
+        let kind = Kind::from_byte((prefix >> 32) as u8).expect("the ticket is our own");
+        let mut header = Header::new(kind, prefix as u32);
+        if kind == Kind::Grant {
+            // If the arrival has ended then the peer has had this grant, and will drop the copy.
+            let bytes = self.arrivals.at(arrival as u32).map_or(0..0, |it| it.granted.clone());
+            (header.offset, header.total) = (Some(bytes.start), Some(bytes.end));
+            header.extra = Some(arrival);
+        }
+        header.write(&mut room, 0);
+        header.len()
+    }
+
+    pub(super) fn rewrite_fragment(&mut self, lane: Lane, ticket: Ticket, mut room: &mut [u8]) {
+        if ticket[0] & CONTROL != 0 {
+            self.write_control(ticket, room);
+            return;
+        }
+        let (mut next, mut offset) = (Link::to(ticket[0] as u32), ticket[1] as usize);
+        let (outbound, regions) = (&self.outbound, &self.regions);
+        while let Some(index) = next.get().filter(|_| !room.is_empty()) {
+            let op = &outbound.slab[index];
+            match lane {
+                Lane::Request => {
+                    write_record::<REQUESTS>(op, index, offset, outbound, regions, &mut room)
+                }
+                Lane::Reply => {
+                    write_record::<REPLIES>(op, index, offset, outbound, regions, &mut room)
+                }
+            };
+            (next, offset) = (op.next[lane as usize], 0);
+        }
+    }
+}
+
+#[inline(always)]
+fn write_run<const LANE: usize>(
+    talk: &mut Conversation,
+    outbox: impl Fn(&mut Conversation) -> &mut Outbox<LANE>,
+    outbound: &mut Outbounds,
+    regions: &Regions,
+    seq: Seq,
+    room: &mut [u8],
+) -> Option<Pulled> {
+    let whole = room.len().min(MOST_ROOM);
+    let (mut room, mut marks) = (&mut room[..whole], Marks::empty());
+    let ticket = [outbox(talk).cursor.get()?.into(), outbox(talk).offset as u64];
+    while let Some(index) = outbox(talk).cursor.get() {
+        let op = &outbound.slab[index];
+        if LANE == REQUESTS && !talk.may_send(op) {
+            break;
+        }
+        let outbox = outbox(talk);
+        match write_record::<LANE>(op, index, outbox.offset, outbound, regions, &mut room) {
+            Written::Nothing => break,
+            Written::Upto(offset) => {
+                outbox.offset = offset;
+                break;
+            }
+            Written::All => {
+                (outbox.cursor, outbox.offset) = (op.next[LANE], 0);
+                marks |= op.marks;
+                outbound.slab[index].seq[LANE] = seq;
+            }
+        }
+    }
+    // A run that stops short of the outbox's end may have stopped at a fence.
+    let awaited = marks.contains(Marks::WATCHED) || (LANE == REQUESTS && is_fenced(talk, outbound));
+    (room.len() < whole).then(|| Pulled { len: whole - room.len(), ticket, awaited })
+}
+
+fn is_fenced(talk: &Conversation, outbound: &Outbounds) -> bool {
+    talk.requests.cursor.get().is_some_and(|op| !talk.may_send(&outbound.slab[op]))
+}
+
+/// How much of an operation a record took.
+enum Written {
+    Nothing,
+    Upto(usize),
+    All,
+}
+
+/// Writes the record that starts `offset` bytes into what `op` has for the lane. Unless it has all the
+/// rest, it fills the room.
+#[inline(always)]
+fn write_record<const LANE: usize>(
+    op: &Outbound,
+    index: u32,
+    offset: usize,
+    outbound: &Outbounds,
+    regions: &Regions,
+    room: &mut &mut [u8],
+) -> Written {
+    let (first, end) =
+        if LANE == REQUESTS { (0, op.eager) } else { (op.offset as usize, op.reach) };
+    let (at, left) = (first + offset, end - first - offset);
+    let is_from_region =
+        LANE == REPLIES && op.kind == Kind::Result && !op.marks.contains(Marks::COPIED);
+    let region = is_from_region.then(|| regions.slab.get(Key::from_bits(op.tag)));
+    let header = |is_split| match (LANE, op.kind, region) {
+        (REQUESTS, ..) if offset == 0 => op.header(index, is_split),
+        (REQUESTS, ..) => Header::new(Kind::More, index),
+        (_, Kind::Message, _) => Header::new(Kind::Granted, op.extra),
+        (.., Some(None)) => Header::new(Kind::Revoked, op.extra),
+        _ => Header::new(Kind::Result, op.extra),
+    };
+    let copy = |payload: &mut [u8]| match region {
+        None if op.marks.contains(Marks::COPIED) => {
+            borrowed::copy(&outbound.scratch(index)[at..][..payload.len()], payload);
+        }
+        None => op.loan.read(op.start + at, payload),
+        Some(Some(window)) => window.loan.read(op.start + at, payload),
+        Some(None) => payload.fill(0),
+    };
+
+    let whole = header(false);
+    if left <= room.len() && whole.len() <= room.len() - left {
+        copy(whole.write(room, left));
+        Written::All
+    } else if room.len() >= LEAST_ROOM {
+        let split = header(true);
+        let len = room.len() - split.len();
+        copy(split.write(room, len));
+        Written::Upto(offset + len)
+    } else {
+        Written::Nothing
+    }
+}

@@ -1,0 +1,223 @@
+//! A receive is posted: it takes a stored message, or waits. Multi-receives, and cancelling.
+
+use core::mem;
+
+use barewire_dma::borrowed::Loan;
+
+use super::arrival::Arrival;
+use super::conversation::Target;
+use super::message::Offer;
+use crate::completion::Origin;
+use crate::engine::Engine;
+use crate::list::Link;
+use crate::matching::{Envelope, Filter, Found, Many, Posted};
+use crate::reports::Slot;
+use crate::{Completion, Endpoint, EndpointKind, Failure, Operation, Receive};
+
+impl<'m> Engine<'m> {
+    /// Posts a receive. It takes the request's memory unless it refuses.
+    #[inline(always)]
+    pub fn post(&mut self, request: &mut Receive<'m>) -> Result<(), Failure> {
+        let Receive { endpoint, mut filter, many, claim, .. } = *request;
+        let (state, post) = (self.endpoints.get(endpoint)?, &mut request.post);
+        let (silent, is_datagram) =
+            (post.is_silent(state.silent_receives)?, state.kind == EndpointKind::Datagram);
+        let loan = match many {
+            Some((region, _)) => &self.regions.get(region)?.loan,
+            None => &post.loan,
+        };
+        let range = post.range(loan.len())?;
+        let has_options = filter != Filter::PLAIN || many.is_some() || claim.is_some();
+        if !loan.is_writable()
+            || (is_datagram && has_options)
+            || (many.is_some() && claim.is_some())
+        {
+            return Err(Failure::Unsupported);
+        }
+        self.check_filter(endpoint, &filter)?;
+        if let Some(claim) = claim {
+            self.check_claim(endpoint, claim)?;
+        }
+        if is_datagram {
+            // A mask keeps it in its endpoint's own list.
+            filter.ignore = u64::MAX;
+        }
+        self.reports.take(Slot::Receive)?;
+
+        let serial = self.receives.next_serial();
+        let vacancy = self.receives.slab.vacancy().expect("there is one for each slot");
+        let (key, _) = vacancy.fill(Posted {
+            loan: mem::take(&mut post.loan),
+            context: post.context,
+            start: range.start,
+            room: range.len(),
+            endpoint,
+            filter,
+            serial,
+            silent,
+            many: many.map(|(region, least_room)| Many::new(region.0.index(), least_room)),
+            next: Link::NONE,
+        });
+        if let Some((region, _)) = many {
+            self.regions.slab[region.0.index()].receives += 1;
+        }
+        if let Some(claim) = claim {
+            self.redeem(claim, key.index());
+        } else if is_datagram || self.store.slab.is_empty() || !self.take_stored(key.index()) {
+            self.receives.enlist(key.index(), endpoint, &filter);
+            if let Some(source) = filter.source {
+                self.peers.direct(source.0.index());
+            }
+            if self.talks.holding.first().is_some() {
+                self.sweep_for(endpoint, &filter);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn check_filter(&self, endpoint: Endpoint, filter: &Filter) -> Result<(), Failure> {
+        match filter.source {
+            _ if filter.tag.is_none() && filter.ignore != 0 => Err(Failure::Unsupported),
+            Some(source) if self.peers.get(source)?.endpoint != endpoint => Err(Failure::Stale),
+            _ => Ok(()),
+        }
+    }
+
+    /// Gives a receive that is in no list the stored messages that it accepts, and says whether that
+    /// used it up.
+    fn take_stored(&mut self, posted: u32) -> bool {
+        let Posted { endpoint, filter, .. } = self.receives.slab[posted];
+        while let Some(stored) = self.store.find(endpoint, &filter) {
+            let Some((arrival, is_full)) =
+                self.reserve(posted, &self.store.slab[stored].envelope.clone())
+            else {
+                // It cannot wait while there is a message for it, so it is released early.
+                self.close_receive(posted, None);
+                return true;
+            };
+            self.unstore(stored, arrival);
+            if is_full {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Moves a stored message into an arrival.
+    pub(super) fn unstore(&mut self, index: u32, arrival: u32) {
+        let stored = &self.store.slab[index];
+        let offer =
+            Offer { envelope: stored.envelope, id: stored.id, eager: Some(stored.eager as u64) };
+        let filled = stored.filled as u64;
+        let talk = stored.is_partial().then(|| self.talk(offer.envelope.peer.0.index()));
+        let (target, regions) = (&mut self.arrivals[arrival], &mut self.regions);
+        self.store.remove(index, |offset, bytes| target.place(regions, offset as u64, bytes));
+        let target = self.expect(arrival, talk, &offer, filled);
+        if let Some(it) = talk.map(|talk| &mut self.talks.slab[talk]) {
+            it.owed -= 1;
+            if let Target::Arrival(_) = target {
+                it.inbound.target = target;
+            }
+        }
+    }
+
+    /// Starts an arrival in a receive that is waiting, unless a multi-receive has no slot for one.
+    pub(super) fn receive_with(
+        &mut self,
+        endpoint: Endpoint,
+        found: Found,
+        offer: &Offer,
+    ) -> Option<u32> {
+        let posted = &self.receives.slab[found.index()];
+        if posted.many.is_some() {
+            self.reports.has(Slot::Notice).ok()?;
+        }
+        if posted.is_filled_by(offer.envelope.len) {
+            self.unpost(endpoint, found);
+        }
+        Some(self.reserve(found.index(), &offer.envelope)?.0)
+    }
+
+    /// Makes the arrival of `message` in a receive, and says whether that used the receive up.
+    pub(super) fn reserve(&mut self, index: u32, message: &Envelope) -> Option<(u32, bool)> {
+        let posted = &mut self.receives.slab[index];
+        let (start, len) = (posted.start, message.len.min(posted.room as u64) as usize);
+        let (silent, is_full) = (posted.silent, posted.is_filled_by(message.len));
+        let (completion, parent) = if let Some(many) = &mut posted.many {
+            self.reports.take(Slot::Notice).ok()?;
+            (posted.start, posted.room) = (start + len, posted.room - len);
+            (many.arriving, many.is_closed) = (many.arriving + 1, is_full);
+            let completion =
+                Completion::new(Operation::Receive, posted.endpoint, posted.context, Loan::EMPTY);
+            (completion, Some((index, many.region)))
+        } else {
+            (self.receives.slab.remove(index)?.into_completion(Operation::Receive), None)
+        };
+        let completion = completion.moved(start, len, message.len).from(Origin::of(message));
+        let vacancy = self.arrivals.vacancy().expect("there is one for each slot");
+        Some((vacancy.fill(Arrival::new(completion, silent, parent)).0.index(), is_full))
+    }
+
+    /// Takes a receive out of its list.
+    #[inline(always)]
+    pub(super) fn unpost(&mut self, endpoint: Endpoint, found: Found) {
+        self.receives.delist(endpoint, found);
+        self.undirect(found.index());
+    }
+
+    #[inline(always)]
+    fn undirect(&mut self, posted: u32) {
+        if let Some(source) = self.receives.slab[posted].filter.source {
+            self.peers.slab[source.0.index()].directed -= 1;
+        }
+    }
+
+    /// Fails a receive that is waiting.
+    pub fn fail_receive(&mut self, posted: u32, why: Failure) {
+        self.receives.withdraw(posted);
+        self.undirect(posted);
+        self.close_receive(posted, Some(why));
+    }
+
+    /// Fails, oldest first, the waiting receives that satisfy `test`.
+    pub fn fail_receives(&mut self, why: Failure, test: impl Fn(&Posted) -> bool) {
+        for index in self.receives.slab.indices() {
+            // Starting from the front of its list keeps each step short.
+            while let Some(first) = self.receives.first_beside(index, &test) {
+                self.fail_receive(first, why);
+            }
+        }
+    }
+
+    /// Ends a receive that is in no list.
+    fn close_receive(&mut self, index: u32, failure: Option<Failure>) {
+        if self.receives.slab[index].many.is_some() {
+            self.change_many(index, |many| (many.is_closed, many.failure) = (true, failure));
+        } else {
+            self.report_receive(index, Operation::Receive, failure);
+        }
+    }
+
+    /// Changes a multi-receive, and releases it if it is closed and has nothing arriving.
+    pub(super) fn change_many(&mut self, index: u32, change: impl FnOnce(&mut Many)) {
+        let Some(many) = &mut self.receives.slab[index].many else { return };
+        change(many);
+        if let Many { is_closed: true, arriving: 0, region, failure, .. } = *many {
+            self.regions.slab[region].receives -= 1;
+            self.report_receive(index, Operation::Release, failure);
+        }
+    }
+
+    fn report_receive(&mut self, index: u32, operation: Operation, failure: Option<Failure>) {
+        if let Some(posted) = self.receives.slab.remove(index) {
+            let outlet = self.endpoints.slab[posted.endpoint.0.index()].outlet(operation);
+            self.reports.finish(
+                outlet,
+                Slot::Receive,
+                false,
+                posted.into_completion(operation).unless(failure),
+            );
+        }
+    }
+}

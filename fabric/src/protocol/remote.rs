@@ -1,0 +1,163 @@
+//! What peers do to our regions: writes, reads and atomics.
+
+use barewire_dma::borrowed::Loan;
+use barewire_transport::link::Delivery;
+
+use super::conversation::{Inbound, Target};
+use super::deliver::{Step, valid};
+use super::outbound::{Marks, Outbound, Owner};
+use super::wire::{Header, Kind};
+use crate::completion::Origin;
+use crate::engine::Engine;
+use crate::reports::Slot;
+use crate::{Access, Atomic, AtomicOp, Completion, Operation, Region, RemoteAddress};
+
+impl Engine<'_> {
+    pub(super) fn take_write(&mut self, talk: u32, header: Header, payload: &[u8]) -> Step {
+        let len = header.total.unwrap_or(payload.len() as u64);
+        if payload.len() as u64 == len {
+            self.await_notice(header.data)?;
+        }
+        let place = self.admit_access(talk, &header, len, Access::Write)?;
+        let Header { id, data, .. } = header;
+        let target = place.map_or(Target::Nowhere, |(region, start)| Target::Region {
+            region,
+            start,
+            id,
+            data,
+        });
+        self.talks.slab[talk].inbound = Inbound { target, offset: 0, end: len };
+        self.take_more(talk, payload)
+    }
+
+    /// Applies the next bytes of the write that is coming in.
+    pub(super) fn write_on(&mut self, talk: u32, payload: &[u8], is_last: bool) -> Step {
+        let Inbound { target, offset, end } = self.talks.slab[talk].inbound;
+        let Target::Region { region, start, id, data } = target else { return Ok(()) };
+        self.await_notice(data.filter(|_| is_last))?;
+        let Ok(window) = self.regions.get_mut(region) else {
+            self.talks.slab[talk].inbound.target = Target::Nowhere;
+            self.deny(talk, id);
+            return Ok(());
+        };
+        window.loan.write(start + offset as usize, payload);
+        if is_last {
+            self.report_write(talk, region, start..start + end as usize, data);
+        }
+        Ok(())
+    }
+
+    pub(super) fn take_read(&mut self, talk: u32, header: Header) -> Step {
+        let len = valid(header.total)?;
+        self.await_answer(talk)?;
+        if let Some((region, start)) = self.admit_access(talk, &header, len, Access::Read)? {
+            // The bytes are read as they are pulled.
+            let answer = self.answer(talk, header.id, len as usize);
+            let answer = &mut self.outbound.slab[answer];
+            (answer.tag, answer.start) = (region.to_bits(), start);
+        }
+        Ok(())
+    }
+
+    pub(super) fn take_atomic(&mut self, talk: u32, header: Header, payload: &[u8]) -> Step {
+        let atomic = valid(Atomic::decode(valid(header.extra)?, payload))?;
+        let (len, fetches) = (atomic.operands.len(), header.kind == Kind::Fetch);
+        let access = match (fetches, atomic.op) {
+            (false, _) => Access::Write,
+            (true, AtomicOp::Read) => Access::Read,
+            (true, _) => Access::ReadWrite,
+        };
+        self.await_notice(header.data)?;
+        if fetches {
+            self.await_answer(talk)?;
+        }
+        let Some((region, start)) = self.admit_access(talk, &header, len as u64, access)? else {
+            return Ok(());
+        };
+        let elements = &mut [0; Atomic::MOST_BYTES][..len];
+        self.regions.slab[region.0.index()].loan.read(start, elements);
+        if fetches {
+            // The old values are kept until they are acknowledged, so nothing is applied twice.
+            let answer = self.answer(talk, header.id, len);
+            self.outbound.slab[answer].marks |= Marks::COPIED;
+            self.outbound.scratch_mut(answer)[..len].copy_from_slice(elements);
+        }
+        if access != Access::Read {
+            atomic.apply(elements);
+            self.regions.slab[region.0.index()].loan.write(start, elements);
+            self.report_write(talk, region, start..start + len, header.data);
+        }
+        Ok(())
+    }
+
+    /// The place that a request names, or else it is denied.
+    fn admit_access(
+        &mut self,
+        talk: u32,
+        header: &Header,
+        len: u64,
+        access: Access,
+    ) -> Step<Option<(Region, usize)>> {
+        let address = RemoteAddress { key: valid(header.tag)?, offset: valid(header.offset)? };
+        let place = self.regions.admit(address, len, access);
+        if place.is_none() {
+            self.deny(talk, header.id);
+        }
+        Ok(place)
+    }
+
+    fn deny(&mut self, talk: u32, id: u32) {
+        self.statistics.accesses_denied += 1;
+        self.object(talk, Kind::Deny, id);
+    }
+
+    /// Holds the peer back if it sends completion data, and there is no slot to report that.
+    fn await_notice(&self, data: Option<u64>) -> Step {
+        data.map_or(Ok(()), |_| self.reports.has(Slot::Notice)).map_err(|_| Delivery::Later)
+    }
+
+    /// Holds the peer back until there is a slot to answer it with. One that has stopped polling
+    /// keeps only its share from the others.
+    fn await_answer(&self, talk: u32) -> Step {
+        let has_share = (self.talks.slab[talk].answers as usize) < self.limits.replies.div_ceil(4);
+        (has_share && self.reports.has(Slot::Reply).is_ok()).then_some(()).ok_or(Delivery::Later)
+    }
+
+    /// Queues the `len` bytes that answer the request `id`.
+    fn answer(&mut self, talk: u32, id: u32, len: usize) -> u32 {
+        let _ = self.reports.take(Slot::Reply);
+        let index = self.outbound.add(|| Outbound {
+            reach: len,
+            extra: id,
+            marks: Marks::REPLYING,
+            ..Outbound::new(Kind::Result, Owner::Peer, talk)
+        });
+        let it = &mut self.talks.slab[talk];
+        it.answers += 1;
+        if self.outbound.enqueue(&mut it.replies, index) {
+            self.wake(talk);
+        }
+        index
+    }
+
+    fn report_write(
+        &mut self,
+        talk: u32,
+        region: Region,
+        bytes: core::ops::Range<usize>,
+        data: Option<u64>,
+    ) {
+        let it = &self.talks.slab[talk];
+        let outlet = self.endpoints.slab[it.endpoint.0.index()].outlet(Operation::RemoteWrite);
+        self.reports.tally(self.regions.slab[region.0.index()].counter, true);
+        if data.is_some() && self.reports.take(Slot::Notice).is_ok() {
+            let done =
+                Completion::new(Operation::RemoteWrite, it.endpoint, region.to_bits(), Loan::EMPTY)
+                    .moved(bytes.start, bytes.len(), bytes.len() as u64)
+                    .from(Origin::Peer { peer: it.peer, tag: None, data });
+            self.reports.finish(outlet, Slot::Notice, false, done);
+        } else {
+            self.reports.tally(outlet.counter, true);
+        }
+    }
+}

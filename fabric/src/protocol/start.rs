@@ -1,0 +1,130 @@
+//! Turning a post into an operation.
+
+use core::mem;
+
+use barewire_dma::borrowed;
+
+use super::conversation::Sending;
+use super::outbound::{Marks, Outbound, Owner};
+use super::wire::Kind;
+use crate::engine::Engine;
+use crate::reports::Slot;
+use crate::{Atomic, AtomicOp, Failure, Flags, Operation, Transmit};
+
+/// When the link should hear of an operation that has been queued.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Urgency {
+    /// It is the first for its peer since the last poll.
+    Now,
+    NextPoll,
+    /// It is behind one that the link has heard of.
+    Told,
+}
+
+impl<'m> Engine<'m> {
+    /// Queues an operation for a reliable peer. It takes the request's memory unless it refuses.
+    #[inline(always)]
+    pub fn start(&mut self, peer: u32, request: &mut Transmit<'_, 'm>) -> Result<Urgency, Failure> {
+        let (operation, state) = (request.operation, &self.peers.slab[peer]);
+        if !state.connection.carries_traffic() {
+            return Err(Failure::NotConnected);
+        }
+        let endpoint = &self.endpoints.slab[state.endpoint.0.index()];
+        let range = request.range(self.limits.inject_size)?;
+        let (kind, len) = classify(request, range.len())?;
+        let silent =
+            request.post.is_silent(endpoint.silent_transmits || request.injected.is_some())?;
+        let is_watched = !silent || endpoint.outlet(operation).counter.get().is_some();
+        self.reports.take(Slot::Send)?;
+
+        let talk = self.talk(peer);
+        let mut marks = Marks::REQUESTING;
+        marks.set(Marks::SILENT, silent);
+        marks.set(Marks::WATCHED, is_watched);
+        marks.set(
+            Marks::FENCED,
+            request.post.flags.contains(Flags::FENCE) || operation == Operation::Flush,
+        );
+        marks.set(Marks::COPIED, request.injected.is_some() || request.atomic.is_some());
+        marks.set(Marks::TAGGED, request.tag.is_some() || operation != Operation::Send);
+        marks.set(Marks::HAS_DATA, request.data.is_some());
+        let conversation = &mut self.talks.slab[talk];
+        let eager = match (operation, request.atomic) {
+            (Operation::Send, _)
+                if matches!(conversation.sending, Sending::Headers | Sending::Draining) =>
+            {
+                marks |= Marks::REFUSED | Marks::EXPECTING;
+                0
+            }
+            (Operation::Send, _) => self.limits.eager_part(len),
+            (Operation::Write, _) => len,
+            (_, Some(atomic)) => len + atomic.compare.len(),
+            _ => 0,
+        };
+        if eager < len || matches!(kind, Kind::Read | Kind::Fetch) {
+            marks |= Marks::EXPECTING;
+        }
+        let index = self.outbound.add(|| Outbound {
+            loan: mem::take(&mut request.post.loan),
+            context: request.post.context,
+            start: range.start,
+            len,
+            eager,
+            tag: request.tag.unwrap_or(request.remote.key),
+            data: request.data.unwrap_or(0),
+            offset: request.remote.offset,
+            extra: request.atomic.map_or(0, |atomic| atomic.code() as u32),
+            marks,
+            ..Outbound::new(kind, Owner::User(operation), talk)
+        });
+        if let Some(bytes) = request.injected {
+            borrowed::copy(&bytes[range], &mut self.outbound.scratch_mut(index)[..len]);
+        } else if let Some(Atomic { operands, compare, .. }) = request.atomic {
+            let (first, second) = self.outbound.scratch_mut(index)[..eager].split_at_mut(len);
+            borrowed::copy(operands, first);
+            second.copy_from_slice(compare);
+        }
+
+        let was_dry = self.outbound.enqueue(&mut conversation.requests, index);
+        let is_lone =
+            conversation.hurried_in != self.polls && !request.post.flags.contains(Flags::MORE);
+        if is_lone {
+            conversation.hurried_in = self.polls;
+        }
+        if operation == Operation::Flush {
+            self.end_flushes(talk);
+        }
+        Ok(match (is_lone, was_dry) {
+            (true, _) => Urgency::Now,
+            (false, true) => Urgency::NextPoll,
+            (false, false) => Urgency::Told,
+        })
+    }
+}
+
+/// Checks a request whose buffer has `room`, and gives the kind of its record and its length.
+#[inline(always)]
+fn classify(request: &Transmit, room: usize) -> Result<(Kind, usize), Failure> {
+    let (has_tag, has_data) = (request.tag.is_some(), request.data.is_some());
+    let is_writable = request.post.loan.is_writable();
+    match (request.operation, request.atomic) {
+        (Operation::Send, None) => Ok((Kind::Message, room)),
+        _ if has_tag => Err(Failure::Unsupported),
+        (Operation::Write, None) => Ok((Kind::Write, room)),
+        (Operation::Read, None) if is_writable && !has_data => Ok((Kind::Read, room)),
+        // A flush sends nothing, so its kind is never seen.
+        (Operation::Flush, None) if !has_data => Ok((Kind::More, 0)),
+        (operation, Some(atomic)) if atomic.is_valid() => {
+            match (operation, atomic.operands.len()) {
+                (_, len) if len > Atomic::MOST_BYTES => {
+                    Err(Failure::TooLong { most: Atomic::MOST_BYTES as u32 })
+                }
+                (Operation::Atomic, len) if atomic.op != AtomicOp::Read => Ok((Kind::Atomic, len)),
+                (Operation::FetchAtomic, len) if len > room => Err(Failure::Range),
+                (Operation::FetchAtomic, len) if is_writable => Ok((Kind::Fetch, len)),
+                _ => Err(Failure::Unsupported),
+            }
+        }
+        _ => Err(Failure::Unsupported),
+    }
+}

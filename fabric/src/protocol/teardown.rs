@@ -1,0 +1,106 @@
+//! Ending all that is under way with a peer, or on an endpoint.
+
+use super::connection::{Connection, ConnectionEventKind};
+use crate::engine::Engine;
+use crate::list::Link;
+use crate::{Endpoint, Failure};
+
+impl Engine<'_> {
+    /// The link has lost `peer`. Its entry stays, and the next operation tries it afresh.
+    pub fn lose(&mut self, peer: u32, why: Failure) {
+        self.work += 1;
+        self.end_conversation(peer, why);
+        let state = &mut self.peers.slab[peer];
+        state.has_departed = true;
+        let was = state.connection;
+        if was.is_live() {
+            let is_orderly = (was, why) == (Connection::Connected, Failure::Closed);
+            let event = if is_orderly {
+                ConnectionEventKind::Shutdown
+            } else {
+                ConnectionEventKind::Failed(why)
+            };
+            self.events.endings += usize::from(state.ending.replace(event).is_none());
+        }
+        // A receive may be posted for a peer that has yet to start.
+        if core::mem::take(&mut state.is_known) {
+            self.end_expectations(peer, why);
+        }
+        if was.is_live() || was == Connection::ShutDown {
+            self.set_connection(peer, Connection::None);
+        }
+    }
+
+    /// Removes a peer, failing all that waits for it.
+    pub fn remove_peer(&mut self, peer: u32) {
+        self.end_conversation(peer, Failure::Cancelled);
+        self.end_expectations(peer, Failure::Cancelled);
+        self.set_connection(peer, Connection::None);
+        let state = &self.peers.slab[peer];
+        let (route, endpoint) = (state.route, state.endpoint.0.index());
+        self.events.endings -= usize::from(state.ending.is_some());
+        self.fail_datagrams(Failure::Cancelled, |it| *it == route);
+        self.endpoints.leave_socket(route.socket());
+        self.peers.remove(peer, &mut self.endpoints.slab[endpoint].lowest_index);
+    }
+
+    /// Closes an endpoint whose peers have been removed.
+    pub fn close_endpoint(&mut self, endpoint: Endpoint) {
+        let socket = self.endpoints.slab[endpoint.0.index()].socket;
+        self.fail_datagrams(Failure::Cancelled, |route| route.socket() == socket);
+        self.fail_receives(Failure::Cancelled, |posted| posted.endpoint == endpoint);
+        self.probes.forget_endpoint(endpoint);
+        self.store.discard(|stored| stored.endpoint == endpoint);
+        self.endpoints.close(endpoint.0.index(), &mut self.reports);
+    }
+
+    /// Whether an endpoint that satisfies `test` has anything that its peer has yet to take.
+    pub fn is_sending(&self, test: impl Fn(Endpoint) -> bool) -> bool {
+        self.outbound.slab.iter().any(|(_, op)| test(self.talks.slab[op.talk].endpoint))
+    }
+
+    /// Fails the receives that name `peer`.
+    pub(super) fn end_expectations(&mut self, peer: u32, why: Failure) {
+        if self.peers.slab[peer].directed > 0 {
+            let source = Some(self.peers.handle(peer));
+            self.fail_receives(why, |posted| posted.filter.source == source);
+        }
+    }
+
+    /// The messages that have come in full stay in the store, since their sends have succeeded.
+    fn end_conversation(&mut self, peer: u32, why: Failure) {
+        let Some(talk) = self.talk_with(peer) else { return };
+        let handle = self.peers.handle(peer);
+        if !self.talks.slab[talk].is_idle() {
+            self.fail_outbound(talk, why);
+            for index in self.arrivals.indices() {
+                if self.arrivals.at(index).is_some_and(|it| it.completion.peer() == Some(handle)) {
+                    self.arrive(index, Some(why));
+                }
+            }
+            self.store.discard(|it| it.envelope.peer == handle && it.is_partial());
+            self.probes.forget_peer(handle);
+        }
+        if self.talks.slab[talk].is_holding() {
+            self.talks.holding.unlink(&mut self.talks.slab, 0, talk);
+        }
+        self.talks.slab.remove(talk);
+        self.peers.slab[peer].talk = Link::NONE;
+    }
+
+    /// Those that were posted first fail first, as far as the lists tell.
+    fn fail_outbound(&mut self, talk: u32, why: Failure) {
+        let (it, slab) = (&mut self.talks.slab[talk], &mut self.outbound.slab);
+        let mut queue = it.held.then(slab, it.requests.queue);
+        let is_ours =
+            |this: &Self, index| this.outbound.slab.at(index).is_some_and(|op| op.talk == talk);
+        let mut others = self.outbound.slab.indices();
+        while let Some(index) = queue
+            .pop(&mut self.outbound.slab)
+            .or_else(|| others.find(|&index| is_ours(self, index)))
+        {
+            self.outbound.slab[index].failure = Some(why);
+            self.complete(index);
+        }
+    }
+}

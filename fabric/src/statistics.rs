@@ -1,0 +1,66 @@
+//! What a worker has done, and what it holds now.
+
+use core::time::Duration;
+
+/// The figures of a worker's reliable and connected endpoints. Totals run from when it was made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// Packets of the reliable protocol that were sent, of every kind.
+    pub packets_sent: u64,
+    /// Packets that came on a connection.
+    pub packets_received: u64,
+    /// Packets that were sent again.
+    pub retransmits: u64,
+    /// Times that nothing came back in time, or that a quiet peer was checked on.
+    pub probes: u64,
+    /// Packets of ours that a switch marked as having met congestion.
+    pub congestion_marks: u64,
+    /// Connections that were opened on the network, from either side.
+    pub connections: u64,
+    /// Connections, and attempts at one, that ended other than by a close.
+    pub connections_failed: u64,
+    /// Messages that came before their receives, and were stored.
+    pub messages_stored: u64,
+    /// Times that a message found the store full, and was left with its sender.
+    pub messages_refused: u64,
+    /// Peers' writes, reads and atomics that were not allowed.
+    pub accesses_denied: u64,
+
+    /// How much of the limit on peers is in use now.
+    pub peers: usize,
+    /// How much of the limit on sends.
+    pub sends: usize,
+    /// How much of the limit on receives.
+    pub receives: usize,
+    /// How many answers and completions peers have caused that are not yet delivered.
+    pub replies: usize,
+    /// How much of the limit on stored messages.
+    pub stored_messages: usize,
+    /// How much of the limit on stored bytes.
+    pub stored_bytes: usize,
+    /// Packets that are not known to have arrived.
+    pub packets_in_flight: usize,
+    /// Packets that have arrived, and wait for their turn.
+    pub packets_held: usize,
+}
+
+/// How things stand with one peer. Totals run from when it was added.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PeerStatistics {
+    /// Whether a connection is open. The figures of the path are zero if not.
+    pub is_connected: bool,
+    /// Packets of every kind.
+    pub packets_sent: u64,
+    /// Packets of every kind.
+    pub packets_received: u64,
+    /// Packets that were sent again.
+    pub retransmits: u64,
+    /// The smoothed time from a packet to its acknowledgement.
+    pub round_trip: Duration,
+    /// How many packets may be in flight.
+    pub window: usize,
+    /// The most bytes of records that the path is taken to carry in one packet.
+    pub longest_fragment: usize,
+}

@@ -1,0 +1,71 @@
+//! Making and ending connections.
+
+use barewire_transport::datagram::Network;
+
+use super::Worker;
+use crate::{Address, ConnectionEvent, Endpoint, EndpointKind, Peer, SetupError};
+
+impl<N: Network> Worker<'_, N> {
+    /// Asks the listener at `address` for a connection.
+    pub fn connect(
+        &mut self,
+        endpoint: Endpoint,
+        address: Address,
+        data: &[u8],
+    ) -> Result<Peer, SetupError> {
+        self.health()?;
+        if self.engine.endpoints.get(endpoint)?.kind != EndpointKind::Connected {
+            return Err(SetupError::Invalid("only a connected endpoint can connect"));
+        }
+        let is_new = self.find(endpoint, address).is_none();
+        let peer = self.insert(endpoint, address)?;
+        let outcome = self.engine.connect(peer.0.index(), data);
+        if outcome.is_err() && is_new {
+            self.remove_peer(peer.0.index());
+        }
+        outcome.map(|()| peer)
+    }
+
+    /// Grants a peer's request, and gives the peer to `endpoint`.
+    pub fn accept(
+        &mut self,
+        peer: Peer,
+        endpoint: Endpoint,
+        data: &[u8],
+    ) -> Result<(), SetupError> {
+        self.health()?;
+        self.engine.accept(peer, endpoint, data)
+    }
+
+    /// Turns a peer's request down.
+    pub fn reject(&mut self, peer: Peer, data: &[u8]) -> Result<(), SetupError> {
+        self.health()?;
+        self.engine.reject(peer, data)
+    }
+
+    /// Ends a connection, after all that has been posted on it.
+    pub fn shutdown(&mut self, peer: Peer) -> Result<(), SetupError> {
+        self.health()?;
+        self.engine.shutdown(peer)
+    }
+
+    /// Sets how many requests may wait for an answer from `endpoint`.
+    pub fn listen(&mut self, endpoint: Endpoint, backlog: usize) -> Result<(), SetupError> {
+        let state = self.engine.endpoints.get_mut(endpoint)?;
+        if state.kind != EndpointKind::Connected {
+            return Err(SetupError::Invalid("only a connected endpoint can listen"));
+        }
+        state.backlog = backlog;
+        Ok(())
+    }
+
+    /// Takes the oldest event.
+    pub fn next_event(&mut self) -> Option<ConnectionEvent> {
+        self.engine.next_event()
+    }
+
+    /// Whether there is an event to take.
+    pub fn has_event(&self) -> bool {
+        !self.engine.events.is_empty()
+    }
+}

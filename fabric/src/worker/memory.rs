@@ -1,0 +1,36 @@
+//! The application's side of its regions.
+
+use barewire_dma::borrowed::Loan;
+
+use super::Worker;
+use crate::{Failure, Refused, Region, Registration, SetupError};
+
+impl<'m, N> Worker<'m, N> {
+    /// Makes a region.
+    pub fn register(&mut self, mut request: Registration<'m>) -> Result<Region, Refused<'m>> {
+        let made = self.engine.regions.register(&mut request, &mut self.engine.reports);
+        made.map_err(|why| Refused::new(why, request.loan))
+    }
+
+    /// Ends a region, and gives its memory back.
+    pub fn deregister(&mut self, region: Region) -> Result<Loan<'m>, SetupError> {
+        self.engine.regions.deregister(region, &mut self.engine.reports)
+    }
+
+    /// What peers call a region.
+    pub fn key(&self, region: Region) -> Result<u64, Failure> {
+        Ok(self.engine.regions.get(region)?.key)
+    }
+
+    /// A region's bytes, unless they are raw.
+    pub fn region(&self, region: Region) -> Result<&[u8], Failure> {
+        self.engine.regions.get(region)?.loan.bytes().ok_or(Failure::Unsupported)
+    }
+
+    /// Copies `bytes` to `offset` in a region.
+    pub fn store(&mut self, region: Region, offset: usize, bytes: &[u8]) -> Result<(), Failure> {
+        let loan = &mut self.engine.regions.get_mut(region)?.loan;
+        offset.checked_add(bytes.len()).filter(|&end| end <= loan.len()).ok_or(Failure::Range)?;
+        loan.is_writable().then(|| loan.write(offset, bytes)).ok_or(Failure::Unsupported)
+    }
+}

@@ -1,0 +1,49 @@
+//! Gathering a worker's figures from its parts.
+
+use barewire_transport::link;
+
+use super::Worker;
+use crate::engine::Engine;
+use crate::reports::Slot;
+use crate::{Failure, Peer, PeerStatistics, Statistics};
+
+impl<N> Worker<'_, N> {
+    /// The figures of all its peers together.
+    pub fn statistics(&self) -> Statistics {
+        let (Engine { reports, store, peers, statistics, .. }, link) =
+            (&self.engine, self.link.statistics());
+        Statistics {
+            packets_sent: link.packets_sent,
+            packets_received: link.packets_received,
+            retransmits: link.retransmits,
+            probes: link.probes,
+            congestion_marks: link.congestion_marks,
+            connections: link.connections,
+            connections_failed: link.failures,
+            peers: peers.slab.len(),
+            sends: reports.in_use(Slot::Send),
+            receives: reports.in_use(Slot::Receive),
+            replies: reports.in_use(Slot::Reply) + reports.in_use(Slot::Notice),
+            stored_messages: store.slab.len(),
+            stored_bytes: store.bytes_in_use(),
+            packets_in_flight: link.in_flight,
+            packets_held: link.held,
+            ..*statistics
+        }
+    }
+
+    /// The figures of one peer.
+    pub fn peer_statistics(&self, peer: Peer) -> Result<PeerStatistics, Failure> {
+        self.engine.peers.get(peer)?;
+        let link = self.link.peer_statistics(link::Peer(peer.0.index()));
+        Ok(PeerStatistics {
+            is_connected: link.is_connected,
+            packets_sent: link.packets_sent,
+            packets_received: link.packets_received,
+            retransmits: link.retransmits,
+            round_trip: link.round_trip,
+            window: link.window,
+            longest_fragment: link.longest_fragment,
+        })
+    }
+}

@@ -1,0 +1,123 @@
+//! Receiving messages, and looking at them first.
+
+use core::ops::RangeBounds;
+
+use barewire_dma::borrowed::Loan;
+use barewire_fabric::{self as fabric, Filter, Flags};
+
+use super::post::{ends, options};
+use super::{Claim, Endpoint, Envelope, Failure, Peer, Refused, Region, Sink, Worker};
+
+/// Receives.
+impl<'m> Worker<'m> {
+    /// Receives one message into `buffer`: a plain one from any peer, unless its options say otherwise.
+    ///
+    /// A message goes to the oldest receive that accepts it, and a receive gets the oldest message.
+    #[inline(always)]
+    pub fn receive(&mut self, endpoint: Endpoint, buffer: impl Sink<'m>) -> Receive<'_, 'm> {
+        Receive { worker: self, request: fabric::Receive::new(endpoint, buffer.lend()) }
+    }
+
+    /// Receives messages into `region`, end to end, until less than `least_room` is left.
+    ///
+    /// Each has a completion, whose [`offset`](super::Completion::offset) says where it is in the
+    /// [`region`](Self::region). Then one [`Release`](super::Operation::Release) ends the multi-receive.
+    pub fn receive_many(
+        &mut self,
+        endpoint: Endpoint,
+        region: Region,
+        least_room: usize,
+    ) -> Receive<'_, 'm> {
+        let many = Some((region, least_room));
+        Receive {
+            worker: self,
+            request: fabric::Receive { many, ..fabric::Receive::new(endpoint, Loan::EMPTY) },
+        }
+    }
+
+    /// Looks for a message that has come, and that no receive has matched. This does not poll.
+    ///
+    /// When the store is full, a message may be found only by a later peek with the same options.
+    pub fn peek(&mut self, endpoint: Endpoint) -> Peek<'_, 'm> {
+        Peek { worker: self, endpoint, filter: Filter::PLAIN }
+    }
+
+    /// Cancels a receive of `endpoint` that has `context` and has matched nothing, and says whether
+    /// there was one. It completes as [cancelled](Failure::Cancelled), its buffer untouched.
+    pub fn cancel(&mut self, endpoint: Endpoint, context: u64) -> bool {
+        self.inner.cancel(endpoint, context)
+    }
+}
+
+/// The options that choose messages.
+macro_rules! filter {
+    ($($filter:ident).+) => {
+        /// Accepts messages that have `tag`, in place of plain ones.
+        #[inline(always)]
+        pub fn tag(mut self, tag: u64) -> Self {
+            self.$($filter).+.tag = Some(tag);
+            self
+        }
+
+        /// Accepts tags that differ from its own in the bits of `mask`.
+        #[inline(always)]
+        pub fn ignore(mut self, mask: u64) -> Self {
+            self.$($filter).+.ignore = mask;
+            self
+        }
+
+        /// Accepts only messages from `peer`. A receive then fails if the peer does.
+        #[inline(always)]
+        pub fn from(mut self, peer: Peer) -> Self {
+            self.$($filter).+.source = Some(peer);
+            self
+        }
+    };
+}
+
+/// A receive, with its options so far.
+#[must_use = "nothing happens until it is posted"]
+pub struct Receive<'w, 'm> {
+    worker: &'w mut Worker<'m>,
+    request: fabric::Receive<'m>,
+}
+
+impl<'m> Receive<'_, 'm> {
+    options!();
+    filter!(request.filter);
+
+    /// Takes the message of `claim`, whatever the other options. To discard it, post no room.
+    #[inline(always)]
+    pub fn claimed(mut self, claim: Claim) -> Self {
+        self.request.claim = Some(claim);
+        self
+    }
+
+    /// Posts it. If it is accepted it completes exactly once, and otherwise it has no effect.
+    #[inline(always)]
+    pub fn post(self) -> Result<(), Refused<'m>> {
+        self.worker.inner.receive(self.request)
+    }
+}
+
+/// A peek, with its options so far.
+#[must_use = "nothing happens until `look` or `claim`"]
+pub struct Peek<'w, 'm> {
+    worker: &'w mut Worker<'m>,
+    endpoint: Endpoint,
+    filter: Filter,
+}
+
+impl Peek<'_, '_> {
+    filter!(filter);
+
+    /// The message that a receive with these options would get now.
+    pub fn look(self) -> Result<Option<Envelope>, Failure> {
+        Ok(self.worker.inner.peek(self.endpoint, &self.filter, false)?.map(|(message, _)| message))
+    }
+
+    /// As [`look`](Self::look), and sets the message aside for a [claimed](Receive::claimed) receive.
+    pub fn claim(self) -> Result<Option<(Envelope, Claim)>, Failure> {
+        self.worker.inner.peek(self.endpoint, &self.filter, true)
+    }
+}
