@@ -178,15 +178,19 @@ impl<'m> Engine<'m> {
     /// Gives a datagram to the oldest receive of `endpoint`.
     #[inline(always)]
     pub(crate) fn receive_datagram(&mut self, endpoint: Endpoint, datagram: Datagram) -> Verdict {
-        let outlet = self.endpoints.slab[endpoint.0.index()].outlet(Operation::Receive);
-        let Some(mut posted) = self.receives.pop(endpoint) else {
+        let state = &self.endpoints.slab[endpoint.0.index()];
+        let outlet = state.outlet(Operation::Receive);
+        let Some(mut posted) = self.receives.pop(state.inbox) else {
             return Verdict::Dropped(DropReason::NoReceive);
         };
         let Datagram { from, payload, .. } = datagram;
         let (start, len, silent) = (posted.start, payload.len().min(posted.room), posted.silent);
         posted.loan.write(start, &payload[..len]);
-        let completion =
-            posted.into_completion(Operation::Receive).moved(start, len, payload.len() as u64);
+        let completion = posted.into_completion(Operation::Receive, endpoint).moved(
+            start,
+            len,
+            payload.len() as u64,
+        );
         self.reports.finish(outlet, Slot::Receive, silent, completion.from(Origin::Datagram(from)));
         Verdict::Taken
     }

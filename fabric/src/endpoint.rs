@@ -36,6 +36,8 @@ pub struct EndpointConfig<'a, 'm> {
     pub silent_transmits: bool,
     /// Its receives are silent by default.
     pub silent_receives: bool,
+    /// The endpoint whose receives its messages match, if that is another.
+    pub inbox: Option<Endpoint>,
 }
 
 impl<'a, 'm> EndpointConfig<'a, 'm> {
@@ -49,6 +51,7 @@ impl<'a, 'm> EndpointConfig<'a, 'm> {
             counters: [None; Operation::COUNT],
             silent_transmits: false,
             silent_receives: false,
+            inbox: None,
         }
     }
 }
@@ -56,6 +59,8 @@ impl<'a, 'm> EndpointConfig<'a, 'm> {
 pub struct EndpointState {
     pub kind: EndpointKind,
     pub socket: Socket,
+    /// The endpoint whose receives its messages match: itself, unless it shares another's.
+    pub inbox: Endpoint,
     outlets: [Outlet; Operation::COUNT],
     pub silent_transmits: bool,
     pub silent_receives: bool,
@@ -112,11 +117,21 @@ impl<'m> Endpoints<'m> {
             let queue = if is_inbound { config.receive_queue } else { config.transmit_queue };
             *outlet = reports.outlet(queue, config.counters[index])?;
         }
+        if let Some(inbox) = config.inbox {
+            let owner = self.get(inbox)?;
+            let [a, b] = [owner.kind, config.kind].map(|kind| kind == EndpointKind::Datagram);
+            if owner.inbox != inbox || a != b {
+                return Err(SetupError::Invalid(
+                    "receives are shared with the endpoint that has them, and not between datagrams and messages",
+                ));
+            }
+        }
         let limit = SetupError::Limit("endpoints", self.slab.capacity());
         let vacancy = self.slab.vacancy().ok_or(limit)?;
         let socket = open()?;
         outlets.iter().for_each(|&outlet| reports.bind(outlet, 1));
-        let (key, _) = vacancy.fill(EndpointState {
+        let (key, state) = vacancy.fill(EndpointState {
+            inbox: Endpoint::from_bits(0),
             kind: config.kind,
             socket,
             outlets,
@@ -126,6 +141,7 @@ impl<'m> Endpoints<'m> {
             backlog: 0,
             lowest_index: 0,
         });
+        state.inbox = config.inbox.unwrap_or(Endpoint(key));
         self.sockets[usize::from(socket.0)] = SocketState {
             endpoint: Link::to(key.index()),
             users: 1,
@@ -142,6 +158,17 @@ impl<'m> Endpoints<'m> {
             self.sockets[usize::from(state.socket.0)].endpoint = Link::NONE;
             self.leave_socket(state.socket);
         }
+    }
+
+    /// Whether another endpoint uses the receives of `endpoint`.
+    pub fn is_shared(&self, endpoint: Endpoint) -> bool {
+        self.slab.iter().any(|(index, it)| it.inbox == endpoint && index != endpoint.0.index())
+    }
+
+    /// An endpoint that has receives of its own.
+    #[inline(always)]
+    pub fn inbox(&self, endpoint: Endpoint) -> Result<&EndpointState, Failure> {
+        Some(self.get(endpoint)?).filter(|it| it.inbox == endpoint).ok_or(Failure::Unsupported)
     }
 
     pub fn use_socket(&mut self, socket: Socket) {

@@ -43,6 +43,13 @@ impl<'a, 'm> EndpointOptions<'a, 'm> {
         self
     }
 
+    /// Has what comes to it match the receives of `other`, and takes none itself. Each still completes
+    /// on the endpoint that its message came to. `other` cannot be closed before it.
+    pub const fn share_receives(mut self, other: Endpoint) -> Self {
+        self.0.inbox = Some(other);
+        self
+    }
+
     /// Counts each `operation` on `counter`, which may count other things too.
     pub const fn count(mut self, operation: Operation, counter: Counter) -> Self {
         self.0.counters[operation as usize] = Some(counter);

@@ -11,6 +11,7 @@ use crate::{Endpoint, Peer};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Envelope {
     pub(crate) peer: Peer,
+    pub(crate) endpoint: Endpoint,
     pub(crate) tag: Option<u64>,
     pub(crate) data: Option<u64>,
     pub(crate) len: u64,
@@ -20,6 +21,11 @@ impl Envelope {
     /// Who sent it.
     pub const fn peer(&self) -> Peer {
         self.peer
+    }
+
+    /// Who it was sent to.
+    pub const fn endpoint(&self) -> Endpoint {
+        self.endpoint
     }
 
     /// Its tag, unless it is a plain message.

@@ -56,8 +56,8 @@ impl<'m> Posted<'m> {
     }
 
     #[inline(always)]
-    pub fn into_completion(self, operation: Operation) -> Completion<'m> {
-        Completion::new(operation, self.endpoint, self.context, self.loan)
+    pub fn into_completion(self, operation: Operation, endpoint: Endpoint) -> Completion<'m> {
+        Completion::new(operation, endpoint, self.context, self.loan)
     }
 }
 

@@ -245,7 +245,8 @@ impl Engine<'_> {
     fn rehome(&mut self, peer: u32, endpoint: Endpoint) {
         self.peers.slab[peer].endpoint = endpoint;
         let talk = self.talk(peer);
-        self.talks.slab[talk].endpoint = endpoint;
+        let it = &mut self.talks.slab[talk];
+        (it.endpoint, it.inbox) = (endpoint, self.endpoints.slab[endpoint.0.index()].inbox);
     }
 
     /// Takes a step of a connection.

@@ -86,6 +86,8 @@ pub struct Inbound {
 pub struct Conversation {
     pub peer: Peer,
     pub endpoint: Endpoint,
+    /// That endpoint's.
+    pub inbox: Endpoint,
 
     pub requests: Outbox<REQUESTS>,
     pub replies: Outbox<REPLIES>,
@@ -181,6 +183,7 @@ impl Engine<'_> {
         state.has_departed = false;
         let conversation = Conversation {
             endpoint: state.endpoint,
+            inbox: self.endpoints.slab[state.endpoint.0.index()].inbox,
             peer: self.peers.handle(peer),
             requests: Outbox::default(),
             replies: Outbox::default(),

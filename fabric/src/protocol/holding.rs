@@ -94,7 +94,7 @@ impl Engine<'_> {
         let mut next = self.talks.holding.first();
         while let Some(talk) = next {
             next = Chain::after(&self.talks.slab, 0, talk);
-            if endpoint.is_none_or(|endpoint| endpoint == self.talks.slab[talk].endpoint) {
+            if endpoint.is_none_or(|endpoint| endpoint == self.talks.slab[talk].inbox) {
                 self.sweep(talk);
             }
         }

@@ -26,8 +26,14 @@ impl Engine<'_> {
     pub(super) fn take_message(&mut self, talk: u32, header: &Header, payload: &[u8]) -> Step {
         let it = &self.talks.slab[talk];
         let len = header.total.unwrap_or(payload.len() as u64);
-        let envelope = Envelope { peer: it.peer, tag: header.tag, data: header.data, len };
-        let (endpoint, is_plain) = (it.endpoint, header.total.is_none() && !it.is_holding());
+        let envelope = Envelope {
+            peer: it.peer,
+            endpoint: it.endpoint,
+            tag: header.tag,
+            data: header.data,
+            len,
+        };
+        let (endpoint, is_plain) = (it.inbox, header.total.is_none() && !it.is_holding());
         match self.find_receive(endpoint, &envelope) {
             // The usual case: all of it is here, and so is its receive.
             Some(found) if is_plain && self.receives.slab[found.index()].many.is_none() => {
@@ -38,8 +44,11 @@ impl Engine<'_> {
                 let (start, moved, silent) =
                     (posted.start, payload.len().min(posted.room), posted.silent);
                 posted.loan.write(start, &payload[..moved]);
-                let done = posted.into_completion(Operation::Receive).moved(start, moved, len);
-                let outlet = self.endpoints.slab[endpoint.0.index()].outlet(Operation::Receive);
+                let done = posted
+                    .into_completion(Operation::Receive, envelope.endpoint)
+                    .moved(start, moved, len);
+                let outlet =
+                    self.endpoints.slab[envelope.endpoint.0.index()].outlet(Operation::Receive);
                 self.reports.finish(
                     outlet,
                     Slot::Receive,
@@ -72,7 +81,7 @@ impl Engine<'_> {
             offer.eager.filter(|&it| it <= offer.envelope.len.min(Limits::MOST_EAGER as u64)),
         )?;
         let it = &self.talks.slab[talk];
-        let (endpoint, taking, was_holding) = (it.endpoint, it.taking, it.is_holding());
+        let (endpoint, taking, was_holding) = (it.inbox, it.taking, it.is_holding());
         let offer = Offer { eager: offer.eager.filter(|_| taking == Taking::All), ..offer };
         let found = found.filter(|found| match taking {
             Taking::Matches(mark) => found.serial < mark,

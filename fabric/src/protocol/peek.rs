@@ -113,7 +113,7 @@ impl Engine<'_> {
         filter: &Filter,
         claims: bool,
     ) -> Result<Option<(Envelope, Claim)>, Failure> {
-        if self.endpoints.get(endpoint)?.kind == crate::EndpointKind::Datagram {
+        if self.endpoints.inbox(endpoint)?.kind == crate::EndpointKind::Datagram {
             return Err(Failure::Unsupported);
         }
         self.check_filter(endpoint, filter)?;

@@ -19,7 +19,7 @@ impl<'m> Engine<'m> {
     #[inline(always)]
     pub fn post(&mut self, request: &mut Receive<'m>) -> Result<(), Failure> {
         let Receive { endpoint, mut filter, many, claim, .. } = *request;
-        let (state, post) = (self.endpoints.get(endpoint)?, &mut request.post);
+        let (state, post) = (self.endpoints.inbox(endpoint)?, &mut request.post);
         let (silent, is_datagram) =
             (post.is_silent(state.silent_receives)?, state.kind == EndpointKind::Datagram);
         let loan = match many {
@@ -79,7 +79,11 @@ impl<'m> Engine<'m> {
     pub(super) fn check_filter(&self, endpoint: Endpoint, filter: &Filter) -> Result<(), Failure> {
         match filter.source {
             _ if filter.tag.is_none() && filter.ignore != 0 => Err(Failure::Unsupported),
-            Some(source) if self.peers.get(source)?.endpoint != endpoint => Err(Failure::Stale),
+            Some(source)
+                if self.endpoints.get(self.peers.get(source)?.endpoint)?.inbox != endpoint =>
+            {
+                Err(Failure::Stale)
+            }
             _ => Ok(()),
         }
     }
@@ -149,10 +153,16 @@ impl<'m> Engine<'m> {
             (posted.start, posted.room) = (start + len, posted.room - len);
             (many.arriving, many.is_closed) = (many.arriving + 1, is_full);
             let completion =
-                Completion::new(Operation::Receive, posted.endpoint, posted.context, Loan::EMPTY);
+                Completion::new(Operation::Receive, message.endpoint, posted.context, Loan::EMPTY);
             (completion, Some((index, many.region)))
         } else {
-            (self.receives.slab.remove(index)?.into_completion(Operation::Receive), None)
+            (
+                self.receives
+                    .slab
+                    .remove(index)?
+                    .into_completion(Operation::Receive, message.endpoint),
+                None,
+            )
         };
         let completion = completion.moved(start, len, message.len).from(Origin::of(message));
         let vacancy = self.arrivals.vacancy().expect("there is one for each slot");
@@ -211,12 +221,13 @@ impl<'m> Engine<'m> {
 
     fn report_receive(&mut self, index: u32, operation: Operation, failure: Option<Failure>) {
         if let Some(posted) = self.receives.slab.remove(index) {
-            let outlet = self.endpoints.slab[posted.endpoint.0.index()].outlet(operation);
+            let endpoint = posted.endpoint;
+            let outlet = self.endpoints.slab[endpoint.0.index()].outlet(operation);
             self.reports.finish(
                 outlet,
                 Slot::Receive,
                 false,
-                posted.into_completion(operation).unless(failure),
+                posted.into_completion(operation, endpoint).unless(failure),
             );
         }
     }

@@ -50,7 +50,7 @@ impl Engine<'_> {
         self.fail_datagrams(Failure::Cancelled, |route| route.socket() == socket);
         self.fail_receives(Failure::Cancelled, |posted| posted.endpoint == endpoint);
         self.probes.forget_endpoint(endpoint);
-        self.store.discard(|stored| stored.endpoint == endpoint);
+        self.store.discard(|stored| stored.envelope.endpoint == endpoint);
         self.endpoints.close(endpoint.0.index(), &mut self.reports);
     }
 

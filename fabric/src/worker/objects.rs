@@ -53,8 +53,11 @@ impl<'m, N: Network> Worker<'m, N> {
     }
 
     /// Closes an endpoint, cancelling its operations and removing its peers.
-    pub fn close(&mut self, endpoint: Endpoint) -> Result<(), Failure> {
+    pub fn close(&mut self, endpoint: Endpoint) -> Result<(), SetupError> {
         self.engine.endpoints.get(endpoint)?;
+        if self.engine.endpoints.is_shared(endpoint) {
+            return Err(SetupError::InUse("other endpoints share its receives; close those first"));
+        }
         for peer in self.engine.peers.slab.indices() {
             if self.engine.peers.slab.at(peer).is_some_and(|it| it.endpoint == endpoint) {
                 self.remove_peer(peer);
@@ -68,7 +71,9 @@ impl<'m, N: Network> Worker<'m, N> {
 
     /// Closes every endpoint. Peers have all been told once it is no longer [closing](Self::is_closing).
     pub fn close_all(&mut self) {
-        for index in self.engine.endpoints.slab.indices() {
+        // Those whose receives are shared close in the second round.
+        let indices = self.engine.endpoints.slab.indices();
+        for index in indices.clone().chain(indices) {
             let _ = self.close(Endpoint(self.engine.endpoints.slab.key(index)));
         }
     }
