@@ -132,12 +132,19 @@ impl Cluster {
     ///
     /// # Panics
     ///
-    /// If it takes over ten minutes.
+    /// If it takes over ten minutes, or 300,000 packets.
     #[track_caller]
     pub fn finish(&mut self) -> Duration {
         let start = self.net.now();
         let is_done = |it: &mut Self| it.nodes.iter().flatten().all(Node::is_done);
-        assert!(self.run_until(Duration::from_secs(600), is_done), "stuck");
+        let most = self.net.tally().sent + 300_000;
+        self.run_until(Duration::from_secs(600), |it| is_done(it) || it.net.tally().sent > most);
+        assert!(
+            is_done(self),
+            "stuck at {:?}, after {:?}",
+            self.net.now() - start,
+            self.net.tally()
+        );
         self.net.now() - start
     }
 

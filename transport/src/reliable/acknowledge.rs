@@ -145,9 +145,11 @@ impl Session<'_, '_> {
         arrived
     }
 
-    /// By how much a packet may be overtaken before it counts as lost.
+    /// By how much a packet may be overtaken before it counts as lost. Once it has come to
+    /// probes, nothing later will be sent to settle a doubt.
     fn reordering(&self) -> Span {
-        Span(if self.it.marks.contains(Marks::REORDERS) { self.it.round_trip.0 / 2 } else { 0 })
+        let is_lenient = self.it.marks.contains(Marks::REORDERS) && self.it.backoff == 0;
+        Span(if is_lenient { self.it.round_trip.0 / 2 } else { 0 })
     }
 
     #[cold]
@@ -157,9 +159,18 @@ impl Session<'_, '_> {
         sent.is_repair = !self.it.marks.contains(Marks::stopped(sent.lane));
         if sent.is_repair {
             self.it.window.on_loss(sent.stamp, self.it.stamp);
+        }
+        if sent.seq != self.it.lanes[sent.lane as usize].unacknowledged {
+            return self.shared.ledger.push(&mut self.it.lost, sent);
+        }
+        // Its whole lane waits for this one, so it goes first. And as the peer needs no room for it,
+        // its loss is the path's doing.
+        if sent.is_repair {
             self.suspect_length(&mut sent);
         }
-        self.shared.ledger.push(&mut self.it.lost, sent);
+        let mut front = List::default();
+        self.shared.ledger.push(&mut front, sent);
+        self.it.lost = self.shared.ledger.join(front, self.it.lost);
     }
 
     /// Takes a sample from the echo of one of our stamps.

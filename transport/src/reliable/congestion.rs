@@ -6,7 +6,7 @@
 use zerocopy::FromZeros;
 
 use super::clock::{Span, Tick};
-use super::wire::SPAN;
+use super::wire::{Flags, SPAN};
 
 /// The window of a new connection.
 const INITIAL: u16 = 16;
@@ -14,6 +14,9 @@ const INITIAL: u16 = 16;
 const LARGEST: u16 = SPAN as u16 / 3;
 /// A window is a fixed-point number.
 const PACKET: u32 = 1 << 16;
+
+/// From this many claimants a receiver is crowded.
+const CROWD: u16 = 3;
 
 /// A loss adds this to the debt, and an arrival takes one off.
 const LOSS_DEBT: u8 = 32;
@@ -107,14 +110,20 @@ impl Window {
 }
 
 /// The receiver's side: one budget of packets, split evenly among the peers that could use more.
+///
+/// A full switch drops the packets of the same few senders again and again, so the others see no
+/// reason to slow down. The receiver sees all the repeats, and in a crowd it cuts the budget.
 pub(super) struct Grants {
     /// What our reorder space allows.
     most: u16,
+    /// What the network can hold as well.
+    ceiling: u16,
     budget: u16,
     share: u16,
     /// Peers are counted afresh each round, which is two budgets' worth of packets.
     round: u8,
     packets: u32,
+    repeats: u32,
     /// The peers that have claimed a share, in the last round and in this.
     claimants: [u16; 2],
 }
@@ -122,7 +131,16 @@ pub(super) struct Grants {
 impl Grants {
     pub fn new(reorder_slots: usize) -> Self {
         let most = (reorder_slots / 3).clamp((INITIAL / 2).into(), LARGEST.into()) as u16;
-        Self { most, budget: most, share: most, round: 1, packets: 0, claimants: [0; 2] }
+        Self {
+            most,
+            ceiling: most,
+            budget: most,
+            share: most,
+            round: 1,
+            packets: 0,
+            repeats: 0,
+            claimants: [0; 2],
+        }
     }
 
     #[inline]
@@ -133,27 +151,47 @@ impl Grants {
     /// Keeps the budget to what the network can hold while we are not polling.
     #[inline]
     pub fn fit(&mut self, backlog: usize) {
-        let budget = backlog.clamp(1, self.most.into()) as u16;
-        if core::mem::replace(&mut self.budget, budget) != budget {
+        let ceiling = backlog.clamp(1, self.most.into()) as u16;
+        if core::mem::replace(&mut self.ceiling, ceiling) != ceiling {
+            self.budget = ceiling;
             self.divide();
         }
     }
 
+    fn claimants(&self) -> u16 {
+        self.claimants[0].max(self.claimants[1]).max(1)
+    }
+
     fn divide(&mut self) {
-        self.share = (self.budget / self.claimants[0].max(self.claimants[1]).max(1)).max(1);
+        self.share = (self.budget / self.claimants()).max(1);
     }
 
     #[inline]
-    pub fn note_packet(&mut self, claims: bool, claimed_in: &mut u8) {
-        if claims && core::mem::replace(claimed_in, self.round) != self.round {
+    pub fn note_packet(&mut self, flags: Flags, claimed_in: &mut u8) {
+        if flags.contains(Flags::LIMITED)
+            && core::mem::replace(claimed_in, self.round) != self.round
+        {
             self.claimants[1] = self.claimants[1].saturating_add(1);
             self.divide();
         }
         self.packets += 1;
+        self.repeats += u32::from(flags.contains(Flags::REPEAT));
         if self.packets >= 2 * u32::from(self.budget.max(self.claimants[1])) {
-            (self.round, self.packets) = (self.round.wrapping_add(1), 0);
-            self.claimants = [self.claimants[1], 0];
-            self.divide();
+            self.end_round();
         }
+    }
+
+    fn end_round(&mut self) {
+        let budget = if self.claimants() < CROWD {
+            self.ceiling
+        } else if self.repeats > 1 + self.packets / u32::from(LOSS_DEBT) {
+            (self.budget - self.budget / 4).max(self.claimants())
+        } else {
+            self.budget + 1
+        };
+        self.budget = budget.min(self.ceiling);
+        (self.round, self.packets, self.repeats) = (self.round.wrapping_add(1), 0, 0);
+        self.claimants = [self.claimants[1], 0];
+        self.divide();
     }
 }

@@ -260,7 +260,7 @@ impl Session<'_, '_> {
         if congested || flags.contains(Flags::ACK_NOW) {
             self.it.marks.insert(Marks::ACK_IS_DUE);
         }
-        self.shared.grants.note_packet(flags.contains(Flags::LIMITED), &mut self.it.claimed_in);
+        self.shared.grants.note_packet(flags, &mut self.it.claimed_in);
         let seq = Seq(header.seq.get());
         match kind {
             Kind::Data => self.receive_fragment(flags.lane(), seq, body, engine),

@@ -9,7 +9,7 @@ use barewire_queues::Carver;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::clock::{Span, Tick};
-use super::connection::Session;
+use super::connection::{Marks, Session};
 use super::sent::Sent;
 use super::wire::{self, Flags, Kind, OVERHEAD, PieceHeader};
 use crate::datagram::{Network, SendError};
@@ -62,10 +62,6 @@ impl<'m> Pieces<'m> {
 impl Session<'_, '_> {
     /// Counts a loss against the packet's length, and falls back on a shorter if that is to blame.
     pub fn suspect_length(&mut self, sent: &mut Sent) {
-        // The peer may turn any other fragment away for want of room.
-        if sent.seq != self.it.lanes[sent.lane as usize].unacknowledged {
-            return;
-        }
         sent.strikes = sent.strikes.saturating_add(1);
         let len = sent.len + OVERHEAD as u16;
         if sent.strikes >= TOO_LONG_AFTER && len <= self.it.path_payload {
@@ -74,6 +70,14 @@ impl Session<'_, '_> {
                 .find(|&limit| limit < len)
                 .inspect(|&limit| self.limit_length(limit));
         }
+    }
+
+    /// Whether a fragment has to be sent again in pieces. A stopped lane hides a black hole, since
+    /// what it turns away is not counted, so after a while its probes take no chances.
+    pub fn needs_pieces(&self, sent: &Sent) -> bool {
+        let is_blind =
+            self.it.marks.contains(Marks::stopped(sent.lane)) && self.it.backoff > TOO_LONG_AFTER;
+        sent.len + OVERHEAD as u16 > if is_blind { SHORTEST_LIMIT } else { self.it.path_payload }
     }
 
     pub fn has_struck_out(&self, sent: &Sent) -> bool {
@@ -139,9 +143,9 @@ impl Session<'_, '_> {
             return Err(DropReason::Violation);
         }
         let claimed = self.claim_assembly(lane, seq, piece);
-        if seq == self.it.lanes[lane as usize].expected {
+        if claimed.is_none() && seq == self.it.lanes[lane as usize].expected {
             // While the buffer is another's, the sender must not take its losses for a sign.
-            self.stop(lane, claimed.is_none());
+            self.stop(lane, true);
         }
         let mut assembly = claimed.ok_or(DropReason::NoRoom)?;
         assembly.missing &= !(1 << piece.number.get());

@@ -183,8 +183,8 @@ impl Session<'_, '_> {
         engine: &mut impl Engine,
     ) -> Result<(), SendError> {
         let (peer, len) = (self.peer(), usize::from(sent.len));
-        let flags = Flags::of(sent.lane) | self.pressure(sent.seq) | Flags::ACK_NOW;
-        let outcome = if len + OVERHEAD > self.it.path_payload.into() {
+        let flags = Flags::of(sent.lane) | self.pressure(sent.seq) | Flags::ACK_NOW | Flags::REPEAT;
+        let outcome = if self.needs_pieces(&sent) {
             self.send_pieces(&sent, flags, network, engine)
         } else {
             let header = self.header(Kind::Data, flags, sent.seq);

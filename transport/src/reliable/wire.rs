@@ -84,6 +84,8 @@ bitflags::bitflags! {
         const ACK_NOW = 1 << 5;
         /// This fills the sender's window, so it wants its share of the receiver's budget.
         const LIMITED = 1 << 6;
+        /// The fragment has been sent before.
+        const REPEAT = 1 << 7;
 
         const HOLDS = Self::HOLDS_REQUESTS.bits() | Self::HOLDS_REPLIES.bits();
         const STOPS = Self::STOPS_REQUESTS.bits() | Self::STOPS_REPLIES.bits();
