@@ -1,0 +1,79 @@
+//! Keeping a link full, and sharing it. These are figures of the simulation, on virtual time.
+
+use std::time::Duration;
+
+use barewire_tests::sim::cluster::{Cluster, incast, streaming_rate};
+use barewire_tests::sim::net::{Faults, Links};
+use barewire_transport::link::Lane::Request;
+
+#[test]
+fn one_percent_of_loss_costs_a_stream_little_more_than_the_repeats() {
+    let clean = streaming_rate(1, 0.0);
+    assert!(clean > 0.93 * 25e9, "{clean}");
+    for seed in 1..=3 {
+        let share = streaming_rate(seed, 0.01) / clean;
+        assert!(share > 0.97, "{share}");
+    }
+}
+
+#[test]
+fn many_senders_fill_a_shallow_switch_fairly_with_marks_or_without() {
+    for (senders, switch_buffer, marks_above) in [
+        (64, 128 << 10, Some(32 << 10)),
+        (64, 128 << 10, None),
+        (64, 32 << 10, None),
+        (64, 1 << 20, None),
+        (4, 128 << 10, Some(32 << 10)),
+        (4, 128 << 10, None),
+    ] {
+        let links = Links { switch_buffer, marks_above, ..Links::default() };
+        let (goodput, fairness) = incast(1, links, senders);
+        assert!(goodput > 0.9 && fairness > 0.98, "{links:?}: {goodput}, {fairness}");
+    }
+}
+
+#[test]
+fn marks_keep_a_switch_from_overflowing() {
+    let links = Links { switch_buffer: 256 << 10, marks_above: Some(32 << 10), ..Links::default() };
+    let mut cluster = Cluster::new(1, links, 5);
+    cluster.rates_into_first(Duration::from_millis(2));
+    assert_eq!(cluster.net.tally().overflowed, 0);
+    assert!(cluster[1].link.statistics().congestion_marks > 0);
+}
+
+#[test]
+fn sustained_loss_shrinks_the_window() {
+    let mut cluster = Cluster::new(1, Links { switch_buffer: 32 << 10, ..Links::default() }, 3);
+    cluster.rates_into_first(Duration::from_millis(5));
+    let tally = cluster.net.tally();
+    assert!(tally.overflowed > 0 && tally.overflowed < tally.sent / 15, "{tally:?}");
+}
+
+#[test]
+fn senders_together_never_overrun_their_receivers_ring() {
+    let mut cluster = Cluster::new(1, Links { ring: 128, ..Links::default() }, 9);
+    cluster.rates_into_first(Duration::from_millis(1));
+    cluster.paused = vec![0];
+    cluster.run_for(Duration::from_micros(100));
+    cluster.paused.clear();
+    cluster.run_for(Duration::from_millis(1));
+    assert!((1..9).all(|sender| cluster[sender].link.statistics().retransmits <= 1));
+}
+
+#[test]
+fn reordering_is_soon_not_taken_for_loss() {
+    let mut cluster = Cluster::new(1, Links::default(), 2);
+    let longest_delay = Duration::from_micros(8);
+    cluster.net.set_faults(Faults { reordering: 0.3, longest_delay, ..Faults::default() });
+    assert!(cluster.rates_into_first(Duration::from_millis(3))[0] > 0.9 * 25e9);
+    assert!(cluster[1].link.statistics().retransmits < 50);
+}
+
+#[test]
+fn a_long_path_is_learned_and_not_flooded_with_probes() {
+    let mut cluster =
+        Cluster::new(1, Links { delay: Duration::from_millis(40), ..Links::default() }, 2);
+    cluster.send(0, 1, Request, 2 << 20);
+    assert!(cluster.finish() < Duration::from_secs(1));
+    assert_eq!(cluster[0].link.statistics().retransmits, 0);
+}
