@@ -28,7 +28,10 @@ pub(super) fn drain(socket: Socket, open: &mut Open, receiver: &mut impl Receive
             return count;
         };
         let why = controls(&control[..header.msg_controllen as _]).find_map(interpret);
-        if let Some((why, to)) = why.zip(address.get()) {
+        if let Some((why, mut to)) = why.zip(address.get()) {
+            if to.port() == 0 {
+                to.set_port(open.overlong_to);
+            }
             receiver.bounced(Route::new(socket, open.service, to), why, &quote[..len.min(QUOTE)]);
         }
     }

@@ -10,6 +10,8 @@ mod inbox;
 mod interface;
 mod outbox;
 mod socket;
+#[cfg(test)]
+mod tests;
 
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, SocketAddr};

@@ -151,7 +151,9 @@ impl Outbox {
                     self.messages[done].is_split = true;
                 }
                 Err(errno) => {
-                    if errno != Errno::MSGSIZE && self.unreachable.len() < MESSAGES {
+                    if errno == Errno::MSGSIZE {
+                        open.overlong_to = first.route.address().port();
+                    } else if self.unreachable.len() < MESSAGES {
                         self.unreachable.push(first.route);
                     }
                     counters.drops.add(DropReason::TxFailed, self.consume(&mut done).1.into());

@@ -24,6 +24,9 @@ pub(super) struct Open {
     pub service: u16,
     /// A call has failed, which is how the kernel says that its error queue has something.
     pub may_have_errors: bool,
+    /// Where the last datagram that was too long for the interface was to go. On IPv4 the kernel's
+    /// report of that leaves the service out.
+    pub overlong_to: u16,
     /// The kernel's count of datagrams that did not fit, as we last saw it.
     pub overflows: u32,
 }
@@ -32,7 +35,7 @@ pub(super) fn last_errno() -> Errno {
     Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)
 }
 
-fn set(fd: &OwnedFd, level: c_int, name: c_int, value: c_int) -> Result<(), Errno> {
+pub(super) fn set(fd: &OwnedFd, level: c_int, name: c_int, value: c_int) -> Result<(), Errno> {
     let (value, len) = ((&raw const value).cast(), size_of::<c_int>() as _);
     // SAFETY: the pointer and the length are those of the value.
     match unsafe { libc::setsockopt(fd.as_raw_fd(), level, name, value, len) } {
@@ -91,7 +94,7 @@ impl Open {
         }
         self::bind(&fd, &address)?;
         let service = SocketAddr::try_from(self::getsockname(&fd)?)?.port();
-        Ok(Self { fd, service, may_have_errors: false, overflows: 0 })
+        Ok(Self { fd, service, may_have_errors: false, overlong_to: 0, overflows: 0 })
     }
 
     pub fn can_segment(&self) -> bool {
