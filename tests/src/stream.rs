@@ -10,7 +10,7 @@ use barewire_transport::datagram::{
     Bounce, Datagram, Network, Receiver, Route, Socket, Traffic, Verdict,
 };
 use barewire_transport::link::{
-    Delivery, Engine, Failure, LEAST_ROOM, Lane, Peer, Pulled, Seq, Ticket,
+    Delivery, Engine, Failure, LEAST_ROOM, Lane, Peer, Pulled, Room, Seq, Ticket, View,
 };
 use barewire_transport::reliable::{Config, Directory, Reliable};
 
@@ -76,22 +76,25 @@ impl Engine for Streams {
         stream.pulled < stream.wanted
     }
 
-    fn pull(&mut self, peer: Peer, lane: Lane, seq: Seq, room: &mut [u8]) -> Option<Pulled> {
+    fn pull(&mut self, peer: Peer, lane: Lane, seq: Seq, room: Room<'_>) -> Option<Pulled> {
         assert!(room.len() >= LEAST_ROOM);
         let stream = self.stream(peer, lane);
         let (start, len) = (stream.pulled, (stream.wanted - stream.pulled).min(room.len() as u64));
         stream.pulled += len;
         stream.ends.push_back((seq, stream.pulled));
+        let is_split = stream.pulled < stream.wanted;
         let awaited = stream.pulled == stream.wanted && !self.is_patient;
-        self.pull_again(peer, lane, [start, len], &mut room[..len as usize]);
-        Some(Pulled { len: len as usize, ticket: [start, len], awaited })
+        self.pull_again(peer, lane, [start, len], room.prefix(len as usize));
+        Some(Pulled { len: len as usize, ticket: [start, len], awaited, is_split })
     }
 
-    fn pull_again(&mut self, peer: Peer, lane: Lane, [start, len]: Ticket, room: &mut [u8]) {
+    fn pull_again(&mut self, peer: Peer, lane: Lane, [start, len]: Ticket, room: Room<'_>) {
         let stream = self.stream(peer, lane);
         assert!(start >= stream.acknowledged && start + len <= stream.pulled, "a void ticket");
         assert_eq!(room.len() as u64, len);
-        room.iter_mut().zip(start..).for_each(|(place, offset)| *place = byte(lane, offset));
+        room.copy_from(
+            &(start..start + len).map(|offset| byte(lane, offset)).collect::<Vec<_>>()[..],
+        );
     }
 
     fn acknowledged(&mut self, peer: Peer, lane: Lane, end: Seq) {
@@ -101,17 +104,17 @@ impl Engine for Streams {
         }
     }
 
-    fn deliver(&mut self, peer: Peer, lane: Lane, fragment: &[u8]) -> Delivery {
+    fn deliver(&mut self, peer: Peer, lane: Lane, fragment: View<'_>) -> Delivery {
         if self.is_offended {
             return Delivery::Malformed;
         }
         let is_trusted = self.partners[peer.0 as usize].is_trusted;
         let stream = self.stream(peer, lane);
         let start = stream.received;
-        let wrong = fragment
-            .iter()
-            .zip(start..)
-            .fold(0, |bits, (it, offset)| bits | it ^ byte(lane, offset));
+        let mut bytes = vec![0; fragment.len()];
+        fragment.copy_to(&mut bytes);
+        let wrong =
+            bytes.iter().zip(start..).fold(0, |bits, (it, offset)| bits | it ^ byte(lane, offset));
         assert!(wrong == 0 || is_trusted, "{} wrong bytes at {start} of {lane:?}", fragment.len());
         if stream.is_stopped {
             return Delivery::Later;

@@ -7,6 +7,7 @@
 use core::cmp::Ordering;
 use core::ops::{Add, Sub};
 
+pub use barewire_dma::borrowed::{Room, View};
 use zerocopy::FromZeros;
 
 /// The least room that a link offers a fragment.
@@ -74,6 +75,8 @@ pub struct Pulled {
     /// Somebody waits for its acknowledgement, so the peer sends that in the poll that takes it.
     /// Otherwise the acknowledgement waits a moment, to ride on an answer.
     pub awaited: bool,
+    /// It ends in the middle of a long operation, so more room would be put to use.
+    pub is_split: bool,
 }
 
 /// What the engine did with a fragment.
@@ -133,17 +136,17 @@ pub trait Engine {
 
     /// Writes the lane's next fragment, which is to be number `seq`, at the front of `room`. Full
     /// fragments are the cheapest to send.
-    fn pull(&mut self, peer: Peer, lane: Lane, seq: Seq, room: &mut [u8]) -> Option<Pulled>;
+    fn pull(&mut self, peer: Peer, lane: Lane, seq: Seq, room: Room<'_>) -> Option<Pulled>;
 
     /// Writes an unacknowledged fragment again. `room` is exactly as long as it was.
-    fn pull_again(&mut self, peer: Peer, lane: Lane, ticket: Ticket, room: &mut [u8]);
+    fn pull_again(&mut self, peer: Peer, lane: Lane, ticket: Ticket, room: Room<'_>);
 
     /// The peer's engine has [taken](Delivery::Taken) every fragment of the lane before `end`. A
     /// packet's acknowledgements are reported before its fragment is delivered.
     fn acknowledged(&mut self, peer: Peer, lane: Lane, end: Seq);
 
-    /// Offers the lane's next fragment.
-    fn deliver(&mut self, peer: Peer, lane: Lane, fragment: &[u8]) -> Delivery;
+    /// Offers the lane's next fragment. On shared memory the peer can change its bytes at any time.
+    fn deliver(&mut self, peer: Peer, lane: Lane, fragment: View<'_>) -> Delivery;
 
     /// Whether an operation waits for `peer` to send something. The link asks when all is quiet, and
     /// while the answer is yes it checks that the peer is alive.

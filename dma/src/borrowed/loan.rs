@@ -1,8 +1,9 @@
 use core::fmt;
 use core::marker::PhantomData;
-use core::ptr::{self, NonNull};
+use core::ptr::NonNull;
 
-use super::{Buffer, Buffers, RawBuffer};
+use super::view::copy_bytes;
+use super::{Buffer, Buffers, RawBuffer, Room, View};
 
 /// What a loan was made from. The first four are one run of bytes, and the rest lists of runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -97,16 +98,18 @@ impl<'m> Loan<'m> {
 
     /// Fills `to` from `offset`. Like indexing, it panics if that passes the end.
     #[inline(always)]
-    pub fn read(&self, offset: usize, to: &mut [u8]) {
+    pub fn read<'a>(&self, offset: usize, to: impl Into<Room<'a>>) {
+        let to = to.into();
         // SAFETY: the run is readable, and `to` is exclusive, so they do not overlap.
         self.runs(offset, to.len(), |run, done, len| unsafe {
-            copy_bytes(run, to.as_mut_ptr().add(done), len);
+            copy_bytes(run, to.as_ptr().add(done), len);
         });
     }
 
     /// Copies `from` to `offset`. It panics if that passes the end, or the loan is read-only.
     #[inline(always)]
-    pub fn write(&mut self, offset: usize, from: &[u8]) {
+    pub fn write<'a>(&mut self, offset: usize, from: impl Into<View<'a>>) {
+        let from = from.into();
         assert!(self.is_writable());
         // SAFETY: the run is writable, and no reference to it exists, so `from` is elsewhere.
         self.runs(offset, from.len(), |run, done, len| unsafe {
@@ -205,32 +208,5 @@ impl Default for Loan<'_> {
 impl fmt::Debug for Loan<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} bytes", self.len())
-    }
-}
-
-/// `to.copy_from_slice(from)`, but faster for the few bytes of a small message.
-#[inline(always)]
-pub fn copy(from: &[u8], to: &mut [u8]) {
-    assert!(from.len() == to.len());
-    // SAFETY: the lengths are equal, and `to` is exclusive.
-    unsafe { copy_bytes(from.as_ptr(), to.as_mut_ptr(), to.len()) }
-}
-
-/// # Safety
-///
-/// As for [`ptr::copy_nonoverlapping`].
-#[inline(always)]
-unsafe fn copy_bytes(from: *const u8, to: *mut u8, len: usize) {
-    // Two moves that overlap cover any length from one to two times theirs, with no call.
-    // SAFETY: each move lies within the `len` bytes.
-    let ends = |width: usize| unsafe {
-        ptr::copy_nonoverlapping(from, to, width);
-        ptr::copy_nonoverlapping(from.add(len - width), to.add(len - width), width);
-    };
-    match len {
-        8..=16 => ends(8),
-        17..=32 => ends(16),
-        // SAFETY: the caller's promise.
-        _ => unsafe { ptr::copy_nonoverlapping(from, to, len) },
     }
 }

@@ -7,6 +7,8 @@ mod handles;
 mod loan;
 #[cfg(all(test, not(loom)))]
 mod tests;
+mod view;
 
 pub use self::handles::{Buffer, Buffers, RawBuffer, Sink, Source};
-pub use self::loan::{Loan, copy};
+pub use self::loan::Loan;
+pub use self::view::{Room, View, copy};

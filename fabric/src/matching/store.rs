@@ -2,7 +2,7 @@
 //!
 //! Each is in three lists, all in order of arrival, so that only a receive with a mask has to search.
 
-use barewire_dma::borrowed;
+use barewire_dma::borrowed::{Room, View};
 use barewire_queues::{Carver, Slab};
 
 use super::{Envelope, Filter, key};
@@ -115,7 +115,7 @@ impl<'m> Store<'m> {
     }
 
     /// Appends to a message's bytes, which must stay within its eager ones.
-    pub fn append(&mut self, index: u32, mut bytes: &[u8]) {
+    pub fn append(&mut self, index: u32, mut bytes: View) {
         let stored = &mut self.slab[index];
         while !bytes.is_empty() {
             let offset = stored.filled % CELL;
@@ -125,9 +125,9 @@ impl<'m> Store<'m> {
                 stored.cells.push(&mut self.cells, cell.index());
             }
             let Some(cell) = stored.cells.last() else { return };
-            let (now, rest) = bytes.split_at(bytes.len().min(CELL - offset));
-            borrowed::copy(now, &mut self.bytes[cell as usize][offset..][..now.len()]);
-            (stored.filled, bytes) = (stored.filled + now.len(), rest);
+            let Some(now) = bytes.take(bytes.len().min(CELL - offset)) else { return };
+            Room::from(&mut self.bytes[cell as usize][offset..][..now.len()]).copy_from(now);
+            stored.filled += now.len();
         }
     }
 

@@ -5,6 +5,8 @@
 
 use core::ops::Range;
 
+use barewire_transport::link::View;
+
 use super::conversation::Target;
 use super::deliver::{Step, valid};
 use super::message::Offer;
@@ -54,11 +56,10 @@ impl<'m> Arrival<'m> {
 
     /// Copies the bytes at `offset` of its message to their place, as far as they fit.
     #[inline]
-    pub fn place(&mut self, regions: &mut Regions, offset: u64, bytes: &[u8]) {
+    pub fn place(&mut self, regions: &mut Regions, offset: u64, bytes: View) {
         let Completion { loan, start, len, .. } = &mut self.completion;
         if offset < *len as u64 {
-            let (at, bytes) =
-                (*start + offset as usize, &bytes[..bytes.len().min(*len - offset as usize)]);
+            let (at, bytes) = (*start + offset as usize, bytes.prefix(*len - offset as usize));
             match self.parent {
                 Some((_, region)) => regions.slab[region].loan.write(at, bytes),
                 None => loan.write(at, bytes),
@@ -97,7 +98,7 @@ impl Engine<'_> {
         if awaits_eager { Target::Arrival(index) } else { Target::Nowhere }
     }
 
-    pub(super) fn fill_eagerly(&mut self, index: u32, offset: u64, bytes: &[u8], is_last: bool) {
+    pub(super) fn fill_eagerly(&mut self, index: u32, offset: u64, bytes: View, is_last: bool) {
         let arrival = &mut self.arrivals[index];
         arrival.place(&mut self.regions, offset, bytes);
         arrival.awaits_eager = !is_last;
@@ -123,7 +124,7 @@ impl Engine<'_> {
     }
 
     /// Takes bytes that we granted. There is one such record even if we granted none.
-    pub(super) fn take_granted(&mut self, talk: u32, index: u32, bytes: &[u8]) -> Step {
+    pub(super) fn take_granted(&mut self, talk: u32, index: u32, bytes: View) -> Step {
         let arrival = valid(self.arrivals.at_mut(index).filter(|it| {
             let is_open = it.talk == Link::to(talk) && it.is_granted && it.awaits_granted;
             is_open && bytes.len() as u64 <= it.granted.end - it.granted.start

@@ -4,7 +4,7 @@
 //! is to serve it, while its packets keep to the listener's socket.
 
 use barewire_queues::{Carver, Slab};
-use barewire_transport::link::{Delivery, LEAST_ROOM};
+use barewire_transport::link::{Delivery, LEAST_ROOM, View};
 
 use super::deliver::{Step, valid};
 use super::outbound::{Marks, Outbound, Owner};
@@ -250,10 +250,11 @@ impl Engine<'_> {
     }
 
     /// Takes a step of a connection.
-    pub(super) fn take_greeting(&mut self, peer: u32, kind: Kind, data: &[u8]) -> Step {
+    pub(super) fn take_greeting(&mut self, peer: u32, kind: Kind, data: View) -> Step {
         use ConnectionEventKind as Event;
 
-        valid((data.len() <= MOST_DATA).then_some(()))?;
+        let mut copy = [0; MOST_DATA];
+        let data = valid(data.copy_into(&mut copy))?;
         let state = &self.peers.slab[peer];
         let (to, event) = match (kind, state.connection) {
             // When connects cross, each is the other's accept.

@@ -1,6 +1,6 @@
 //! Taking the link's fragments apart.
 
-use barewire_transport::link::{Delivery, Lane};
+use barewire_transport::link::{Delivery, Lane, View};
 
 use super::conversation::{Inbound, Objection, Target};
 use super::wire::{Header, Kind};
@@ -16,7 +16,7 @@ pub fn valid<T>(value: Option<T>) -> Step<T> {
 }
 
 impl Engine<'_> {
-    pub(super) fn take_fragment(&mut self, peer: u32, lane: Lane, fragment: &[u8]) -> Step {
+    pub(super) fn take_fragment(&mut self, peer: u32, lane: Lane, fragment: View) -> Step {
         valid(self.peers.slab.at_mut(peer))?.is_known = true;
         let talk = self.talk(peer);
         match lane {
@@ -28,8 +28,8 @@ impl Engine<'_> {
     }
 
     #[inline(always)]
-    fn take_requests(&mut self, talk: u32, fragment: &[u8]) -> Step {
-        let mut rest = valid(fragment.get(core::mem::take(&mut self.talks.slab[talk].taken)..))?;
+    fn take_requests(&mut self, talk: u32, fragment: View) -> Step {
+        let mut rest = valid(fragment.skip(core::mem::take(&mut self.talks.slab[talk].taken)))?;
         loop {
             let taken = fragment.len() - rest.len();
             let step = match self.talks.slab[talk].objection {
@@ -48,7 +48,7 @@ impl Engine<'_> {
     }
 
     #[inline(always)]
-    fn take_request(&mut self, talk: u32, header: &Header, payload: &[u8]) -> Step {
+    fn take_request(&mut self, talk: u32, header: &Header, payload: View) -> Step {
         let it = &self.talks.slab[talk];
         let (is_between, peer) = (it.inbound.offset == it.inbound.end, it.peer.0.index());
         let is_open = self.peers.slab[peer].connection.takes_traffic();
@@ -65,7 +65,7 @@ impl Engine<'_> {
     }
 
     /// Takes the next bytes of the message or write that is coming in.
-    pub(super) fn take_more(&mut self, talk: u32, payload: &[u8]) -> Step {
+    pub(super) fn take_more(&mut self, talk: u32, payload: View) -> Step {
         let Inbound { target, offset, end } = self.talks.slab[talk].inbound;
         let reached = offset + payload.len() as u64;
         valid((reached <= end).then_some(()))?;
@@ -82,7 +82,7 @@ impl Engine<'_> {
         Ok(())
     }
 
-    fn take_replies(&mut self, talk: u32, mut rest: &[u8]) -> Step {
+    fn take_replies(&mut self, talk: u32, mut rest: View) -> Step {
         while !rest.is_empty() {
             let (header, payload) = valid(Header::read(&mut rest))?;
             match header.kind {

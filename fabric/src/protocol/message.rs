@@ -1,6 +1,6 @@
 //! A message comes in: it is matched, stored or refused.
 
-use barewire_transport::link::Delivery;
+use barewire_transport::link::{Delivery, View};
 
 use super::conversation::{Inbound, Taking, Target};
 use super::deliver::{Step, valid};
@@ -23,7 +23,7 @@ pub struct Offer {
 
 impl Engine<'_> {
     #[inline(always)]
-    pub(super) fn take_message(&mut self, talk: u32, header: &Header, payload: &[u8]) -> Step {
+    pub(super) fn take_message(&mut self, talk: u32, header: &Header, payload: View) -> Step {
         let it = &self.talks.slab[talk];
         let len = header.total.unwrap_or(payload.len() as u64);
         let envelope = Envelope {
@@ -43,7 +43,7 @@ impl Engine<'_> {
                 };
                 let (start, moved, silent) =
                     (posted.start, payload.len().min(posted.room), posted.silent);
-                posted.loan.write(start, &payload[..moved]);
+                posted.loan.write(start, payload.prefix(moved));
                 let done = posted
                     .into_completion(Operation::Receive, envelope.endpoint)
                     .moved(start, moved, len);
@@ -70,13 +70,7 @@ impl Engine<'_> {
     }
 
     #[inline(never)]
-    fn take_offer(
-        &mut self,
-        talk: u32,
-        offer: Offer,
-        found: Option<Found>,
-        payload: &[u8],
-    ) -> Step {
+    fn take_offer(&mut self, talk: u32, offer: Offer, found: Option<Found>, payload: View) -> Step {
         let eager = valid(
             offer.eager.filter(|&it| it <= offer.envelope.len.min(Limits::MOST_EAGER as u64)),
         )?;

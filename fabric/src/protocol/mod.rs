@@ -30,7 +30,7 @@ mod teardown;
 mod wire;
 
 use barewire_transport::datagram::Route;
-use barewire_transport::link::{self, Delivery, Lane, Pulled, Seq, Ticket};
+use barewire_transport::link::{self, Delivery, Lane, Pulled, Room, Seq, Ticket, View};
 use barewire_transport::reliable::Directory;
 
 pub use self::arrival::Arrival;
@@ -49,11 +49,11 @@ impl link::Engine for Engine<'_> {
     }
 
     #[inline]
-    fn pull(&mut self, peer: link::Peer, lane: Lane, seq: Seq, room: &mut [u8]) -> Option<Pulled> {
+    fn pull(&mut self, peer: link::Peer, lane: Lane, seq: Seq, room: Room) -> Option<Pulled> {
         self.write_fragment(self.talk_with(peer.0)?, lane, seq, room)
     }
 
-    fn pull_again(&mut self, _: link::Peer, lane: Lane, ticket: Ticket, room: &mut [u8]) {
+    fn pull_again(&mut self, _: link::Peer, lane: Lane, ticket: Ticket, room: Room) {
         self.rewrite_fragment(lane, ticket, room);
     }
 
@@ -65,7 +65,7 @@ impl link::Engine for Engine<'_> {
     }
 
     #[inline]
-    fn deliver(&mut self, peer: link::Peer, lane: Lane, fragment: &[u8]) -> Delivery {
+    fn deliver(&mut self, peer: link::Peer, lane: Lane, fragment: View) -> Delivery {
         self.take_fragment(peer.0, lane, fragment).err().unwrap_or(Delivery::Taken)
     }
 

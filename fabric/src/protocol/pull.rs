@@ -4,9 +4,8 @@
 //! A run depends only on where it starts and on its room, and its operations stay where they are until
 //! it is acknowledged. So its start is all the ticket needs, to write it again.
 
-use barewire_dma::borrowed;
 use barewire_queues::Key;
-use barewire_transport::link::{LEAST_ROOM, Lane, Pulled, Seq, Ticket};
+use barewire_transport::link::{LEAST_ROOM, Lane, Pulled, Room, Seq, Ticket};
 
 use super::conversation::{Conversation, Objection, Outbox, REPLIES, REQUESTS, Sending, Taking};
 use super::outbound::{Marks, Outbound, Outbounds};
@@ -61,12 +60,13 @@ impl Engine<'_> {
         talk: u32,
         lane: Lane,
         seq: Seq,
-        room: &mut [u8],
+        room: Room,
     ) -> Option<Pulled> {
         if let Some((kind, id, arrival)) = self.next_control(talk, lane, seq) {
             let ticket = [CONTROL | (kind as u64) << 32 | u64::from(id), arrival.into()];
             let awaited = matches!(kind, Kind::Deny | Kind::Refuse);
-            return Some(Pulled { len: self.write_control(ticket, room), ticket, awaited });
+            let len = self.write_control(ticket, room);
+            return Some(Pulled { len, ticket, awaited, is_split: false });
         }
         let Self { talks, outbound, regions, .. } = self;
         let it = &mut talks.slab[talk];
@@ -99,7 +99,7 @@ impl Engine<'_> {
         }
     }
 
-    fn write_control(&self, [prefix, arrival]: Ticket, mut room: &mut [u8]) -> usize {
+    fn write_control(&self, [prefix, arrival]: Ticket, mut room: Room) -> usize {
         let kind = Kind::from_byte((prefix >> 32) as u8).expect("the ticket is our own");
         let mut header = Header::new(kind, prefix as u32);
         if kind == Kind::Grant {
@@ -112,7 +112,7 @@ impl Engine<'_> {
         header.len()
     }
 
-    pub(super) fn rewrite_fragment(&mut self, lane: Lane, ticket: Ticket, mut room: &mut [u8]) {
+    pub(super) fn rewrite_fragment(&mut self, lane: Lane, ticket: Ticket, mut room: Room) {
         if ticket[0] & CONTROL != 0 {
             self.write_control(ticket, room);
             return;
@@ -141,10 +141,10 @@ fn write_run<const LANE: usize>(
     outbound: &mut Outbounds,
     regions: &Regions,
     seq: Seq,
-    room: &mut [u8],
+    room: Room,
 ) -> Option<Pulled> {
     let whole = room.len().min(MOST_ROOM);
-    let (mut room, mut marks) = (&mut room[..whole], Marks::empty());
+    let (mut room, mut marks) = (room.prefix(whole), Marks::empty());
     let ticket = [outbox(talk).cursor.get()?.into(), outbox(talk).offset as u64];
     while let Some(index) = outbox(talk).cursor.get() {
         let op = &outbound.slab[index];
@@ -167,7 +167,8 @@ fn write_run<const LANE: usize>(
     }
     // A run that stops short of the outbox's end may have stopped at a fence.
     let awaited = marks.contains(Marks::WATCHED) || (LANE == REQUESTS && is_fenced(talk, outbound));
-    (room.len() < whole).then(|| Pulled { len: whole - room.len(), ticket, awaited })
+    let is_split = outbox(talk).offset > 0;
+    (room.len() < whole).then(|| Pulled { len: whole - room.len(), ticket, awaited, is_split })
 }
 
 fn is_fenced(talk: &Conversation, outbound: &Outbounds) -> bool {
@@ -190,7 +191,7 @@ fn write_record<const LANE: usize>(
     offset: usize,
     outbound: &Outbounds,
     regions: &Regions,
-    room: &mut &mut [u8],
+    room: &mut Room,
 ) -> Written {
     let (first, end) =
         if LANE == REQUESTS { (0, op.eager) } else { (op.offset as usize, op.reach) };
@@ -205,9 +206,10 @@ fn write_record<const LANE: usize>(
         (.., Some(None)) => Header::new(Kind::Revoked, op.extra),
         _ => Header::new(Kind::Result, op.extra),
     };
-    let copy = |payload: &mut [u8]| match region {
+    let copy = |payload: Room| match region {
         None if op.marks.contains(Marks::COPIED) => {
-            borrowed::copy(&outbound.scratch(index)[at..][..payload.len()], payload);
+            let bytes = &outbound.scratch(index)[at..][..payload.len()];
+            payload.copy_from(bytes);
         }
         None => op.loan.read(op.start + at, payload),
         Some(Some(window)) => window.loan.read(op.start + at, payload),

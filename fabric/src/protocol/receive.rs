@@ -116,7 +116,8 @@ impl<'m> Engine<'m> {
         let filled = stored.filled as u64;
         let talk = stored.is_partial().then(|| self.talk(offer.envelope.peer.0.index()));
         let (target, regions) = (&mut self.arrivals[arrival], &mut self.regions);
-        self.store.remove(index, |offset, bytes| target.place(regions, offset as u64, bytes));
+        self.store
+            .remove(index, |offset, bytes| target.place(regions, offset as u64, bytes.into()));
         let target = self.expect(arrival, talk, &offer, filled);
         if let Some(it) = talk.map(|talk| &mut self.talks.slab[talk]) {
             it.owed -= 1;

@@ -1,7 +1,7 @@
 //! What peers do to our regions: writes, reads and atomics.
 
 use barewire_dma::borrowed::Loan;
-use barewire_transport::link::Delivery;
+use barewire_transport::link::{Delivery, View};
 
 use super::conversation::{Inbound, Target};
 use super::deliver::{Step, valid};
@@ -13,7 +13,7 @@ use crate::reports::Slot;
 use crate::{Access, Atomic, AtomicOp, Completion, Operation, Region, RemoteAddress};
 
 impl Engine<'_> {
-    pub(super) fn take_write(&mut self, talk: u32, header: Header, payload: &[u8]) -> Step {
+    pub(super) fn take_write(&mut self, talk: u32, header: Header, payload: View) -> Step {
         let len = header.total.unwrap_or(payload.len() as u64);
         if payload.len() as u64 == len {
             self.await_notice(header.data)?;
@@ -31,7 +31,7 @@ impl Engine<'_> {
     }
 
     /// Applies the next bytes of the write that is coming in.
-    pub(super) fn write_on(&mut self, talk: u32, payload: &[u8], is_last: bool) -> Step {
+    pub(super) fn write_on(&mut self, talk: u32, payload: View, is_last: bool) -> Step {
         let Inbound { target, offset, end } = self.talks.slab[talk].inbound;
         let Target::Region { region, start, id, data } = target else { return Ok(()) };
         self.await_notice(data.filter(|_| is_last))?;
@@ -59,7 +59,9 @@ impl Engine<'_> {
         Ok(())
     }
 
-    pub(super) fn take_atomic(&mut self, talk: u32, header: Header, payload: &[u8]) -> Step {
+    pub(super) fn take_atomic(&mut self, talk: u32, header: Header, payload: View) -> Step {
+        let mut copy = [0; 2 * Atomic::MOST_BYTES];
+        let payload = valid(payload.copy_into(&mut copy))?;
         let atomic = valid(Atomic::decode(valid(header.extra)?, payload))?;
         let (len, fetches) = (atomic.operands.len(), header.kind == Kind::Fetch);
         let access = match (fetches, atomic.op) {
@@ -75,7 +77,7 @@ impl Engine<'_> {
             return Ok(());
         };
         let elements = &mut [0; Atomic::MOST_BYTES][..len];
-        self.regions.slab[region.0.index()].loan.read(start, elements);
+        self.regions.slab[region.0.index()].loan.read(start, &mut *elements);
         if fetches {
             // The old values are kept until they are acknowledged, so nothing is applied twice.
             let answer = self.answer(talk, header.id, len);

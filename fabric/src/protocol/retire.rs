@@ -1,6 +1,6 @@
 //! Ending operations: by acknowledgement, or by the peer's result or denial.
 
-use barewire_transport::link::{Lane, Seq};
+use barewire_transport::link::{Lane, Seq, View};
 
 use super::conversation::{REPLIES, REQUESTS};
 use super::deliver::{Step, valid};
@@ -56,7 +56,7 @@ impl Engine<'_> {
     }
 
     /// Takes bytes that answer our read, or our fetching atomic.
-    pub(super) fn take_result(&mut self, talk: u32, header: &Header, payload: &[u8]) -> Step {
+    pub(super) fn take_result(&mut self, talk: u32, header: &Header, payload: View) -> Step {
         let op = valid(self.outbound.named(talk, header.id, Marks::EXPECTING))?;
         valid((op.kind != Kind::Message && payload.len() <= op.len - op.reach).then_some(()))?;
         if header.kind == Kind::Revoked {

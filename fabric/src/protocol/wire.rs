@@ -3,6 +3,7 @@
 //! A record is a kind, a byte that says which fields follow, the payload's length and an id; then
 //! those fields, of 8 bytes each; then the payload. Numbers are little-endian, and nothing is aligned.
 
+use barewire_transport::link::{Room, View};
 use zerocopy::TryFromBytes;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
@@ -86,34 +87,21 @@ impl Header {
 
     /// Starts a record at the front of `room`, which holds it, and gives the place of its payload.
     #[inline(always)]
-    pub fn write<'a>(&self, room: &mut &'a mut [u8], payload: usize) -> &'a mut [u8] {
-        let (record, rest) = core::mem::take(room).split_at_mut(self.len() + payload);
-        *room = rest;
-        let (prefix, mut rest) = record.split_at_mut(PREFIX);
-        let mut present = 0;
-        let mut put = |bit: u64, field: Option<u64>| {
-            if let Some(value) = field {
-                let place;
-                (place, rest) = core::mem::take(&mut rest).split_at_mut(8);
-                place.copy_from_slice(&value.to_le_bytes());
-                present |= 1 << bit;
-            }
-        };
-        (0..).zip(self.fields()).for_each(|(bit, field)| put(bit, field));
-        let word =
-            self.kind as u64 | present << 8 | (payload as u64) << 16 | u64::from(self.id) << 32;
-        prefix.copy_from_slice(&word.to_le_bytes());
-        rest
+    pub fn write<'a>(&self, room: &mut Room<'a>, payload: usize) -> Room<'a> {
+        let mut record = room.take(self.len() + payload);
+        let fields = self.fields();
+        let present = fields.iter().rfold(0, |bits, field| bits << 1 | u64::from(field.is_some()));
+        record.put_word(
+            self.kind as u64 | present << 8 | (payload as u64) << 16 | u64::from(self.id) << 32,
+        );
+        fields.into_iter().flatten().for_each(|field| record.put_word(field));
+        record
     }
 
     /// Takes a record off the front of `bytes`, unless it is malformed. Gives its payload too.
     #[inline(always)]
-    pub fn read<'a>(bytes: &mut &'a [u8]) -> Option<(Self, &'a [u8])> {
-        let mut word = || {
-            let (word, rest) = bytes.split_first_chunk()?;
-            *bytes = rest;
-            Some(u64::from_le_bytes(*word))
-        };
+    pub fn read<'a>(bytes: &mut View<'a>) -> Option<(Self, View<'a>)> {
+        let mut word = || bytes.take_word();
         let prefix = word()?;
         let (kind, present) = (Kind::from_byte(prefix as u8)?, (prefix >> 8) as u8);
         let mut field =
@@ -124,7 +112,7 @@ impl Header {
             (header.total, header.extra) = (field(3)?, field(4)?);
             (present < 1 << 5).then_some(())?;
         }
-        Some((header, bytes.split_off(..usize::from((prefix >> 16) as u16))?))
+        Some((header, bytes.take(usize::from((prefix >> 16) as u16))?))
     }
 }
 
@@ -139,7 +127,7 @@ mod tests {
     fn a_tagged_message_has_the_documented_bytes() {
         let mut bytes = [0; 18];
         let header = Header { tag: Some(7), ..Header::new(Kind::Message, 0x0102) };
-        header.write(&mut &mut bytes[..], 2).copy_from_slice(b"hi");
+        header.write(&mut Room::from(&mut bytes), 2).copy_from(b"hi");
         assert_eq!(bytes, [1, 1, 2, 0, 2, 1, 0, 0, 7, 0, 0, 0, 0, 0, 0, 0, b'h', b'i']);
     }
 
@@ -159,9 +147,12 @@ mod tests {
             let [tag, data, offset, total, extra] = fields;
             let header = Header { kind: Kind::Write, id, tag, data, offset, total, extra };
             let mut bytes = std::vec![0; header.len() + payload.len()];
-            header.write(&mut &mut bytes[..], payload.len()).copy_from_slice(&payload);
-            prop_assert_eq!(Header::read(&mut &bytes[..]), Some((header, &payload[..])));
-            prop_assert!((0..bytes.len()).all(|len| Header::read(&mut &bytes[..len]).is_none()));
+            header.write(&mut Room::from(&mut bytes), payload.len()).copy_from(&payload);
+            let (read, rest) = Header::read(&mut View::from(&bytes)).unwrap();
+            let mut copy = [0; 20];
+            prop_assert_eq!((read, rest.copy_into(&mut copy)), (header, Some(&payload[..])));
+            let is_refused = |len| Header::read(&mut View::from(&bytes[..len])).is_none();
+            prop_assert!((0..bytes.len()).all(is_refused));
         }
     }
 }

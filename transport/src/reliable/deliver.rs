@@ -44,7 +44,7 @@ impl Session<'_, '_> {
     ) -> Result<(), DropReason> {
         self.check_fragment(lane, seq, fragment.len())?;
         if seq == self.it.lanes[lane as usize].expected {
-            let delivery = engine.deliver(self.peer(), lane, fragment);
+            let delivery = engine.deliver(self.peer(), lane, fragment.into());
             if self.conclude(lane, delivery, engine)? {
                 return self.deliver_held(lane, engine);
             }
@@ -89,7 +89,7 @@ impl Session<'_, '_> {
             let Some(fragment) = self.shared.reorder.get(self.it.held[lane as usize], seq) else {
                 break;
             };
-            let delivery = engine.deliver(self.peer(), lane, fragment);
+            let delivery = engine.deliver(self.peer(), lane, fragment.into());
             if !self.conclude(lane, delivery, engine)? {
                 self.shared.ready.push(self.index, RETRY);
                 break;

@@ -105,7 +105,7 @@ impl Session<'_, '_> {
     ) -> Result<(), SendError> {
         let (peer, len) = (self.peer(), usize::from(sent.len));
         let whole = &mut self.shared.pieces.outgoing[..len];
-        engine.pull_again(peer, sent.lane, sent.ticket, whole);
+        engine.pull_again(peer, sent.lane, sent.ticket, whole.into());
         let (crc, count) = (crc32c(whole).into(), len.div_ceil(PIECE));
         // Starting with another piece each time gets all through a queue that has room for few.
         let first = self.it.counts.resent as usize % count;

@@ -161,7 +161,8 @@ impl Session<'_, '_> {
         let mut header = self.header(Kind::Data, Flags::of(lane) | self.pressure(seq), seq);
         let (mut pulled, most) = (None, usize::from(self.it.path_payload));
         network.send(&mut self.it.route, most, |room| {
-            pulled = engine.pull(peer, lane, seq, &mut room[HEADER_LEN..][..most - OVERHEAD]);
+            pulled =
+                engine.pull(peer, lane, seq, (&mut room[HEADER_LEN..][..most - OVERHEAD]).into());
             let pulled = pulled?;
             header.flags |= if pulled.awaited { Flags::ACK_NOW.bits() } else { 0 };
             room[..HEADER_LEN].copy_from_slice(header.as_bytes());
@@ -190,7 +191,12 @@ impl Session<'_, '_> {
             let header = self.header(Kind::Data, flags, sent.seq);
             network.send(&mut self.it.route, len + OVERHEAD, |room| {
                 room[..HEADER_LEN].copy_from_slice(header.as_bytes());
-                engine.pull_again(peer, sent.lane, sent.ticket, &mut room[HEADER_LEN..][..len]);
+                engine.pull_again(
+                    peer,
+                    sent.lane,
+                    sent.ticket,
+                    (&mut room[HEADER_LEN..][..len]).into(),
+                );
                 Some(wire::seal(room, HEADER_LEN + len))
             })
         };
