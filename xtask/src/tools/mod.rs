@@ -3,6 +3,7 @@
 mod apt;
 pub mod conda;
 mod guest;
+pub mod libfabric;
 mod rust_src;
 
 pub use guest::GuestFiles;
@@ -23,8 +24,10 @@ pub struct Tool {
     pub package: &'static str,
 }
 
+pub const CC: Tool = Tool { program: "cc", package: "gcc libc6-dev" };
 pub const ETHTOOL: Tool = Tool { program: "ethtool", package: "ethtool" };
 pub const IP: Tool = Tool { program: "ip", package: "iproute2" };
+pub const NFT: Tool = Tool { program: "nft", package: "nftables" };
 pub const TESTPMD: Tool = Tool { program: "dpdk-testpmd", package: "dpdk dpdk-dev" };
 pub const TSHARK: Tool = Tool { program: "tshark", package: "tshark" };
 
