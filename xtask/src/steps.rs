@@ -27,6 +27,7 @@ const STEPS: &[Step] = &[
     Step { name: "loom", about: "the lock-free structures, under loom", run: loom },
     Step { name: "vhost-user", about: "conformance against DPDK's testpmd", run: vhost_user },
     Step { name: "xdp", about: "conformance on AF_XDP, and its own suite", run: xdp },
+    Step { name: "host", about: "the udp port between namespaces, and the dissector", run: host },
     Step { name: "tools", about: "the program against testpmd, with its captures read by tshark", run: program_with_tools },
     Step { name: "hil", about: "conformance and the guest suite, through VFIO in QEMU", run: hil::every_machine },
     Step { name: "install", about: "cargo install of the last commit, and its demo", run: install },
@@ -149,6 +150,12 @@ fn xdp(sh: &Shell) -> Result<()> {
 fn conformance(sh: &Shell, rig: &str) -> Result<()> {
     let built = Built::new(sh, &["conformance"])?;
     Ok(built.suite(sh, "conformance")?.env("BAREWIRE_RIG", rig).run()?)
+}
+
+fn host(sh: &Shell) -> Result<()> {
+    tools::need_root("cargo xtask test host")?;
+    tools::need(sh, &[tools::IP, tools::ETHTOOL, tools::NFT, tools::TSHARK])?;
+    Ok(Built::new(sh, &["host"])?.suite(sh, "host")?.run()?)
 }
 
 fn program_with_tools(sh: &Shell) -> Result<()> {
