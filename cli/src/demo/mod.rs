@@ -46,14 +46,17 @@ pub fn run(options: &Options) -> Result {
     }
     say("")?;
 
-    let mut stage = Stage::new(lab.clone(), &ports)?;
+    let mut stage = Stage::new(lab.clone(), cable, &ports)?;
     let mut done = Vec::new();
     for (name, act) in acts::ALL {
+        let before = stage.retransmits();
         let result = act(&mut stage)?;
-        say(&format!("  ok  {name:<10} {result}"))?;
-        done.push(json!({ "name": name, "result": result }));
+        let retransmits = stage.retransmits() - before;
+        let cost =
+            if retransmits > 0 { format!("; {retransmits} packets resent") } else { "".into() };
+        say(&format!("  ok  {name:<10} {result}{cost}"))?;
+        done.push(json!({ "name": name, "result": result, "retransmits": retransmits }));
     }
-    drop(cable);
 
     say(&format!("\n{NEXT}"))?;
     if options.json {

@@ -6,7 +6,7 @@ use barewire::Port;
 use barewire::fabric::{
     Completion, CompletionQueue, Endpoint, EndpointOptions, Peer, Worker, WorkerPlan,
 };
-use barewire::mock::Lab;
+use barewire::mock::{Cable, Impairments, Lab};
 
 use crate::failure::{Failure, Result};
 
@@ -15,6 +15,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Stage<'m> {
     lab: Lab,
+    cable: Cable,
     pub a: Node<'m>,
     pub b: Node<'m>,
 }
@@ -38,8 +39,19 @@ impl<'m> Node<'m> {
 }
 
 impl<'m> Stage<'m> {
-    pub fn new(lab: Lab, [a, b]: &[Port<'m>; 2]) -> Result<Self> {
-        Ok(Self { lab, a: Node::new(a)?, b: Node::new(b)? })
+    pub fn new(lab: Lab, cable: Cable, [a, b]: &[Port<'m>; 2]) -> Result<Self> {
+        Ok(Self { lab, cable, a: Node::new(a)?, b: Node::new(b)? })
+    }
+
+    /// From now on the cable loses a frame in ten, and repeats, delays and damages others.
+    pub fn spoil_cable(&self) {
+        let bad = Impairments::seeded(1).loss(0.1).duplication(0.02).reordering(0.05);
+        self.cable.impair(bad.corruption(0.02));
+    }
+
+    /// How many packets both nodes have sent again.
+    pub fn retransmits(&self) -> u64 {
+        [&self.a, &self.b].iter().map(|node| node.worker.statistics().retransmits).sum()
     }
 
     /// Opens an endpoint on each node, and introduces them.

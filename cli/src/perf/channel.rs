@@ -3,18 +3,22 @@
 use std::thread;
 use std::time::Duration;
 
+use barewire::fabric::Failure::NoArpReply;
 use barewire::fabric::{
-    self, Address, Buffer, Completion, CompletionQueue, Endpoint, Operation, Peer, Worker,
+    self, Address, Buffer, Completion, CompletionQueue, Endpoint, Operation, Peer, Refused,
+    Transmit, Worker,
 };
 
-use super::control;
+use super::door::Door;
 use super::vigil::Vigil;
+use super::{Op, control};
 use crate::failure::{Failure, Result};
 use crate::traffic::{Idle, Stop};
 use crate::units;
 
 /// Room for the completions of every send and receive that a trial has under way.
 pub const COMPLETIONS: usize = 1024;
+const TAG: u64 = 7;
 /// Polls between looks at the clock.
 const ROUND: u32 = 256;
 const NAP: Duration = Duration::from_millis(10);
@@ -24,6 +28,12 @@ pub struct Channel<'a> {
     pub completions: CompletionQueue<'static>,
     pub endpoint: Endpoint,
     pub peer: Peer,
+    pub is_reliable: bool,
+    /// Whether sends wait for the next poll, so that they share packets and doorbells.
+    pub batches: bool,
+    /// Whether something that we sent did not find the peer, who has not been heard yet.
+    pub has_missed: bool,
+    is_tagged: bool,
     /// The length of the buffers that are posted as receives.
     receive_len: usize,
     idle: Idle,
@@ -46,18 +56,28 @@ pub fn buffer(len: usize) -> Result<Buffer<'static>> {
     Ok(bytes.into())
 }
 
+#[inline(always)]
+fn post<'m>(
+    send: Transmit<'_, 'm>,
+    is_tagged: bool,
+    batches: bool,
+) -> std::result::Result<(), Refused<'m>> {
+    let send = if is_tagged { send.tag(TAG) } else { send };
+    if batches { send.more() } else { send }.post()
+}
+
 impl<'a> Channel<'a> {
-    pub fn new(
-        (mut worker, completions, endpoint): (Worker<'static>, CompletionQueue<'static>, Endpoint),
-        peer: Address,
-        idle: Idle,
-        stop: &'a Stop,
-    ) -> Result<Self> {
+    pub fn new(door: Door, peer: Address, idle: Idle, stop: &'a Stop) -> Result<Self> {
+        let Door { mut worker, completions, endpoint, is_reliable } = door;
         let mut channel = Self {
             peer: worker.insert(endpoint, peer)?,
             worker,
             completions,
             endpoint,
+            is_reliable,
+            batches: false,
+            has_missed: false,
+            is_tagged: false,
             receive_len: 0,
             idle,
             vigil: Vigil::new(stop),
@@ -68,6 +88,12 @@ impl<'a> Channel<'a> {
         };
         channel.expect(0, 0)?;
         Ok(channel)
+    }
+
+    /// Gives every message a tag from now on, if `op` has one.
+    pub fn settle_on(&mut self, op: Op) -> Result {
+        self.is_tagged = op == Op::Tagged;
+        self.expect(0, 0)
     }
 
     /// Replaces the posted receives with some for `count` messages of `size`, and one for control.
@@ -81,7 +107,8 @@ impl<'a> Channel<'a> {
     #[inline]
     pub fn receive(&mut self, buffer: Buffer<'static>) -> Result {
         if buffer.len() == self.receive_len {
-            self.worker.receive(self.endpoint, buffer).post()?;
+            let receive = self.worker.receive(self.endpoint, buffer);
+            if self.is_tagged { receive.tag(TAG) } else { receive }.post()?;
         }
         Ok(())
     }
@@ -96,7 +123,7 @@ impl<'a> Channel<'a> {
     #[inline]
     pub fn inject(&mut self, bytes: &[u8]) -> Result {
         loop {
-            match self.worker.inject(self.peer, bytes).more().post() {
+            match post(self.worker.inject(self.peer, bytes), self.is_tagged, self.batches) {
                 Err(refused) if refused.failure() == fabric::Failure::Again => self.poll()?,
                 posted => return Ok(posted?),
             }
@@ -113,7 +140,8 @@ impl<'a> Channel<'a> {
         }
         let mut unsent = Some(buffer);
         while let Some(buffer) = unsent {
-            match self.worker.send(self.peer, buffer).range(..len).more().post() {
+            let send = self.worker.send(self.peer, buffer).range(..len);
+            match post(send, self.is_tagged, self.batches) {
                 Err(refused) if refused.failure() == fabric::Failure::Again => {
                     unsent = refused.into_buffer();
                     self.poll()?;
@@ -136,7 +164,9 @@ impl<'a> Channel<'a> {
                 }
                 Err(fabric::Failure::Cancelled) => {}
                 // The server may not have started yet.
-                Err(fabric::Failure::NoArpReply) if self.progress == 0 => self.arp_failed = true,
+                Err(why @ (NoArpReply | fabric::Failure::Refused)) if self.progress == 0 => {
+                    (self.has_missed, self.arp_failed) = (true, why == NoArpReply);
+                }
                 Err(why) => return Err(self.failure(why)),
             }
         }
@@ -174,7 +204,9 @@ impl<'a> Channel<'a> {
             (false, Idle::Poll) => thread::yield_now(),
             (false, Idle::Sleep) => _ = self.worker.wait(NAP)?,
         }
-        let Some(quiet) = self.vigil.overdue(self.progress) else { return Ok(()) };
+        // A long message, or a peer's access to our memory, is heard only as packets.
+        let packets = if self.progress > 0 { self.worker.statistics().packets_received } else { 0 };
+        let Some(quiet) = self.vigil.overdue(self.progress + packets) else { return Ok(()) };
         let advice = match self.progress {
             0 if self.arp_failed => "it does not answer ARP; check the link and both addresses",
             0 => "check that `barewire perf --listen` runs there, and is the same release",

@@ -2,14 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use barewire::fabric::{self, EndpointOptions, Operation, Worker};
+use barewire::fabric::{self, Atomic, Endpoint, Operation, Peer, Worker};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::channel::{COMPLETIONS, Channel};
+use super::channel::Channel;
 use super::control::{self, Reply, Request};
+use super::door::Door;
 use super::length::Length;
 use super::results::{self, Measured};
-use super::{Op, Options, Test, Trial, messages};
+use super::{Op, Options, Test, Trial, messages, remote};
 use crate::failure::{Failure, Result};
 use crate::traffic::Stop;
 use crate::{console, units};
@@ -22,12 +23,11 @@ const GOODBYES: usize = 25;
 
 pub fn run(options: &Options, server: &str, stop: &Stop) -> Result {
     let candidates = fabric::resolve(server)?;
-    let mut worker = Worker::open(&options.port)?;
+    let worker = Worker::open(&options.port)?;
     // Only now, so that a mistake does not use up the server's one client.
     sizes(options, worker.max_datagram())?;
-    let completions = worker.completion_queue(COMPLETIONS)?;
-    let endpoint = worker.endpoint(EndpointOptions::datagram(&completions))?;
-    let own = worker.address(endpoint)?;
+    let mut door = Door::open(worker, options.op != Op::Dgram, 0)?;
+    let own = door.address()?;
     let server = candidates.iter().find(|it| it.ip().is_ipv4() == own.ip().is_ipv4());
     let &server = server.ok_or_else(|| {
         Failure::usage(format_args!(
@@ -38,10 +38,10 @@ pub fn run(options: &Options, server: &str, stop: &Stop) -> Result {
     })?;
     console::note(format_args!("ready {} at {own}", options.port));
 
-    let channel =
-        Channel::new((worker, completions, endpoint), server, options.traffic.idle, stop)?;
-    let mut client = Client { options, stop, channel, requests: 0 };
-    let max_datagram = client.greet(own.service())?;
+    let knocker = door.is_reliable.then(|| door.knocker(server)).transpose()?;
+    let channel = Channel::new(door, server, options.traffic.idle, stop)?;
+    let mut client = Client { options, stop, channel, knocker, requests: 0 };
+    let max_datagram = client.greet()?;
     let results = match sizes(options, max_datagram) {
         Ok(sizes) => Ok(client.sweep(&sizes)?),
         Err(refusal) => Err(refusal),
@@ -53,16 +53,24 @@ pub fn run(options: &Options, server: &str, stop: &Stop) -> Result {
 
 /// The size that was asked for, or those of a sweep.
 fn sizes(options: &Options, max_datagram: usize) -> Result<Vec<usize>> {
-    let (first, last) = match options.test {
-        Test::Lat => (8, 1 << 20),
-        Test::Rate => (8, 4 << 10),
-        Test::Bw => (256, 1 << 20),
+    let (first, last) = match (options.op, options.test) {
+        (Op::Atomic, _) => (remote::ELEMENT, Atomic::MOST_BYTES),
+        (_, Test::Lat) => (8, 1 << 20),
+        (_, Test::Rate) => (8, 4 << 10),
+        (_, Test::Bw) => (256, 1 << 20),
     };
     let last = if options.op == Op::Dgram { max_datagram } else { last }.min(last);
     match options.size {
         Some(size) if options.op == Op::Dgram && size > max_datagram => {
             Err(Failure::usage(format_args!(
                 "--size {size}: a datagram holds at most {max_datagram} bytes at the ports' MTU"
+            )))
+        }
+        Some(size)
+            if options.op == Op::Atomic && (size == 0 || size > last || size % first > 0) =>
+        {
+            Err(Failure::usage(format_args!(
+                "--size {size}: an atomic takes a multiple of {first} bytes, up to {last}"
             )))
         }
         Some(size) => Ok(vec![size]),
@@ -77,16 +85,22 @@ struct Client<'a> {
     options: &'a Options,
     stop: &'a Stop,
     channel: Channel<'a>,
+    /// Until the server answers, each request goes through this too. See [`Door`].
+    knocker: Option<(Endpoint, Peer)>,
     requests: u32,
 }
 
 impl Client<'_> {
     /// Says how long a datagram both sides can take.
-    fn greet(&mut self, service: u16) -> Result<usize> {
-        let hello = Request::Hello { op: self.options.op, service };
-        let (Reply::Welcome { max_datagram, .. }, _) = self.ask(&hello)? else {
+    fn greet(&mut self) -> Result<usize> {
+        let (Reply::Welcome { max_datagram }, _) = self.ask(&Request::Hello(self.options.op))?
+        else {
             return Err(self.confusion());
         };
+        if let Some((endpoint, _)) = self.knocker.take() {
+            self.channel.worker.close(endpoint, Duration::ZERO)?;
+        }
+        self.channel.settle_on(self.options.op)?;
         Ok(max_datagram.min(self.channel.worker.max_datagram()))
     }
 
@@ -118,9 +132,9 @@ impl Client<'_> {
     }
 
     fn measure(&mut self, trial: Trial) -> Result<Measured> {
-        let is_ping_pong = trial.test == Test::Lat;
+        let is_ping_pong = trial.test == Test::Lat && !trial.op.is_one_sided();
         self.channel.expect(1, if is_ping_pong { trial.size } else { 0 })?;
-        let (Reply::Ready, _) = self.ask(&Request::Begin(trial))? else {
+        let (Reply::Ready { key }, _) = self.ask(&Request::Begin(trial))? else {
             return Err(self.confusion());
         };
 
@@ -132,14 +146,20 @@ impl Client<'_> {
             stop: self.stop,
             start: Instant::now(),
         };
-        let run = if is_ping_pong { messages::ping_pong } else { messages::stream };
-        let sample = run(&mut self.channel, trial, &length)?;
+        let resent_before = self.channel.worker.statistics().retransmits;
+        self.channel.batches = trial.test != Test::Lat;
+        let mut sample = match trial.test {
+            _ if trial.op.is_one_sided() => remote::run(&mut self.channel, trial, &length, key),
+            Test::Lat => messages::ping_pong(&mut self.channel, trial, &length),
+            Test::Rate | Test::Bw => messages::stream(&mut self.channel, trial, &length),
+        }?;
         let mut elapsed = length.start.elapsed();
 
         let (Reply::Report(theirs), round_trip) = self.ask(&Request::End)? else {
             return Err(self.confusion());
         };
-        if !is_ping_pong {
+        sample.retransmits = self.channel.worker.statistics().retransmits - resent_before;
+        if !is_ping_pong && !trial.op.is_one_sided() {
             // The request queued behind the last messages, so this covers their delivery.
             elapsed += round_trip;
         }
@@ -150,7 +170,7 @@ impl Client<'_> {
         self.try_asking(request, usize::MAX)?.ok_or_else(|| self.confusion())
     }
 
-    /// Gives the reply, and how long after the last of its `attempts` that came.
+    /// Gives the reply, and how long after the request last went that came.
     fn try_asking(
         &mut self,
         request: &Request,
@@ -158,10 +178,19 @@ impl Client<'_> {
     ) -> Result<Option<(Reply, Duration)>> {
         self.requests += 1;
         let message = control::encode(self.requests, request)?;
-        for _ in 0..attempts {
-            let asked = Instant::now();
-            self.channel.inject(&message)?;
-            while asked.elapsed() < BETWEEN_REQUESTS {
+        let mut asked = Instant::now();
+        for attempt in 0..attempts {
+            let begun = Instant::now();
+            if let Some((_, door)) = self.knocker {
+                // One that is refused is made up for by the next.
+                let _ = self.channel.worker.inject(door, &message).post();
+            }
+            let has_missed = std::mem::take(&mut self.channel.has_missed);
+            if attempt == 0 || has_missed || !self.channel.is_reliable {
+                asked = begun;
+                self.channel.inject(&message)?;
+            }
+            while begun.elapsed() < BETWEEN_REQUESTS {
                 let Some(done) = self.channel.next()? else { continue };
                 if done.operation() == Operation::Receive {
                     let reply = control::decode(done.bytes());

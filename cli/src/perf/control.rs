@@ -17,11 +17,8 @@ pub const LONGEST: usize = 256;
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// Always a datagram. `service` is the client's endpoint for `op`.
-    Hello {
-        op: Op,
-        service: u16,
-    },
+    /// It and its reply have no tag. What follows has one if `Op` does.
+    Hello(Op),
     Begin(Trial),
     End,
     Bye,
@@ -29,8 +26,13 @@ pub enum Request {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Reply {
-    Welcome { service: u16, max_datagram: usize },
-    Ready,
+    Welcome {
+        max_datagram: usize,
+    },
+    /// With the key of the trial's region, if it has one.
+    Ready {
+        key: u64,
+    },
     Report(Tally),
     Farewell,
 }

@@ -12,11 +12,10 @@ pub struct Length<'a> {
 }
 
 impl Length<'_> {
-    /// How many more operations may start, now that `started` have. The first always may.
+    /// How many more operations may start `now`, when `started` have. The first always may.
     #[inline]
-    pub fn left(&self, started: u64) -> u64 {
-        let is_over =
-            started > 0 && (self.stop.is_requested() || self.start.elapsed() >= self.time);
+    pub fn left(&self, started: u64, now: Instant) -> u64 {
+        let is_over = started > 0 && (self.stop.is_requested() || now - self.start >= self.time);
         if is_over { 0 } else { self.count - started }
     }
 }

@@ -24,30 +24,36 @@ pub fn ping_pong(channel: &mut Channel<'_>, trial: Trial, length: &Length<'_>) -
     // Enough of a message to tell it from its neighbours, or else all of it.
     let checked = if trial.verify { trial.size } else { trial.size.min(8) };
 
-    while length.left(sample.sent) > 0
+    // Each round trip starts when the last one ended, which spares a look at the clock.
+    let mut now = Instant::now();
+    while length.left(sample.sent, now) > 0
         && let Some(mut ping) = spare
     {
         let number = sample.sent as u32;
         pattern::fill(&mut ping[..checked], number);
-        let start = Instant::now();
+        let start = if trial.verify { Instant::now() } else { now };
         spare = channel.send(ping, trial.size)?;
         sample.sent += 1;
 
         let mut is_answered = false;
         while !is_answered || spare.is_none() {
             let Some(done) = channel.next()? else {
-                is_answered |= trial.op == Op::Dgram && start.elapsed() > LONGEST_WAIT;
+                if trial.op == Op::Dgram {
+                    now = Instant::now();
+                    is_answered |= now - start > LONGEST_WAIT;
+                }
                 continue;
             };
             if done.operation() == Operation::Send {
                 spare = done.into_buffer();
                 continue;
             }
-            let (elapsed, pong) = (start.elapsed(), done.bytes());
+            now = Instant::now();
+            let pong = done.bytes();
             let holds =
                 |number| pong.len() == trial.size && pattern::holds(&pong[..checked], number);
             if holds(number) {
-                sample.time(elapsed);
+                sample.time(now - start);
                 is_answered = true;
             } else if !control::is_control(pong) {
                 let is_late = trial.op == Op::Dgram && (0..number).rev().take(1024).any(holds);
@@ -67,7 +73,7 @@ pub fn stream(channel: &mut Channel<'_>, trial: Trial, length: &Length<'_>) -> R
     let mut spare: Vec<Buffer<'_>> = buffers.collect::<Result<_>>()?;
     let mut sent = 0;
     loop {
-        let left = length.left(sent);
+        let left = length.left(sent, Instant::now());
         if left == 0 && spare.len() == trial.window() {
             return Ok(Sample { sent, ..Sample::default() });
         }

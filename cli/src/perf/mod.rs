@@ -3,8 +3,10 @@
 mod channel;
 mod client;
 mod control;
+mod door;
 mod length;
 mod messages;
+mod remote;
 mod results;
 mod server;
 mod vigil;
@@ -38,7 +40,7 @@ pub struct Options {
     #[arg(long, value_enum, ignore_case = true, default_value = "lat")]
     test: Test,
     /// The operation
-    #[arg(long, value_enum, ignore_case = true, default_value = "dgram")]
+    #[arg(long, value_enum, ignore_case = true, default_value = "tagged")]
     op: Op,
     /// The bytes in each message [default: a sweep]
     #[arg(long, value_name = "N", value_parser = values::within(0..=LARGEST))]
@@ -69,6 +71,22 @@ enum Test {
 enum Op {
     /// Plain UDP datagrams, which may be lost
     Dgram,
+    /// Reliable messages
+    Msg,
+    /// Reliable messages with a tag
+    Tagged,
+    /// Writes to the server's memory
+    Write,
+    /// Reads of the server's memory
+    Read,
+    /// Fetch-adds on 64-bit integers in the server's memory
+    Atomic,
+}
+
+impl Op {
+    fn is_one_sided(self) -> bool {
+        matches!(self, Self::Write | Self::Read | Self::Atomic)
+    }
 }
 
 /// One measurement, of one size. Both sides know it.
@@ -87,6 +105,8 @@ impl Trial {
         match (self.test, self.op) {
             (Test::Lat, _) => 1,
             (_, Op::Dgram) => 64,
+            (_, Op::Msg | Op::Tagged) => 1000,
+            (_, Op::Write | Op::Read | Op::Atomic) => 256,
         }
         .min((BYTES / self.size.max(1)).max(2))
     }

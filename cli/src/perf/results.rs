@@ -18,6 +18,7 @@ use crate::units::{self, rate, scaled};
 pub struct Sample {
     pub sent: u64,
     pub damaged: u64,
+    pub retransmits: u64,
     /// Answers that came too late to be timed.
     pub late: u64,
     /// In nanoseconds. It is made when first needed.
@@ -69,6 +70,9 @@ impl Measured {
         let Trial { op, test, size, verify } = trial;
         let timed = sample.round_trips.as_ref().map_or(0, Histogram::len);
         let arrived = match test {
+            // The server hears of a write only if it is to check it.
+            _ if op == Op::Write && verify => theirs.received,
+            _ if op.is_one_sided() => sample.sent,
             Test::Lat => timed + sample.late + sample.damaged,
             _ => theirs.received,
         };
@@ -87,7 +91,7 @@ impl Measured {
             messages,
             lost: sample.sent - messages,
             damaged,
-            retransmits: theirs.retransmits,
+            retransmits: sample.retransmits + theirs.retransmits,
             seconds,
             messages_per_second: rate(messages, seconds),
             bytes_per_second: rate(messages, seconds) * size as f64,

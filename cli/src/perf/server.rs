@@ -2,33 +2,28 @@
 
 use std::time::{Duration, Instant};
 
-use barewire::fabric::{
-    Address, Buffer, Completion, CompletionQueue, Endpoint, EndpointOptions, Operation, Worker,
-};
+use barewire::fabric::{Completion, Operation, Region, Worker};
 use serde_json::json;
 
-use super::channel::{COMPLETIONS, Channel};
+use super::channel::Channel;
 use super::control::{self, Reply, Request, Tally};
-use super::{LARGEST, Options, Test, Trial};
+use super::door::{self, Door};
+use super::{LARGEST, Options, Test, Trial, remote};
 use crate::failure::Result;
 use crate::traffic::Stop;
 use crate::{console, pattern};
 
-const NAP: Duration = Duration::from_millis(100);
-
 pub fn run(options: &Options, service: u16, stop: &Stop) -> Result {
-    let mut worker = Worker::open(&options.port)?;
-    let mut completions = worker.completion_queue(COMPLETIONS)?;
-    let door = worker.endpoint(EndpointOptions::datagram(&completions).service(service))?;
-    console::note(format_args!("ready {} at {}", options.port, worker.address(door)?));
+    let mut door = Door::open(Worker::open(&options.port)?, false, service)?;
+    console::note(format_args!("ready {} at {}", options.port, door.address()?));
 
     let (start, limit) = (Instant::now(), options.traffic.seconds.unwrap_or(Duration::MAX));
     let is_waiting = || !stop.is_requested() && start.elapsed() < limit;
     let mut total = Tally::default();
-    if let Some(client) = await_client(&mut worker, &mut completions, door, is_waiting)? {
-        let channel =
-            Channel::new((worker, completions, door), client, options.traffic.idle, stop)?;
-        total = Server::new(channel).serve(stop)?;
+    if let Some((client, hello)) = door.await_client(is_waiting)? {
+        let mut server = Server::new(Channel::new(door, client, options.traffic.idle, stop)?);
+        server.answer(hello)?;
+        total = server.serve(stop)?;
     }
 
     let Tally { received, damaged, retransmits } = total;
@@ -41,27 +36,11 @@ pub fn run(options: &Options, service: u16, stop: &Stop) -> Result {
     }
 }
 
-/// Sleeps until somebody says hello, and says who. They will say it again, and be answered then.
-fn await_client(
-    worker: &mut Worker<'static>,
-    completions: &mut CompletionQueue<'static>,
-    door: Endpoint,
-    is_waiting: impl Fn() -> bool,
-) -> Result<Option<Address>> {
-    worker.receive(door, Buffer::zeroed(control::LONGEST)).post()?;
-    while is_waiting() {
-        let Some(done) = worker.next(completions, NAP)? else { continue };
-        if let Some((_, Request::Hello { .. })) = control::decode(done.bytes()) {
-            return Ok(done.sender().map(|sender| sender.address()));
-        }
-        worker.receive(door, Buffer::zeroed(control::LONGEST)).post()?;
-    }
-    Ok(None)
-}
-
 struct Server<'a> {
     channel: Channel<'a>,
     trial: Option<Trial>,
+    /// The memory of a one-sided trial.
+    region: Option<Region>,
     tally: Tally,
     total: Tally,
     /// The last request's number, and its reply.
@@ -71,7 +50,7 @@ struct Server<'a> {
 impl<'a> Server<'a> {
     fn new(channel: Channel<'a>) -> Self {
         let (tally, total) = Default::default();
-        Self { channel, trial: None, tally, total, answered: None }
+        Self { channel, trial: None, region: None, tally, total, answered: None }
     }
 
     fn serve(mut self, stop: &Stop) -> Result<Tally> {
@@ -83,11 +62,12 @@ impl<'a> Server<'a> {
                         self.answer(done)
                     }
                     (Operation::Receive, Some(trial)) => self.take(done, trial),
+                    (Operation::RemoteWrite, Some(trial)) => self.check_write(&done, trial),
                     _ => self.channel.recycle(done),
                 }?;
             }
         }
-        self.end_trial();
+        self.end_trial()?;
         Ok(self.total)
     }
 
@@ -95,11 +75,13 @@ impl<'a> Server<'a> {
     #[inline]
     fn take(&mut self, done: Completion<'static>, trial: Trial) -> Result {
         let (bytes, len) = (done.bytes(), done.len());
+        let number = || match self.channel.is_reliable {
+            true => self.tally.received as u32,
+            false => pattern::claimed(bytes).unwrap_or(0),
+        };
         // In a ping-pong the client checks what comes back.
         let is_right = len == trial.size
-            && (!trial.verify
-                || trial.test == Test::Lat
-                || pattern::holds(bytes, pattern::claimed(bytes).unwrap_or(0)));
+            && (!trial.verify || trial.test == Test::Lat || pattern::holds(bytes, number()));
         self.tally.received += 1;
         self.tally.damaged += u64::from(!is_right);
 
@@ -110,48 +92,67 @@ impl<'a> Server<'a> {
         spare.map_or(Ok(()), |buffer| self.channel.receive(buffer))
     }
 
+    fn check_write(&mut self, done: &Completion<'_>, trial: Trial) -> Result {
+        let Some(region) = self.region else { return Ok(()) };
+        let is_right = remote::is_written(self.channel.worker.region(region)?, trial, done);
+        self.tally.received += 1;
+        self.tally.damaged += u64::from(!is_right);
+        Ok(())
+    }
+
     #[cold]
     fn answer(&mut self, done: Completion<'static>) -> Result {
         let request = control::decode(done.bytes());
-        let sender = done.sender().map(|sender| sender.address());
-        self.channel.recycle(done)?;
+        let worker = &self.channel.worker;
         // A second client is not served, and must not disturb the first.
-        let is_ours =
-            sender.is_none() || sender == self.channel.worker.peer_address(self.channel.peer);
+        let is_ours = door::sender(worker, &done) == worker.peer_address(self.channel.peer);
+        self.channel.recycle(done)?;
         let Some((number, request)) = request.filter(|_| is_ours) else { return Ok(()) };
         let reply = match self.answered {
             Some((last, _)) if number < last => return Ok(()),
             Some((last, reply)) if number == last => reply,
-            _ => self.obey(request)?,
+            _ => self.obey(&request)?,
         };
         self.answered = Some((number, reply));
-        self.channel.inject(&control::encode(number, reply)?)
+        self.channel.inject(&control::encode(number, reply)?)?;
+        if let Request::Hello(op) = request { self.channel.settle_on(op) } else { Ok(()) }
     }
 
-    fn obey(&mut self, request: Request) -> Result<Reply> {
-        let worker = &self.channel.worker;
-        Ok(match request {
-            Request::Hello { .. } => Reply::Welcome {
-                service: worker.address(self.channel.endpoint)?.service(),
-                max_datagram: worker.max_datagram(),
-            },
-            Request::Begin(trial) if trial.size > LARGEST => {
-                return Err(self.channel.failure("it asks for messages that are too long"));
+    fn obey(&mut self, request: &Request) -> Result<Reply> {
+        Ok(match *request {
+            Request::Hello(_) => {
+                Reply::Welcome { max_datagram: self.channel.worker.max_datagram() }
             }
-            Request::Begin(trial) => {
-                self.channel.expect(trial.window(), trial.size)?;
-                self.trial = Some(trial);
-                Reply::Ready
-            }
-            Request::End => Reply::Report(self.end_trial()),
+            Request::Begin(trial) => Reply::Ready { key: self.begin_trial(trial)? },
+            Request::End => Reply::Report(self.end_trial()?),
             Request::Bye => Reply::Farewell,
         })
     }
 
-    fn end_trial(&mut self) -> Tally {
+    /// Gives the key of the trial's region.
+    fn begin_trial(&mut self, trial: Trial) -> Result<u64> {
+        if trial.size > LARGEST {
+            return Err(self.channel.failure("it asks for messages that are too long"));
+        }
+        self.end_trial()?;
+        self.trial = Some(trial);
+        if !trial.op.is_one_sided() {
+            return self.channel.expect(trial.window(), trial.size).map(|()| 0);
+        }
+        let region = *self.region.insert(remote::expose(&mut self.channel.worker, trial)?);
+        Ok(self.channel.worker.key(region)?)
+    }
+
+    fn end_trial(&mut self) -> Result<Tally> {
         self.trial = None;
+        if let Some(region) = self.region.take() {
+            self.channel.worker.deregister(region)?;
+        }
+        let retransmits = self.channel.worker.statistics().retransmits;
+        self.tally.retransmits = retransmits - self.total.retransmits;
+        self.total.retransmits = retransmits;
         self.total.received += self.tally.received;
         self.total.damaged += self.tally.damaged;
-        std::mem::take(&mut self.tally)
+        Ok(std::mem::take(&mut self.tally))
     }
 }

@@ -2,6 +2,8 @@
 
 mod captures;
 mod devices;
+mod endpoints;
 mod packets;
+mod perf;
 mod process;
 mod usage;

@@ -42,6 +42,11 @@ impl Running {
         Self { errors: BufReader::new(child.stderr.take().unwrap()), child, said: String::new() }
     }
 
+    /// Where its `ready` line says that its endpoint is.
+    pub fn address(&self) -> String {
+        self.said.trim_end().rsplit_once(" at ").unwrap().1.into()
+    }
+
     pub fn signal(self, signal: Signal) -> Ended {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
         self.wait()

@@ -25,6 +25,17 @@ fn a_usage_error_names_the_mistake_and_what_is_allowed() {
         ("fwd --port mock:virtio --mode swap", &["io", "macswap"]),
         ("fwd --port mock:virtio --port mock:virtio,queues=2", &["same number of queues"]),
         ("fwd --port mock:virtio --port mock:virtio --port mock:virtio", &["one port or two"]),
+        ("echo --port mock:virtio", &["ip="]),
+        ("echo --port udp --service 70000", &["--service", "65535"]),
+        ("perf --port udp", &["--listen", "--connect"]),
+        ("perf --port udp --listen 1 --connect 127.0.0.1:1", &["--listen", "--connect"]),
+        ("perf --port udp --connect 127.0.0.1", &["SERVICE"]),
+        (
+            "perf --port udp,mtu=1500 --connect 127.0.0.1:9 --op dgram --size 64k",
+            &["65536", "1472"],
+        ),
+        ("perf --port udp --connect 127.0.0.1:9 --op atomic --size 12", &["multiple of 8", "96"]),
+        ("perf --port udp --connect 127.0.0.1:9 --test speed", &["lat", "rate", "bw"]),
         ("bind nowhere", &["nowhere"]),
     ];
     for (arguments, words) in cases {

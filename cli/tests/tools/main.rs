@@ -1,6 +1,7 @@
 //! The program among other people's tools: testpmd carries its frames, and tshark reads its files.
 
 #[path = "../program/process.rs"]
+#[expect(dead_code, reason = "the other suite uses more of it")]
 mod process;
 
 use std::process::Command;
@@ -101,4 +102,30 @@ fn gen_replays_each_format_that_editcap_writes() {
     let cooked = wire.file("cooked");
     tool(&format!("editcap -T linux-sll {original} {cooked}"));
     run(&format!("gen --port mock:virtio --pcap {cooked}")).expect(1, &["LINUX_SLL"]);
+}
+
+#[test]
+fn a_sleeping_fwd_wakes_for_either_port_and_perf_crosses_it() {
+    let (left, right) = (Wire::new(), Wire::new());
+    let fwd = start(&format!("fwd {} {} --idle sleep --json", left.port(1), right.port(0)));
+    let server = start(&format!("perf {},ip=10.0.0.1/24 --listen 5000 --idle sleep", left.port(0)));
+    let test = "--op dgram --size 1472 --count 50 --verify --idle sleep --json";
+    let client = format!("perf {},ip=10.0.0.2/24 --connect 10.0.0.1:5000 {test}", right.port(1));
+    let result = run(&client).json();
+    assert!(result["verified"] == true && result["messages"] == 50, "{result}");
+    server.wait().expect(0, &[]);
+    let summary = fwd.signal(Signal::INT).json();
+    assert!(summary["rx_packets"].as_u64() > Some(100), "{summary}");
+    assert_eq!(summary["rx_packets"], summary["tx_packets"]);
+}
+
+#[test]
+fn gen_finds_echo_by_arp_and_counts_only_its_own_frames() {
+    let wire = Wire::new();
+    let echo =
+        start(&format!("echo {},ip=10.0.0.1/24 --count 100 --seconds 60 --json", wire.port(1)));
+    let sent =
+        run(&format!("gen {},ip=10.0.0.2/24 --to 10.0.0.1:7 --count 100 --json", wire.port(0)));
+    assert!(sent.json()["tx_packets"] == 100 && sent.json()["rx_packets"] == 0, "{sent:?}");
+    assert!(echo.wait().json()["tx_packets"].as_u64() > Some(100));
 }
