@@ -2,7 +2,10 @@
 
 mod allocation;
 mod completions;
+mod neighbours;
 mod objects;
+mod parsing;
+mod tapped;
 mod traffic;
 
 use std::time::Duration;

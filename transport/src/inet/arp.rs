@@ -63,6 +63,16 @@ impl Stack<'_> {
         });
     }
 
+    /// Learns from the ARP that reached other queues, of neighbours that this one has asked about.
+    #[inline]
+    pub(super) fn read_notices(&mut self) {
+        self.queue.board().read(&mut self.notices_seen, |ip, mac| {
+            if self.neighbours.has(ip) {
+                self.neighbours.learn(ip, mac, self.now);
+            }
+        });
+    }
+
     pub(super) fn receive_arp(&mut self, frame: &[u8]) -> Result<(), DropReason> {
         let arp = frame.get(HEADER_LEN..HEADER_LEN + LEN).ok_or(DropReason::Runt)?;
         let (operation, mac) = (be16(arp, 6), field(arp, 8));
@@ -82,6 +92,9 @@ impl Stack<'_> {
         let is_news = is_host(sender) && (is_for_us || self.neighbours.has(sender));
         if is_news {
             self.neighbours.learn(sender, mac, self.now);
+        }
+        if is_host(sender) && self.queue.info().queues > 1 {
+            self.queue.board().post(sender, mac);
         }
         if is_for_us && operation == REQUEST {
             self.send_arp(REPLY, mac, sender);

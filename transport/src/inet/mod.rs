@@ -86,6 +86,8 @@ pub struct Stack<'m> {
     offloads_checksums: bool,
     services: Services<'m>,
     neighbours: Neighbours<'m>,
+    /// How many notices of the port's other queues it has read.
+    notices_seen: usize,
     /// What is being received. The first `handled` frames are done with.
     arrived: Burst<'m>,
     handled: usize,
@@ -115,6 +117,7 @@ impl<'m> Stack<'m> {
             offloads_checksums: info.has(Capability::TxChecksum),
             services: tables.services,
             neighbours: tables.neighbours,
+            notices_seen: 0,
             arrived: Burst::with_limit(Burst::CAPACITY),
             handled: 0,
             arrived_by_loop: false,
@@ -213,6 +216,7 @@ impl Network for Stack<'_> {
     fn receive(&mut self, now: Instant, receiver: &mut impl Receiver) -> Result<usize, Fault> {
         self.now = now;
         self.neighbours.age(now);
+        self.read_notices();
         if self.arrived.is_empty() && self.fetch()? == 0 {
             return Ok(0);
         }

@@ -6,7 +6,7 @@ use barewire_firmware_if::ethernet::{HEADER_LEN, TYPE_IPV4, TYPE_OFFSET, TYPE_VL
 
 use super::Stack;
 use super::arp::TYPE_ARP;
-use super::headers::{ICMP, IPV4_LEN, Packet, UDP, UDP_LEN, be16, field};
+use super::headers::{ICMP, Packet, UDP, UDP_LEN, be16, field};
 use crate::datagram::{Datagram, Receiver, Route, Verdict};
 
 impl<'m> Stack<'m> {
@@ -110,7 +110,8 @@ impl<'m> Stack<'m> {
             TYPE_VLAN => return Err(DropReason::OtherVlan),
             _ => return Err(DropReason::ForeignProtocol),
         };
-        if packet.payload.len() + IPV4_LEN > self.queue.info().mtu.into() {
+        // `parse` found the IP header whole.
+        if be16(frame, HEADER_LEN + 2) > self.queue.info().mtu {
             return Err(DropReason::Oversize);
         }
         match packet.protocol {
