@@ -31,9 +31,10 @@ pub enum ErrorKind {
 
 #[cfg(feature = "std")]
 type Text = std::string::String;
-/// With no allocator, a message is cut short if it does not fit.
+/// With no allocator, a message is cut short if it does not fit. An [`Error`] stays under the 128
+/// bytes at which clippy objects to a function that returns one.
 #[cfg(not(feature = "std"))]
-type Text = heapless::String<120, u8>;
+type Text = heapless::String<{ 123 - size_of::<ErrorKind>() }, u8>;
 
 /// A failure to set something up. It prints what failed, with the numbers, and what to do.
 #[derive(Clone, PartialEq, Eq)]

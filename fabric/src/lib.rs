@@ -45,3 +45,7 @@ pub use request::{Flags, Post, Receive, Transmit};
 pub use secret::derive;
 pub use statistics::{PeerStatistics, Statistics};
 pub use worker::{Tables, Worker};
+
+/// Whether this build can open any endpoint but a datagram one. Testing it on the ways into the link
+/// and the protocol lets the compiler leave those out.
+const HAS_RELIABLE: bool = cfg!(feature = "reliable");

@@ -65,7 +65,7 @@ limits! {
     /// Packets that are unacknowledged, to all peers together.
     packets_in_flight: 64, 4096, (2, 1 << 15);
     /// The bytes of packets that arrive before their turn.
-    reorder_bytes: 32 << 10, 2 << 20, (16 << 10, 1 << 30);
+    reorder_bytes: 24 << 10, 2 << 20, (16 << 10, 1 << 30);
 }
 
 impl Limits {

@@ -93,7 +93,7 @@ impl WorkerPlan {
         /// Packets that are unacknowledged, to all peers together: 4096 (64).
         packets_in_flight;
         /// The bytes of packets that arrive before their turn, which also bounds what peers may have in
-        /// flight to us: 2 MiB (32 KiB).
+        /// flight to us: 2 MiB (24 KiB).
         reorder_bytes;
     }
 

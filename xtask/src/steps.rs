@@ -115,7 +115,8 @@ fn doc(sh: &Shell) -> Result<()> {
 /// Without its default features, the root crate is every no_std crate and nothing else.
 fn no_std(sh: &Shell) -> Result<()> {
     let build = tools::cargo_on_core(sh, "build", &BARE_TARGETS)?;
-    Ok(build.args(["--package", "barewire", "--lib", "--no-default-features"]).run()?)
+    let features = ["--no-default-features", "--features", "reliable"];
+    Ok(build.args(["--package", "barewire", "--lib"]).args(features).run()?)
 }
 
 fn mock(sh: &Shell) -> Result<()> {

@@ -20,8 +20,8 @@ impl<'m> Engine<'m> {
     pub fn post(&mut self, request: &mut Receive<'m>) -> Result<(), Failure> {
         let Receive { endpoint, mut filter, many, claim, .. } = *request;
         let (state, post) = (self.endpoints.inbox(endpoint)?, &mut request.post);
-        let (silent, is_datagram) =
-            (post.is_silent(state.silent_receives)?, state.kind == EndpointKind::Datagram);
+        let silent = post.is_silent(state.silent_receives)?;
+        let is_datagram = !crate::HAS_RELIABLE || state.kind == EndpointKind::Datagram;
         let loan = match many {
             Some((region, _)) => &self.regions.get(region)?.loan,
             None => &post.loan,
@@ -68,7 +68,7 @@ impl<'m> Engine<'m> {
             if let Some(source) = filter.source {
                 self.peers.direct(source.0.index());
             }
-            if self.talks.holding.first().is_some() {
+            if !is_datagram && self.talks.holding.first().is_some() {
                 self.sweep_for(endpoint, &filter);
             }
         }

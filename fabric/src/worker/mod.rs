@@ -9,7 +9,7 @@ mod statistics;
 use core::mem;
 use core::time::Duration;
 
-use barewire_drivers::Fault;
+use barewire_drivers::{DropReason, Fault};
 use barewire_hal_core::Instant;
 use barewire_queues::Carver;
 use barewire_transport::datagram::{Bounce, Datagram, Network, Receiver, Route, Verdict};
@@ -17,7 +17,7 @@ use barewire_transport::link;
 use barewire_transport::reliable::{self, Reliable};
 
 use crate::engine::Engine;
-use crate::{Endpoint, Failure, Limits, Settings, derive};
+use crate::{Endpoint, Failure, HAS_RELIABLE, Limits, Settings, derive};
 
 /// The longest sleep while something waits that no packet will announce.
 const NAP: Duration = Duration::from_millis(1);
@@ -93,17 +93,21 @@ impl<'m, N: Network> Worker<'m, N> {
             net.flush()?;
         }
         engine.polls = engine.polls.wrapping_add(1);
-        link.advance(now);
+        if HAS_RELIABLE {
+            link.advance(now);
+        }
         let packets = net.receive(now, &mut Arrivals { engine, link, delivered_to: None })?;
-        engine.refill_store();
         if self.has_chores() {
             self.do_chores(now);
         }
         let Self { net, link, engine, .. } = self;
-        while let Some(peer) = engine.peers.next_woken() {
-            link.wake(link::Peer(peer));
+        if HAS_RELIABLE {
+            engine.refill_store();
+            while let Some(peer) = engine.peers.next_woken() {
+                link.wake(link::Peer(peer));
+            }
+            link.transmit(net, engine);
         }
-        link.transmit(net, engine);
         net.flush()?;
         Ok(packets + mem::take(&mut engine.work))
     }
@@ -118,7 +122,8 @@ impl<'m, N: Network> Worker<'m, N> {
     #[cold]
     fn do_chores(&mut self, now: Instant) {
         self.engine.work += self.engine.resend_datagrams(&mut self.net);
-        if self.engine.crowd.is_crowded()
+        if HAS_RELIABLE
+            && self.engine.crowd.is_crowded()
             && let Some(departed) = self.engine.thin_crowd(now)
         {
             self.remove_peer(departed);
@@ -171,7 +176,7 @@ impl<'m, N: Network> Worker<'m, N> {
         self.fault = Some(fault);
         self.engine.fail_datagrams(Failure::Device, |_| true);
         for peer in self.engine.peers.slab.indices() {
-            if self.engine.peers.slab.at(peer).is_some() {
+            if HAS_RELIABLE && self.engine.peers.slab.at(peer).is_some() {
                 self.engine.lose(peer, Failure::Device);
             }
         }
@@ -190,7 +195,10 @@ impl Receiver for Arrivals<'_, '_> {
     #[inline(always)]
     fn datagram(&mut self, datagram: Datagram<'_>) -> Verdict {
         let Some(endpoint) = self.engine.endpoints.datagrams_on(datagram.from.socket()) else {
-            return self.link.receive(datagram, self.engine);
+            return match HAS_RELIABLE {
+                true => self.link.receive(datagram, self.engine),
+                false => Verdict::Dropped(DropReason::NoEndpoint),
+            };
         };
         match self.engine.receive_datagram(endpoint, datagram) {
             Verdict::Taken => {
@@ -204,7 +212,7 @@ impl Receiver for Arrivals<'_, '_> {
     }
 
     fn bounced(&mut self, route: Route, why: Bounce, quote: &[u8]) {
-        if self.engine.endpoints.datagrams_on(route.socket()).is_none() {
+        if HAS_RELIABLE && self.engine.endpoints.datagrams_on(route.socket()).is_none() {
             self.link.bounced(route, why, quote, self.engine);
         }
     }

@@ -8,7 +8,7 @@ use crate::endpoint::EndpointState;
 use crate::engine::Engine;
 use crate::{
     Address, CompletionQueue, Count, Counter, Endpoint, EndpointConfig, EndpointKind, Failure,
-    Peer, SetupError,
+    HAS_RELIABLE, Peer, SetupError,
 };
 
 impl<'m, N: Network> Worker<'m, N> {
@@ -40,6 +40,9 @@ impl<'m, N: Network> Worker<'m, N> {
     /// Opens an endpoint.
     pub fn open(&mut self, config: &EndpointConfig<'_, 'm>) -> Result<Endpoint, SetupError> {
         let is_plain = config.kind == EndpointKind::Datagram;
+        if !is_plain && !HAS_RELIABLE {
+            return Err(SetupError::Invalid("this endpoint needs barewire's `reliable` feature"));
+        }
         let traffic = if is_plain { Traffic::Plain } else { Traffic::Reliable };
         let open = |this: &mut Self| {
             let socket = || Ok(this.net.open(config.service, traffic)?);
@@ -86,10 +89,11 @@ impl<'m, N: Network> Worker<'m, N> {
     /// Closes the spent sockets on which the link has nothing more to say, or with `force`, all.
     pub(super) fn close_spent_sockets(&mut self, force: bool) {
         self.engine.endpoints.reap_sockets(|socket| {
-            if force {
+            if HAS_RELIABLE && force {
                 self.link.stop_lingering(socket);
             }
-            (!self.link.is_lingering(socket)).then(|| self.net.close(socket)).is_some()
+            let is_done = !(HAS_RELIABLE && self.link.is_lingering(socket));
+            is_done.then(|| self.net.close(socket)).is_some()
         });
     }
 
@@ -131,7 +135,9 @@ impl<'m, N: Network> Worker<'m, N> {
     }
 
     pub(super) fn remove_peer(&mut self, peer: u32) {
-        self.link.detach(link::Peer(peer), &mut self.net);
+        if HAS_RELIABLE {
+            self.link.detach(link::Peer(peer), &mut self.net);
+        }
         self.engine.remove_peer(peer);
     }
 

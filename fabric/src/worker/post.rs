@@ -7,7 +7,8 @@ use barewire_transport::link;
 use super::Worker;
 use crate::protocol::{Connection, Urgency};
 use crate::{
-    Claim, Destination, Endpoint, Envelope, Failure, Filter, Flags, Receive, Refused, Transmit,
+    Claim, Destination, Endpoint, Envelope, Failure, Filter, Flags, HAS_RELIABLE, Receive, Refused,
+    Transmit,
 };
 
 impl<'m, N: Network> Worker<'m, N> {
@@ -28,7 +29,8 @@ impl<'m, N: Network> Worker<'m, N> {
         now: impl FnOnce(&N) -> Instant,
     ) -> Result<(), Failure> {
         self.health()?;
-        if let Destination::Peer(peer) = request.to
+        if HAS_RELIABLE
+            && let Destination::Peer(peer) = request.to
             && self.engine.peers.get(peer)?.connection != Connection::Datagram
         {
             let index = peer.0.index();

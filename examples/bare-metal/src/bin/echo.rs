@@ -6,15 +6,17 @@
 use core::fmt::Write;
 use core::mem::MaybeUninit;
 
-use barewire::fabric::{Buffer, EndpointOptions, WorkerPlan};
+use barewire::fabric::{Buffer, EndpointOptions, Worker, WorkerPlan};
 use barewire::{Error, PortSpec, Queue};
 use barewire_kernel::{Console, Memory, random};
-use static_cell::ConstStaticCell;
+use static_cell::{ConstStaticCell, StaticCell};
 
 const SERVICE: u16 = 7;
 const BUFFERS: usize = 16;
 const LARGEST_DATAGRAM: usize = 1472;
 
+/// A worker that is never dropped needs none of the code that winds one down.
+static WORKER: StaticCell<Worker<'static>> = StaticCell::new();
 static WORKER_MEMORY: Memory<{ 128 << 10 }> = Memory::new([MaybeUninit::uninit(); _]);
 static DATAGRAMS: ConstStaticCell<[[u8; LARGEST_DATAGRAM]; BUFFERS]> =
     ConstStaticCell::new([[0; _]; _]);
@@ -22,7 +24,8 @@ static DATAGRAMS: ConstStaticCell<[[u8; LARGEST_DATAGRAM]; BUFFERS]> =
 #[unsafe(no_mangle)]
 fn serve(queue: Queue<'static>, spec: &PortSpec) -> Result<(), Error> {
     let info = *queue.info();
-    let mut worker = WorkerPlan::small().build_in(queue, spec, WORKER_MEMORY.take(), random())?;
+    let worker = WorkerPlan::small().build_in(queue, spec, WORKER_MEMORY.take(), random())?;
+    let worker = WORKER.init(worker);
     let mut completions = worker.completion_queue(BUFFERS)?;
     let endpoint = worker.endpoint(EndpointOptions::datagram(&completions).service(SERVICE))?;
     for buffer in DATAGRAMS.take() {
