@@ -2,6 +2,7 @@
 
 mod cost;
 mod datagrams;
+mod idle;
 mod packets;
 mod pairing;
 mod process;
@@ -30,6 +31,7 @@ const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "xdp", about: "frame rates on veth, beside DPDK's af_xdp driver", run: xdp::run },
     Benchmark { name: "datagram", about: "the datagram endpoint, beside raw frames", run: datagrams::run },
     Benchmark { name: "cost", about: "instructions, doorbells, register reads and system calls", run: cost::run },
+    Benchmark { name: "idle", about: "the CPU time of a sleeping port", run: idle::run },
 ];
 
 #[derive(clap::Args)]

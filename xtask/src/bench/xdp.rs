@@ -25,12 +25,12 @@ use crate::tools;
 const DPDK_SETTINGS: [(u16, u16); 4] = [(0, 32), (0, 64), (64, 32), (64, 64)];
 
 /// While this lives, the thread and what it starts are in a network namespace of their own.
-struct Isolation {
+pub struct Isolation {
     home: File,
 }
 
 impl Isolation {
-    fn enter() -> Result<Self> {
+    pub fn enter() -> Result<Self> {
         let home = File::open("/proc/thread-self/ns/net")?;
         // SAFETY: the table of descriptors stays shared.
         unsafe { unshare_unsafe(UnshareFlags::NEWNET) }.context("making a network namespace")?;
