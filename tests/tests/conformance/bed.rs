@@ -12,6 +12,13 @@ pub const FAR: [u8; 6] = [2, 0xfa, 0, 0, 0, 1];
 /// How many frames may be on their way at once. Few enough that no rig drops any.
 pub const WINDOW: usize = 24;
 
+/// What the manual says that every device of a driver can do, so that none may refuse it.
+const PROMISED: [(&str, &[&str]); 3] = [
+    ("e1000e", &["vlan=7", "mtu=9000", "checksum=on", "queues=2"]),
+    ("igb", &["vlan=7", "mtu=9000", "checksum=on", "queues=2", "queues=4"]),
+    ("igbvf", &["mtu=9000", "checksum=on"]),
+];
+
 /// One kind of port, and how to reach the other end of its cable.
 pub trait Rig: Send + Sync {
     fn name(&self) -> String;
@@ -57,8 +64,16 @@ impl dyn Rig + '_ {
         if let Err(error) = self.attempt(keys, case) {
             let named = words.iter().any(|word| error.to_string().contains(word));
             assert!(error.kind() != ErrorKind::Device && named, "{error}");
+            let driver = self.driver();
+            assert!(!PROMISED.iter().any(|it| it.0 == driver && it.1.contains(&keys)), "{error}");
             print!("[refused, as it may be: {error}] ");
         }
+    }
+
+    fn driver(&self) -> &'static str {
+        let spec = self.spec("");
+        let arena = Arena::for_port(&spec).unwrap();
+        self.open(&spec, &arena).unwrap().0.info().driver
     }
 
     fn attempt(&self, keys: &str, case: impl FnOnce(&mut Bed<'_>)) -> Result<(), Error> {

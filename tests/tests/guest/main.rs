@@ -6,6 +6,7 @@
 
 mod binding;
 mod by_hand;
+mod interrupts;
 mod lifecycle;
 mod machine;
 mod nic;
@@ -13,6 +14,7 @@ mod port;
 mod setup;
 mod traffic;
 mod vfio;
+mod virtual_functions;
 
 use std::process::ExitCode;
 
@@ -31,6 +33,7 @@ macro_rules! cases {
 const EVERY_NIC: Cases<Nic> = cases![
     traffic::echo_answers_arp_ping_and_udp_of_every_size,
     traffic::checked_datagrams_cross_to_our_virtio_driver,
+    interrupts::frames_interrupt_a_sleeping_program_and_never_a_polling_one,
     setup::an_ordinary_user_is_told_how_to_get_permission_and_then_needs_no_root,
     setup::a_low_memory_lock_limit_is_named_with_a_setting_that_works,
     setup::a_busy_nic_names_the_process_that_has_it,
@@ -61,7 +64,13 @@ const FIXTURES: &[(&str, Cases<[PciAddress]>)] = &[
     ("BAREWIRE_NO_IOMMU", cases![setup::with_no_iommu_the_fix_is_given_and_bind_refuses]),
     (
         "BAREWIRE_VIRTUAL_FUNCTIONS",
-        cases![traffic::two_processes_use_two_virtual_functions_at_once],
+        cases![
+            traffic::two_processes_use_two_virtual_functions_at_once,
+            virtual_functions::two_virtual_functions_reach_each_other_inside_the_card,
+            virtual_functions::a_virtual_function_recovers_each_time_its_card_is_reset,
+            virtual_functions::a_physical_function_that_is_down_is_named,
+            virtual_functions::the_hosts_address_for_a_virtual_function_stands,
+        ],
     ),
     (
         "BAREWIRE_SCRATCH",

@@ -1,11 +1,15 @@
 //! `cargo xtask hil`: the suites on NICs that we did not write, through real VFIO.
 
+mod device;
 mod initramfs;
 mod machine;
 pub mod qemu;
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
@@ -56,13 +60,7 @@ pub fn every_machine(sh: &Shell) -> Result<()> {
 
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     if let Some(device) = &options.device {
-        let rig = format!("{device}={}", options.peer.as_deref().unwrap_or(""));
-        let suite = Built::new(sh, &["conformance"])?.suite(sh, "conformance")?;
-        return Ok(suite
-            .env("BAREWIRE_RIG", rig)
-            .arg("--test-threads=1")
-            .args(&options.filter)
-            .run()?);
+        return device::run(sh, device, options.peer.as_deref(), options.filter.as_deref());
     }
 
     tools::need_qemu(sh)?;
@@ -70,11 +68,10 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     let files = GuestFiles::get(sh, MODULES)?;
     let root = options.root(sh, &files)?;
     let (mut passed, mut failures) = (0, Vec::new());
-    for machine in options.machines() {
-        println!("\n---- machine {}", machine.name);
-        match options.boot(sh, machine, &files, root.clone()) {
+    for (name, outcome) in options.boot_each(&files, &root) {
+        match outcome {
             Ok(count) => passed += count,
-            Err(error) => failures.push(format!("machine {}: {error:#}", machine.name)),
+            Err(error) => failures.push(format!("machine {name}: {error:#}")),
         }
     }
     if options.machine.is_empty() && options.filter.is_none() && options.suites() == SUITES {
@@ -126,11 +123,30 @@ impl Options {
         self.run.clone().unwrap_or(calls.collect::<String>() + "exit ${failed:-0}\n")
     }
 
+    /// Boots the machines in their order, one to a core at a time.
+    fn boot_each(&self, files: &GuestFiles, root: &Initramfs) -> Vec<(&str, Result<usize>)> {
+        let machines: Vec<_> = self.machines().collect();
+        let (next, outcomes) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+        let take_turns = || {
+            while let Some(&machine) = machines.get(next.fetch_add(1, Ordering::Relaxed)) {
+                let (name, start) = (machine.name, Instant::now());
+                let label =
+                    if machines.len() > 1 { format!("{name:<8} | ") } else { String::new() };
+                let outcome = self.boot(machine, &label, files, root.clone());
+                println!("---- machine {name} ran for {} s", start.elapsed().as_secs());
+                outcomes.lock().unwrap().push((name, outcome));
+            }
+        };
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        thread::scope(|scope| (0..cores).for_each(|_| drop(scope.spawn(take_turns))));
+        outcomes.into_inner().unwrap()
+    }
+
     /// Boots `machine` to run the job, and says how many tests passed.
     fn boot(
         &self,
-        sh: &Shell,
         machine: &Machine,
+        label: &str,
         files: &GuestFiles,
         mut root: Initramfs,
     ) -> Result<usize> {
@@ -139,7 +155,7 @@ impl Options {
         root.add("/job", self.job(machine).as_bytes());
         let scratch = tempfile::tempdir()?;
         let initramfs = scratch.path().join("initramfs");
-        sh.write_file(&initramfs, root.finish())?;
+        fs::write(&initramfs, root.finish())?;
 
         let mut qemu = qemu::pc();
         qemu.args(["-m", "1G", "-smp", "2", "-kernel"])
@@ -161,7 +177,7 @@ impl Options {
         ]);
         qemu.args(["-device", "virtserialport,chardev=line"]);
         qemu.args(["-mon", "chardev=monitor,mode=control"]);
-        verdict(&qemu::run(qemu, Duration::from_secs(self.deadline))?)
+        verdict(&qemu::run(qemu, label, Duration::from_secs(self.deadline))?)
     }
 }
 

@@ -21,8 +21,9 @@ pub fn pc() -> Command {
     qemu
 }
 
-/// Runs `qemu` until it exits or `limit` passes. Prints the serial line's output, and returns it.
-pub fn run(mut qemu: Command, limit: Duration) -> Result<Vec<String>> {
+/// Runs `qemu` until it exits or `limit` passes. Prints each line of the serial output after `label`,
+/// and returns them.
+pub fn run(mut qemu: Command, label: &str, limit: Duration) -> Result<Vec<String>> {
     let (output, serial) = std::io::pipe()?;
     let mut child = qemu.stderr(serial.try_clone()?).stdout(serial).spawn()?;
     drop(qemu);
@@ -39,7 +40,7 @@ pub fn run(mut qemu: Command, limit: Duration) -> Result<Vec<String>> {
             Ok(line) if line.ends_with(b"is not connected to host network") => {}
             Ok(line) if !wait.is_zero() => {
                 let line = String::from_utf8_lossy(&line).trim_end().to_owned();
-                println!("{line}");
+                println!("{label}{line}");
                 transcript.push(line);
             }
             Err(RecvTimeoutError::Disconnected) => break,
