@@ -45,10 +45,12 @@ pub(super) struct Inbox {
     bytes: Vec<u8>,
     /// The oldest is last. Never longer than its capacity.
     arrivals: Vec<Arrival>,
-    /// The last read used every slot, so it may have left some.
+    /// The last read got all that it asked for, so it may have left some.
     was_filled: bool,
     socket: Socket,
     max_payload: usize,
+    /// Where the last message came from, and how many in a row did.
+    pub streak: (Route, u32),
 }
 
 // SAFETY: the pointers lead only into the inbox's own vectors.
@@ -80,6 +82,7 @@ impl Inbox {
             was_filled: false,
             socket: Socket(0),
             max_payload,
+            streak: (Route::new(Socket(0), 0, ([0; 4], 0).into()), 0),
         }
     }
 
@@ -102,19 +105,31 @@ impl Inbox {
 
     pub fn forget(&mut self, socket: Socket) {
         self.arrivals.retain(|arrival| arrival.from.socket() != socket);
+        self.streak.1 = 0;
     }
 
-    /// Reads what `open` has into an inbox that is empty.
+    /// Reads what `open` has into an inbox that is empty, and says how many messages that was.
+    /// Asking for `just_one` saves the kernel from looking for a second.
     pub fn fill(
         &mut self,
         socket: Socket,
         open: &mut Open,
+        just_one: bool,
         counters: &mut Counters,
-    ) -> Result<(), Errno> {
-        let (fd, headers) = (open.fd.as_raw_fd(), self.headers.as_mut_ptr());
-        let read = || {
-            // SAFETY: the invariant.
-            let count = unsafe { libc::recvmmsg(fd, headers, MESSAGES as _, 0, ptr::null_mut()) };
+    ) -> Result<usize, Errno> {
+        let (fd, headers) = (open.fd.as_raw_fd(), &mut self.headers[..]);
+        let mut read = || {
+            let count = if just_one {
+                // SAFETY: the invariant.
+                let len = unsafe { libc::recvmsg(fd, &mut headers[0].msg_hdr, 0) };
+                headers[0].msg_len = len as _;
+                if len < 0 { -1 } else { 1 }
+            } else {
+                // SAFETY: likewise.
+                unsafe {
+                    libc::recvmmsg(fd, headers.as_mut_ptr(), MESSAGES as _, 0, ptr::null_mut())
+                }
+            };
             usize::try_from(count).map_err(|_| last_errno())
         };
         let count = match read() {
@@ -129,7 +144,7 @@ impl Inbox {
                 read().unwrap_or(0)
             }
         };
-        self.was_filled = count == MESSAGES;
+        self.was_filled = count == if just_one { 1 } else { MESSAGES };
         let mut overflows = None;
         for at in (0..count).rev() {
             let (header, slot) = (&mut self.headers[at], &mut self.slots[at]);
@@ -150,6 +165,8 @@ impl Inbox {
             }
             if let Some(address) = slot.address.get() {
                 let from = Route::new(socket, open.service, address);
+                let before = if self.streak.0 == from { self.streak.1 } else { 0 };
+                self.streak = (from, before.saturating_add(1));
                 self.arrivals.push(Arrival {
                     from,
                     bytes: at * STRIDE..at * STRIDE + len,
@@ -163,7 +180,7 @@ impl Inbox {
             let before = std::mem::replace(&mut open.overflows, total);
             counters.drops.add(DropReason::NoBuffer, total.wrapping_sub(before).into());
         }
-        Ok(())
+        Ok(count)
     }
 
     /// Passes on a burst of datagrams, and says how many.

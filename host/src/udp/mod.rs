@@ -9,13 +9,14 @@ mod error;
 mod inbox;
 mod interface;
 mod outbox;
+mod receive;
 mod socket;
+mod table;
 #[cfg(test)]
 mod tests;
 
-use std::mem::MaybeUninit;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use barewire_drivers::{Counters, DropReason, Fault};
@@ -23,22 +24,20 @@ use barewire_hal_core::Instant;
 use barewire_transport::datagram::{
     Network, OpenError, Receiver, Route, SendError, Socket, Traffic, Unroutable,
 };
-use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 pub use self::error::Error;
 use self::inbox::Inbox;
 use self::interface::Home;
 use self::outbox::Outbox;
+use self::receive::Schedule;
 use self::socket::Open;
+use self::table::Table;
 
 /// The MTU on an interface that allows more, such as the loopback.
 const LARGEST_MTU: u16 = 9216;
 const UDP_HEADER: usize = 8;
-/// With more sockets than this, asking which are ready costs less than trying each.
-const FEW_SOCKETS: usize = 2;
-/// The most sockets that one poll reads.
-const SOCKETS_A_POLL: usize = 8;
 /// The longest sleep while the kernel will not take what is queued.
 const NAP: Duration = Duration::from_micros(200);
 
@@ -61,12 +60,9 @@ pub struct Sockets {
     home: Home,
     max_payload: usize,
     backlog: usize,
-    /// Never longer than its capacity, and its last entry is open.
-    sockets: Vec<Option<Open>>,
     limit: usize,
-    epoll: OwnedFd,
-    /// The process that made the port. A forked child shares `epoll`, and must leave it alone.
-    creator: u32,
+    table: Table,
+    schedule: Schedule,
     inbox: Inbox,
     outbox: Outbox,
     counters: Counters,
@@ -91,11 +87,9 @@ impl Sockets {
         Ok(Self {
             max_payload,
             backlog: trial.backlog(max_payload),
-            sockets: Vec::with_capacity(config.sockets),
             limit: config.sockets.min(u16::MAX.into()),
-            epoll: epoll::create(epoll::CreateFlags::CLOEXEC)
-                .map_err(|errno| Error::Os(errno.into()))?,
-            creator: std::process::id(),
+            table: Table::new(config.sockets).map_err(|errno| Error::Os(errno.into()))?,
+            schedule: Schedule::default(),
             inbox: Inbox::new(max_payload),
             outbox: Outbox::new(trial.can_segment(), home.scope),
             counters: Counters::default(),
@@ -113,41 +107,24 @@ impl Sockets {
         &self.home.name
     }
 
-    /// Readable when the kernel has something for any socket. Sleep on it only after a
-    /// [`receive`](Network::receive) that found nothing.
+    /// Readable when the kernel has something for any socket, and it may be at other times unless
+    /// the port is [armed](Self::arm).
     pub fn descriptor(&self) -> BorrowedFd<'_> {
-        self.epoll.as_fd()
+        self.table.descriptor()
     }
 
     /// Flushes, and says how much of `timeout` a sleep on the descriptor may last.
     pub fn arm(&mut self, timeout: Duration) -> Result<Duration, Fault> {
+        self.schedule.sleep();
+        self.table.watch_all(true).map_err(fault)?;
         let timeout = if self.is_drained()? { timeout } else { timeout.min(NAP) };
         Ok(if !self.inbox.is_empty() || self.outbox.has_news() { Duration::ZERO } else { timeout })
-    }
-
-    fn get(&self, socket: Socket) -> Option<&Open> {
-        self.sockets.get(usize::from(socket.0))?.as_ref()
-    }
-
-    /// Reads one socket, unless what was read before is not finished.
-    fn read(&mut self, index: usize, receiver: &mut impl Receiver) -> Result<usize, Fault> {
-        let Some(Some(open)) = self.sockets.get_mut(index).filter(|_| self.inbox.is_empty()) else {
-            return Ok(0);
-        };
-        let socket = Socket(index as u16);
-        self.inbox.fill(socket, open, &mut self.counters).map_err(fault)?;
-        let mut count = self.inbox.deliver(receiver, &mut self.counters);
-        // A peer's last words come before the news that it has gone.
-        if open.may_have_errors && self.inbox.is_exhausted() {
-            count += bounce::drain(socket, open, receiver);
-        }
-        Ok(count)
     }
 }
 
 impl Network for Sockets {
     fn open(&mut self, service: u16, traffic: Traffic) -> Result<Socket, OpenError> {
-        let index = self.sockets.iter().position(Option::is_none).unwrap_or(self.sockets.len());
+        let index = self.table.vacancy();
         if index >= self.limit {
             return Err(OpenError::Limit(self.limit));
         }
@@ -157,29 +134,21 @@ impl Network for Sockets {
             _ => OpenError::Os(errno.raw_os_error()),
         };
         let open = Open::new(&self.home, service, traffic).map_err(refusal)?;
-        let data = epoll::EventData::new_u64(index as u64);
-        epoll::add(&self.epoll, &open.fd, data, epoll::EventFlags::IN).map_err(refusal)?;
-        match self.sockets.get_mut(index) {
-            Some(vacancy) => *vacancy = Some(open),
-            None => self.sockets.push(Some(open)),
-        }
+        self.table.insert(open, &self.home, traffic).map_err(refusal)?;
         Ok(Socket(index as u16))
     }
 
     fn close(&mut self, socket: Socket) {
-        if self.creator == std::process::id() {
-            self.outbox.flush(&mut self.sockets, &mut self.counters);
-            // Closing would do this, but not while a forked child has the socket too.
-            self.get(socket).map(|open| epoll::delete(&self.epoll, &open.fd));
+        if !self.table.is_inherited() {
+            self.outbox.flush(&mut self.table, &mut self.counters);
         }
         self.outbox.forget(socket, &mut self.counters);
         self.inbox.forget(socket);
-        self.sockets.get_mut(usize::from(socket.0)).map(Option::take);
-        while self.sockets.pop_if(|last| last.is_none()).is_some() {}
+        self.table.remove(socket);
     }
 
     fn address(&self, socket: Socket) -> SocketAddr {
-        SocketAddr::new(self.home.ip, self.get(socket).map_or(0, |open| open.service))
+        SocketAddr::new(self.home.ip, self.table.get(socket).map_or(0, |open| open.service))
     }
 
     #[inline]
@@ -219,7 +188,7 @@ impl Network for Sockets {
             return Err(SendError::TooLong);
         }
         if self.outbox.is_ripe(room) {
-            self.outbox.flush(&mut self.sockets, &mut self.counters);
+            self.outbox.flush(&mut self.table, &mut self.counters);
         }
         self.outbox.push(route, room, write)
     }
@@ -227,38 +196,18 @@ impl Network for Sockets {
     #[inline]
     fn flush(&mut self) -> Result<(), Fault> {
         if !self.outbox.is_empty() {
-            self.outbox.flush(&mut self.sockets, &mut self.counters);
+            self.outbox.flush(&mut self.table, &mut self.counters);
         }
         Ok(())
     }
 
-    fn receive(&mut self, _: Instant, receiver: &mut impl Receiver) -> Result<usize, Fault> {
-        let mut count = self.outbox.report(receiver);
-        if !self.inbox.is_empty() {
-            return Ok(count + self.inbox.deliver(receiver, &mut self.counters));
+    fn receive(&mut self, now: Instant, receiver: &mut impl Receiver) -> Result<usize, Fault> {
+        let news = self.outbox.report(receiver);
+        if self.inbox.is_empty() {
+            Ok(news + self.read_due(now, receiver).map_err(fault)?)
+        } else {
+            Ok(news + self.inbox.deliver(receiver, &mut self.counters))
         }
-        if self.sockets.len() <= FEW_SOCKETS {
-            // The socket that was read last goes last, so that a busy one starves no other.
-            let len = self.sockets.len();
-            let last = usize::from(self.inbox.socket().0);
-            for turn in 1..=len {
-                count += self.read((last + turn) % len, receiver)?;
-            }
-            return Ok(count);
-        }
-        let mut events = [MaybeUninit::uninit(); SOCKETS_A_POLL];
-        let events = match epoll::wait(&self.epoll, &mut events, Some(&Timespec::default())) {
-            Err(Errno::INTR) => &mut [],
-            events => events.map_err(fault)?.0,
-        };
-        for &mut epoll::Event { flags, data, .. } in events {
-            let index = data.u64() as usize;
-            if let Some(Some(open)) = self.sockets.get_mut(index) {
-                open.may_have_errors |= flags.contains(epoll::EventFlags::ERR);
-            }
-            count += self.read(index, receiver)?;
-        }
-        Ok(count)
     }
 
     fn is_drained(&mut self) -> Result<bool, Fault> {
@@ -271,7 +220,7 @@ impl Network for Sockets {
             return Ok(());
         }
         let timeout = Timespec::try_from(timeout).ok();
-        match poll(&mut [PollFd::new(&self.epoll, PollFlags::IN)], timeout.as_ref()) {
+        match poll(&mut [PollFd::new(&self.descriptor(), PollFlags::IN)], timeout.as_ref()) {
             Ok(_) | Err(Errno::INTR) => Ok(()),
             Err(errno) => Err(fault(errno)),
         }

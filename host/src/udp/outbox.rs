@@ -2,13 +2,16 @@
 
 use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
+use std::ptr;
 
 use barewire_drivers::{Counters, DropReason};
 use barewire_transport::datagram::{Bounce, Receiver, Route, SendError, Socket};
 use rustix::io::Errno;
+use rustix::net::{SendFlags, send};
 
 use super::address::{RawAddress, Segmenting, message, segmenting};
 use super::socket::{Open, last_errno};
+use super::table::Table;
 
 /// The most messages in a call.
 const MESSAGES: usize = 64;
@@ -122,14 +125,19 @@ impl Outbox {
 
     /// Sends all, or until a socket's buffer is full. What the kernel refuses is counted and dropped.
     #[inline(never)]
-    pub fn flush(&mut self, sockets: &mut [Option<Open>], counters: &mut Counters) {
+    pub fn flush(&mut self, table: &mut Table, counters: &mut Counters) {
         let (mut done, mut has_retried) = (0, false);
         while let Some(&first) = self.messages.get(done) {
-            let Some(Some(open)) = sockets.get_mut(usize::from(first.route.socket().0)) else {
+            let line = table.line.as_ref().map(|line| line.route);
+            let open = match &mut table.line {
+                Some(line) if line.route == first.route => Some(&mut line.open),
+                _ => table.get_mut(first.route.socket()),
+            };
+            let Some(open) = open else {
                 counters.drops.add(DropReason::TxFailed, self.consume(&mut done).1.into());
                 continue;
             };
-            match self.send_run(done, open) {
+            match self.send_run(done, open, line) {
                 Ok(sent) => (0..sent).for_each(|_| {
                     let (bytes, count) = self.consume(&mut done);
                     counters.tx_bytes += bytes as u64;
@@ -175,12 +183,31 @@ impl Outbox {
     }
 
     /// Offers a step of each message from `first` that can share a call, and says how many went.
-    fn send_run(&mut self, first: usize, open: &mut Open) -> Result<usize, Errno> {
+    fn send_run(
+        &mut self,
+        first: usize,
+        open: &mut Open,
+        line: Option<Route>,
+    ) -> Result<usize, Errno> {
         let rest = &self.messages[first..];
-        let shares = |pair: &[Message]| {
-            !pair[0].is_split && pair[0].route.socket() == pair[1].route.socket()
-        };
+        let way = |it: &Message| (it.route.socket(), Some(it.route) == line);
+        let shares = |pair: &[Message]| !pair[0].is_split && way(&pair[0]) == way(&pair[1]);
         let run = &rest[..=rest.windows(2).take_while(|pair| shares(pair)).count()];
+        // A datagram that names its address has its route looked up, even on a connected socket.
+        let is_connected = way(&run[0]).1;
+        let outcome = match run {
+            [only] if is_connected && only.step().1 == 1 => {
+                let bytes = &self.bytes[only.start..][..only.step().0];
+                send(&open.fd, bytes, SendFlags::empty()).map(|_| 1)
+            }
+            _ => self.send_many(run, open, is_connected),
+        };
+        // A call that stops short swallows its error.
+        open.may_have_errors |= outcome != Ok(run.len());
+        outcome
+    }
+
+    fn send_many(&self, run: &[Message], open: &Open, is_connected: bool) -> Result<usize, Errno> {
         let mut parts = [MaybeUninit::<(RawAddress, libc::iovec, Segmenting)>::uninit(); MESSAGES];
         let mut headers = [MaybeUninit::<libc::mmsghdr>::uninit(); MESSAGES];
         for ((it, parts), header) in run.iter().zip(&mut parts).zip(&mut headers) {
@@ -189,16 +216,17 @@ impl Outbox {
             let address = RawAddress::new(it.route.address(), self.scope);
             let (address, part, control) =
                 parts.write((address, libc::iovec { iov_base, iov_len }, segmenting(it.size)));
-            header.write(message(address, part, if count > 1 { control } else { &mut [] }));
+            let header =
+                header.write(message(address, part, if count > 1 { control } else { &mut [] }));
+            if is_connected {
+                (header.msg_hdr.msg_name, header.msg_hdr.msg_namelen) = (ptr::null_mut(), 0);
+            }
         }
         // SAFETY: that many headers were written, and what they point at outlives the call.
         let sent = unsafe {
             libc::sendmmsg(open.fd.as_raw_fd(), headers.as_mut_ptr().cast(), run.len() as _, 0)
         };
-        let outcome = usize::try_from(sent).map_err(|_| last_errno());
-        // A call that stops short swallows its error.
-        open.may_have_errors |= outcome != Ok(run.len());
-        outcome
+        usize::try_from(sent).map_err(|_| last_errno())
     }
 
     /// Drops what a socket that is closing could not send.

@@ -7,7 +7,7 @@ use barewire_transport::datagram::Traffic;
 use libc::c_int;
 use rustix::io::Errno;
 use rustix::net::{
-    AddressFamily, SocketFlags, SocketType, bind, getsockname, socket_with, sockopt,
+    AddressFamily, SocketFlags, SocketType, bind, connect, getsockname, socket_with, sockopt,
 };
 
 use super::interface::Home;
@@ -44,17 +44,47 @@ pub(super) fn set(fd: &OwnedFd, level: c_int, name: c_int, value: c_int) -> Resu
     }
 }
 
+/// A link-local address means nothing without its interface.
+fn scoped(address: SocketAddr, home: &Home) -> SocketAddr {
+    match address {
+        SocketAddr::V6(v6) if v6.ip().is_unicast_link_local() => {
+            SocketAddrV6::new(*v6.ip(), v6.port(), 0, home.scope).into()
+        }
+        address => address,
+    }
+}
+
 impl Open {
     pub fn new(home: &Home, service: u16, traffic: Traffic) -> Result<Self, Errno> {
+        Self::bind(Self::unbound(home, traffic)?, home, service)
+    }
+
+    /// Gives the [unbound](Self::unbound) `fd` this socket's address, for what comes from `peer`.
+    pub fn twin(&self, fd: OwnedFd, home: &Home, peer: SocketAddr) -> Result<Self, Errno> {
+        // The service is open to sharing only for the moment, and only by this user.
+        sockopt::set_socket_reuseport(&fd, true)?;
+        sockopt::set_socket_reuseport(&self.fd, true)?;
+        let twin = Self::bind(fd, home, self.service);
+        sockopt::set_socket_reuseport(&self.fd, false)?;
+        let twin = twin?;
+        sockopt::set_socket_reuseport(&twin.fd, false)?;
+        twin.connect(home, peer).map(|()| twin)
+    }
+
+    pub fn connect(&self, home: &Home, peer: SocketAddr) -> Result<(), Errno> {
+        connect(&self.fd, &scoped(peer, home))
+    }
+
+    fn bind(fd: OwnedFd, home: &Home, service: u16) -> Result<Self, Errno> {
+        bind(&fd, &scoped(SocketAddr::new(home.bound, service), home))?;
+        let service = SocketAddr::try_from(getsockname(&fd)?)?.port();
+        Ok(Self { fd, service, may_have_errors: false, overlong_to: 0, overflows: 0 })
+    }
+
+    pub fn unbound(home: &Home, traffic: Traffic) -> Result<OwnedFd, Errno> {
         use libc::*;
 
-        let address = match SocketAddr::new(home.bound, service) {
-            SocketAddr::V6(v6) if v6.ip().is_unicast_link_local() => {
-                SocketAddrV6::new(*v6.ip(), service, 0, home.scope).into()
-            }
-            address => address,
-        };
-        let (family, level, [errors, read_class, class, discovery]) = if address.is_ipv4() {
+        let (family, level, [errors, read_class, class, discovery]) = if home.bound.is_ipv4() {
             (AddressFamily::INET, SOL_IP, [IP_RECVERR, IP_RECVTOS, IP_TOS, IP_MTU_DISCOVER])
         } else {
             (
@@ -69,7 +99,7 @@ impl Open {
             SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
             None,
         )?;
-        if address.is_ipv6() {
+        if home.bound.is_ipv6() {
             sockopt::set_ipv6_v6only(&fd, true)?;
         }
         // The port works without any of these, if not as well, and some sandboxes lack them.
@@ -92,9 +122,7 @@ impl Open {
         {
             let _ = set(&fd, level, name, value);
         }
-        self::bind(&fd, &address)?;
-        let service = SocketAddr::try_from(self::getsockname(&fd)?)?.port();
-        Ok(Self { fd, service, may_have_errors: false, overlong_to: 0, overflows: 0 })
+        Ok(fd)
     }
 
     pub fn can_segment(&self) -> bool {

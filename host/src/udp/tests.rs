@@ -63,14 +63,14 @@ fn queue(from: &mut Sockets, to: SocketAddr, lengths: &[usize]) -> Vec<Vec<u8>> 
 }
 
 fn set(port: &Sockets, level: i32, name: i32, value: i32) {
-    socket::set(&port.get(Socket(0)).unwrap().fd, level, name, value).unwrap();
+    socket::set(&port.table.get(Socket(0)).unwrap().fd, level, name, value).unwrap();
 }
 
 /// How many messages the kernel hands over for ten like datagrams.
 fn messages_for_ten(sender: &mut Sockets, receiver: &Sockets) -> usize {
     queue(sender, receiver.address(Socket(0)), &[1000; 10]);
     sender.flush().unwrap();
-    let (fd, mut buffer) = (&receiver.get(Socket(0)).unwrap().fd, vec![0; 1 << 16]);
+    let (fd, mut buffer) = (&receiver.table.get(Socket(0)).unwrap().fd, vec![0; 1 << 16]);
     let (mut bytes, mut messages) = (0, 0);
     while bytes < 10_000 {
         let patience = Timespec { tv_sec: 30, tv_nsec: 0 };
@@ -177,4 +177,91 @@ fn an_address_that_can_never_be_reached_has_no_route() {
     ] {
         assert_eq!(port.route(Socket(0), address.parse().unwrap()), Err(why));
     }
+}
+
+/// Sends enough, one by one, for `sender` to get the line, and checks that all of it arrives in order.
+fn earn_line(sender: &mut Sockets, receiver: &mut Sockets) {
+    let lengths: Vec<_> = (1..3 * receive::STREAK as usize).collect();
+    let mut tray = Tray::default();
+    let mut sent = Vec::new();
+    for lengths in lengths.chunks(50) {
+        sent.extend(queue(sender, receiver.address(Socket(0)), lengths));
+        sender.flush().unwrap();
+        receiver.receive(Instant(0), &mut tray).unwrap();
+    }
+    tray.fill(receiver, |it| it.payloads.len() == sent.len());
+    assert!(tray.payloads == sent);
+    assert!(receiver.table.is_line(&receiver.route(Socket(0), sender.address(Socket(0))).unwrap()));
+}
+
+#[test]
+fn the_line_follows_the_busiest_peer_and_all_are_still_heard_and_answered() {
+    for sockets in [1, 5] {
+        let (mut peers, mut hub) = ([port(1500), port(1500)], port(1500));
+        (1..sockets).for_each(|_| _ = hub.open(0, Traffic::Plain).unwrap());
+        for busiest in [0, 1, 0] {
+            earn_line(&mut peers[busiest], &mut hub);
+            for peer in &mut peers {
+                let (mut tray, mut sent) =
+                    (Tray::default(), queue(peer, hub.address(Socket(0)), &[5]));
+                peer.flush().unwrap();
+                tray.fill(&mut hub, |it| it.payloads.len() == 1);
+                sent.extend(queue(&mut hub, peer.address(Socket(0)), &[700, 700, 1, 2]));
+                hub.flush().unwrap();
+                tray.fill(peer, |it| it.payloads.len() == 5);
+                assert_eq!(tray.payloads, sent);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_port_that_never_sleeps_hears_others_beside_the_line() {
+    let (mut busy, mut other, mut hub) = (port(1500), port(1500), port(1500));
+    earn_line(&mut busy, &mut hub);
+    queue(&mut other, hub.address(Socket(0)), &[5]);
+    other.flush().unwrap();
+    let (mut tray, start) = (Tray::default(), WallClock::now());
+    while tray.payloads.is_empty() {
+        assert!(start.elapsed().as_secs() < 30);
+        hub.receive(Instant(0) + start.elapsed(), &mut tray).unwrap();
+    }
+}
+
+#[test]
+fn a_service_with_a_line_is_shared_with_nobody() {
+    use rustix::net::{AddressFamily, SocketType, bind, socket, sockopt};
+
+    let (mut peer, mut hub) = (port(1500), port(1500));
+    earn_line(&mut peer, &mut hub);
+    let other = socket(AddressFamily::INET, SocketType::DGRAM, None).unwrap();
+    sockopt::set_socket_reuseport(&other, true).unwrap();
+    sockopt::set_socket_reuseaddr(&other, true).unwrap();
+    assert_eq!(bind(&other, &hub.address(Socket(0))), Err(Errno::ADDRINUSE));
+    hub.close(Socket(0));
+    assert!(hub.table.line.is_none());
+}
+
+#[test]
+fn the_descriptor_of_a_busy_port_lets_nobody_sleep_until_it_is_armed() {
+    let is_readable = |port: &Sockets, tv_sec| {
+        let timeout = Timespec { tv_sec, tv_nsec: 0 };
+        poll(&mut [PollFd::new(&port.descriptor(), PollFlags::IN)], Some(&timeout)) == Ok(1)
+    };
+    let (mut peer, mut hub, mut tray) = (port(1500), port(1500), Tray::default());
+    while tray.payloads.len() < 200 {
+        let count = tray.payloads.len();
+        queue(&mut peer, hub.address(Socket(0)), &[8]);
+        peer.flush().unwrap();
+        while tray.payloads.len() == count {
+            assert!(is_readable(&hub, 30));
+            hub.receive(Instant(0), &mut tray).unwrap();
+        }
+    }
+    assert!(is_readable(&hub, 0));
+    hub.arm(Duration::MAX).unwrap();
+    assert!(!is_readable(&hub, 0));
+    queue(&mut peer, hub.address(Socket(0)), &[8]);
+    peer.flush().unwrap();
+    assert!(is_readable(&hub, 30));
 }
