@@ -138,13 +138,16 @@ impl<'m> Reliable<'m> {
         }
     }
 
-    /// Whether a detached peer still needs `socket`. None does for more than a fifth of a second.
+    /// Whether a detached peer, or an answer, still needs `socket`. None does for more than a fifth
+    /// of a second.
     pub fn is_lingering(&self, socket: Socket) -> bool {
         self.shared.lingering.get(usize::from(socket.0)).is_some_and(|&count| count > 0)
+            || self.shared.answers.iter().any(|(route, _)| route.socket() == socket)
     }
 
     /// Cuts short the goodbyes on `socket`, so that it can be closed.
     pub fn stop_lingering(&mut self, socket: Socket) {
+        self.shared.answers.retain(|(route, _)| route.socket() != socket);
         for peer in (0..self.connections.len() as u32).map(Peer) {
             if self.is_lingering(socket)
                 && let Some(mut session) = self.session(peer)
