@@ -21,6 +21,9 @@ pub struct PeerState {
     /// How many receives name it.
     pub directed: u32,
     pub connection: Connection,
+    /// Its messages and accesses are taken. That outlasts a shutdown, since what it posted before
+    /// may still be on its way.
+    pub takes_traffic: bool,
     /// How its connection ended, until the application has been told.
     pub ending: Option<ConnectionEventKind>,
     /// It has been heard from since it was last lost.
@@ -79,6 +82,7 @@ impl<'m> Peers<'m> {
             talk: Link::NONE,
             directed: 0,
             connection,
+            takes_traffic: connection == Connection::Implicit,
             ending: None,
             is_known: false,
             has_departed: false,

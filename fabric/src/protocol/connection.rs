@@ -24,7 +24,6 @@ pub enum Connection {
     /// A peer of a reliable endpoint, which needs no connection.
     Implicit,
     Connected,
-    /// It has been shut down. What was sent before that still arrives.
     ShutDown,
     None,
     Connecting,
@@ -36,11 +35,6 @@ impl Connection {
     #[inline(always)]
     pub const fn carries_traffic(self) -> bool {
         matches!(self, Self::Implicit | Self::Connected)
-    }
-
-    #[inline(always)]
-    pub const fn takes_traffic(self) -> bool {
-        matches!(self, Self::Implicit | Self::Connected | Self::ShutDown)
     }
 
     /// Whether its end would be an event.
@@ -159,6 +153,7 @@ impl Engine<'_> {
         *requests += usize::from(to == Connection::Requested);
         *requests -= usize::from(state.connection == Connection::Requested);
         state.connection = to;
+        state.takes_traffic |= to == Connection::Connected;
     }
 
     /// Queues a step of a connection.
@@ -203,9 +198,11 @@ impl Engine<'_> {
         let state = &self.peers.slab[index];
         if self.endpoints.get(endpoint)?.kind != EndpointKind::Connected {
             return Err(SetupError::Invalid("a connection needs a connected endpoint"));
-        } else if endpoint != listener && (state.index != Link::NONE || state.directed > 0) {
+        } else if endpoint != listener
+            && (state.index != Link::NONE || state.directed > 0 || self.has_traffic(index))
+        {
             return Err(SetupError::InUse(
-                "the listener has inserted that peer, or has a receive for it",
+                "the listener has inserted that peer, or has operations under way with it",
             ));
         } else if self.events.slab.room() == 0 {
             return Err(Failure::Again.into());
@@ -242,6 +239,16 @@ impl Engine<'_> {
         is_requested.then_some(peer.0.index()).ok_or(error)
     }
 
+    /// Whether operations of an earlier connection are under way, which tie `peer` to its endpoint.
+    fn has_traffic(&self, peer: u32) -> bool {
+        self.talk_with(peer).map(|talk| &self.talks.slab[talk]).is_some_and(|it| {
+            let is_users = |_, op: &Outbound| matches!(op.owner, Owner::User(_));
+            (it.lingering, it.owed, it.answers) != (0, 0, 0)
+                || it.is_holding()
+                || it.requests.queue.find(&self.outbound.slab, is_users).is_some()
+        })
+    }
+
     fn rehome(&mut self, peer: u32, endpoint: Endpoint) {
         self.peers.slab[peer].endpoint = endpoint;
         let talk = self.talk(peer);
@@ -266,9 +273,10 @@ impl Engine<'_> {
             // It crossed our own.
             (Kind::Shutdown, Connection::ShutDown | Connection::Connecting) => return Ok(()),
             (Kind::Connect, Connection::None | Connection::ShutDown | Connection::Implicit) => {
-                let listener = self.endpoints.on(state.route.socket()).filter(|listener| {
-                    let listener = &self.endpoints.slab[listener.0.index()];
-                    listener.requests < listener.backlog
+                let listener = self.endpoints.on(state.route.socket()).filter(|&listener| {
+                    let it = &self.endpoints.slab[listener.0.index()];
+                    it.requests < it.backlog
+                        && (listener == state.endpoint || !self.has_traffic(peer))
                 });
                 let Some(listener) = listener else {
                     return self

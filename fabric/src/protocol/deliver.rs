@@ -51,7 +51,7 @@ impl Engine<'_> {
     fn take_request(&mut self, talk: u32, header: &Header, payload: View) -> Step {
         let it = &self.talks.slab[talk];
         let (is_between, peer) = (it.inbound.offset == it.inbound.end, it.peer.0.index());
-        let is_open = self.peers.slab[peer].connection.takes_traffic();
+        let is_open = self.peers.slab[peer].takes_traffic;
         match header.kind {
             Kind::Message if is_between && is_open => self.take_message(talk, header, payload),
             Kind::More if !is_between => self.take_more(talk, payload),

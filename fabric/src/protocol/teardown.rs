@@ -13,6 +13,7 @@ impl Engine<'_> {
         let state = &mut self.peers.slab[peer];
         state.has_departed = true;
         let was = state.connection;
+        state.takes_traffic = was == Connection::Implicit;
         if was.is_live() {
             let is_orderly = (was, why) == (Connection::Connected, Failure::Closed);
             let event = if is_orderly {
