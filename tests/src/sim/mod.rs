@@ -2,4 +2,6 @@
 
 pub mod cluster;
 pub mod net;
+pub mod payload;
+pub mod process;
 pub mod random;

@@ -1,0 +1,75 @@
+//! When the store of unexpected messages is full.
+
+use barewire::fabric::{Buffer, Operation, WorkerPlan};
+
+use crate::bed::{Bed, PROTOCOLS};
+use crate::host::Host;
+
+const CAP: usize = 4096;
+
+/// A pair whose second has been sent 20 messages with the tag 1, and has had to refuse some.
+fn flooded(bed: &Bed) -> (Host<'_>, Host<'_>) {
+    let (a, b) = bed.pair_with(&WorkerPlan::new().stored_bytes(CAP));
+    (0..20).for_each(|number| a.send(1, number, 1000));
+    bed.until(|| b.statistics().messages_refused > 0);
+    (a, b)
+}
+
+/// Receives the messages of the flood, and waits for `others` more sends as well.
+fn drain(a: &Host, b: &Host, others: usize) {
+    for number in 0..20 {
+        b.receive(1, 1000);
+        b.expect(number, 1000);
+        assert!(b.statistics().stored_bytes <= CAP);
+    }
+    (0..20 + others).for_each(|_| _ = a.done(Operation::Send));
+    [a, b].iter().for_each(|it| it.assert_whole());
+}
+
+pub fn a_full_store_holds_its_sender_back_and_all_arrive_in_order(bed: &Bed) {
+    let (a, b) = flooded(bed);
+    bed.until(|| a.statistics().sends <= 16);
+    bed.rest();
+    assert_eq!((b.statistics().stored_bytes, a.statistics().sends), (CAP, 16));
+    drain(&a, &b, 0);
+}
+
+pub fn a_full_store_does_not_block_a_message_that_has_a_receive(bed: &Bed) {
+    let (a, b) = flooded(bed);
+    for len in PROTOCOLS {
+        b.receive(2, len);
+        a.send(2, len, len);
+        b.expect(len, len);
+        a.send(3, len, len);
+        bed.rest();
+        b.receive(3, len);
+        b.expect(len, len);
+    }
+    drain(&a, &b, 6);
+}
+
+pub fn a_repeated_peek_finds_a_message_that_its_sender_holds(bed: &Bed) {
+    let (a, b) = flooded(bed);
+    for len in PROTOCOLS {
+        a.send(2, 1, len);
+        a.send(2, 2, 4);
+        let look = || b.worker().peek(b.endpoint).tag(2).look().unwrap();
+        // A peek that misses has something to send, so it is followed by a poll.
+        let found = b.find(|| look().or_else(|| b.worker().poll().ok().and(None)));
+        assert_eq!(found.len(), len as u64);
+
+        let (_, claim) = b.worker().peek(b.endpoint).tag(2).claim().unwrap().unwrap();
+        b.receive(2, 4);
+        b.expect(2, 4);
+        b.worker().receive(b.endpoint, Buffer::zeroed(len)).claimed(claim).post().unwrap();
+        b.expect(1, len);
+    }
+    drain(&a, &b, 6);
+}
+
+pub fn one_peers_flood_does_not_block_anothers_messages(bed: &Bed) {
+    let ((a, b), mut c) = (flooded(bed), bed.host(&WorkerPlan::new()));
+    c.peer = c.meet(&b);
+    PROTOCOLS.into_iter().for_each(|len| c.deliver(&b, len));
+    drain(&a, &b, 0);
+}
