@@ -9,10 +9,10 @@ use anyhow::{Context, Result, ensure};
 use xshell::cmd;
 
 use super::Bench;
+use super::namespace::Namespace;
 use super::packets::{Device, Work};
 use super::process::Process;
 use super::report::{Goal, Report};
-use super::xdp::Isolation;
 use crate::tools;
 
 const SETTLE: Duration = Duration::from_millis(300);
@@ -40,7 +40,7 @@ pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
     if wants("xdp") {
         tools::need_root("cargo xtask bench idle")?;
         tools::need(bench.sh, &[tools::IP])?;
-        let _isolation = Isolation::enter()?;
+        let _inside = Namespace::new()?.enter()?;
         cmd!(bench.sh, "ip link add near type veth peer far").quiet().run()?;
         for end in ["near", "far"] {
             cmd!(bench.sh, "ip link set {end} addrgenmode none up").quiet().run()?;

@@ -3,11 +3,14 @@
 mod cost;
 mod datagrams;
 mod idle;
+mod namespace;
 mod packets;
 mod pairing;
 mod process;
 mod report;
+mod simulated;
 mod testpmd;
+mod udp;
 mod xdp;
 
 use std::path::PathBuf;
@@ -30,6 +33,8 @@ const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "virtio", about: "frame rates over vhost-user, beside DPDK's virtio driver", run: packets::virtio },
     Benchmark { name: "xdp", about: "frame rates on veth, beside DPDK's af_xdp driver", run: xdp::run },
     Benchmark { name: "datagram", about: "the datagram endpoint, beside raw frames", run: datagrams::run },
+    Benchmark { name: "udp", about: "tagged messages on kernel sockets, beside libfabric's tcp and rxd", run: udp::run },
+    Benchmark { name: "simulated", about: "goodput under loss and incast, on the simulated network", run: simulated::run },
     Benchmark { name: "cost", about: "instructions, doorbells, register reads and system calls", run: cost::run },
     Benchmark { name: "idle", about: "the CPU time of a sleeping port", run: idle::run },
 ];

@@ -3,17 +3,15 @@
 //! Each contestant has a veth pair of its own, with the same testpmd at the far end. The kernel does
 //! the counting: a frame counts once it is in the receiver's ring, which stays full unless it is read.
 
-use std::fs::File;
-use std::os::fd::AsFd;
 use std::process::Command;
 use std::thread::sleep;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
 use xshell::{Shell, cmd};
 
 use super::Bench;
+use super::namespace::Namespace;
 use super::packets::Work;
 use super::pairing::{Contestant, TURN, race};
 use super::process::Process;
@@ -23,26 +21,6 @@ use crate::tools;
 
 /// DPDK's settings: its busy-polling budget, which zero turns off, and its burst.
 const DPDK_SETTINGS: [(u16, u16); 4] = [(0, 32), (0, 64), (64, 32), (64, 64)];
-
-/// While this lives, the thread and what it starts are in a network namespace of their own.
-pub struct Isolation {
-    home: File,
-}
-
-impl Isolation {
-    pub fn enter() -> Result<Self> {
-        let home = File::open("/proc/thread-self/ns/net")?;
-        // SAFETY: the table of descriptors stays shared.
-        unsafe { unshare_unsafe(UnshareFlags::NEWNET) }.context("making a network namespace")?;
-        Ok(Self { home })
-    }
-}
-
-impl Drop for Isolation {
-    fn drop(&mut self) {
-        let _ = move_into_link_name_space(self.home.as_fd(), Some(LinkNameSpaceType::Network));
-    }
-}
 
 enum Driver {
     Ours(Process),
@@ -156,7 +134,7 @@ pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
         if !bench.wants(&name) {
             continue;
         }
-        let _isolation = Isolation::enter()?;
+        let _inside = Namespace::new()?.enter()?;
         let mut pairs = vec![("barewire".into(), Pair::start(bench, 0, work, None)?)];
         for settings @ (budget, burst) in DPDK_SETTINGS {
             let pair = Pair::start(bench, pairs.len(), work, Some(settings))?;
