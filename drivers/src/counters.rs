@@ -128,6 +128,8 @@ pub struct Counters {
     pub tx_bytes: u64,
     /// Frames dropped, by reason.
     pub drops: Drops,
+    /// Times that the device sent nothing for 0.1 s while frames waited, and was told of them again.
+    pub reminders: u64,
 }
 
 impl AddAssign<&Self> for Counters {
@@ -136,6 +138,7 @@ impl AddAssign<&Self> for Counters {
         self.rx_bytes += other.rx_bytes;
         self.tx_packets += other.tx_packets;
         self.tx_bytes += other.tx_bytes;
+        self.reminders += other.reminders;
         other.drops.iter().for_each(|(reason, count)| self.drops.add(reason, count));
     }
 }

@@ -123,6 +123,9 @@ pub trait TxQueue<'m>: Send {
     /// See the trait.
     unsafe fn reclaim(&mut self, cache: &mut Cache<'m>) -> Result<(), Fault>;
 
+    /// Rings the doorbell again, if the device is of a kind that can ask not to be rung.
+    fn remind(&self) {}
+
     /// How many frames were handed over and not yet reclaimed.
     fn in_flight(&self) -> usize;
 

@@ -93,6 +93,10 @@ impl<'m, F: Format<'m>> TxQueue<'m> for Tx<'m, F> {
         Ok(())
     }
 
+    fn remind(&self) {
+        self.queue.ring();
+    }
+
     fn in_flight(&self) -> usize {
         self.queue.cursor.in_flight()
     }

@@ -144,9 +144,14 @@ impl<'m, F: Format<'m>> Virtqueue<'m, F> {
             // The device asks for doorbells and then looks at the ring; this is the mirror image.
             barrier::write_then_read();
             if self.format.wants_doorbell(first, end) {
-                self.doorbell.ring(self.index);
+                self.ring();
             }
         }
+    }
+
+    #[inline(always)]
+    pub fn ring(&self) {
+        self.doorbell.ring(self.index);
     }
 
     /// Takes a run of finished buffers whose frames have good lengths, and says how many.

@@ -45,6 +45,8 @@ pub enum Fault {
     FeaturesRefused,
     /// virtio: the device stops, and says that it needs a reset. Strikes once.
     NeedsReset,
+    /// virtio: the device misses a doorbell for a transmit queue. Strikes once.
+    DoorbellLost,
     /// virtio: the control queue never answers.
     ControlSilent,
     /// virtio: the control queue refuses every command.

@@ -37,6 +37,11 @@ pub trait Rig: Send + Sync {
         true
     }
 
+    /// Whether its device never keeps a frame waiting, so that a reminder means a missing doorbell.
+    fn is_prompt(&self) -> bool {
+        false
+    }
+
     /// How many frames make a long run. It is enough to wrap a 16-bit index.
     fn long_run(&self) -> u32 {
         200_000
@@ -87,6 +92,7 @@ impl dyn Rig + '_ {
                 bed.await_link();
             }
             case(&mut bed);
+            assert!(!self.is_prompt() || bed.queues.iter().all(|it| it.counters().reminders == 0));
         }
         assert_eq!(arena.free_frames(), arena.frames());
         Ok(())

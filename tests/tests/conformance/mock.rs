@@ -21,6 +21,10 @@ impl Rig for Mock {
         "pci:00:00.0".into()
     }
 
+    fn is_prompt(&self) -> bool {
+        true
+    }
+
     fn open<'m>(
         &self,
         spec: &PortSpec,

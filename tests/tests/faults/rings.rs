@@ -1,5 +1,8 @@
 //! Devices that write nonsense into their rings.
 
+use std::cell::Cell;
+use std::time::Duration;
+
 use barewire::mock::{Direction, Fault as Injected};
 use barewire::{Burst, DropReason, Fault};
 use barewire_tests::frames;
@@ -32,6 +35,31 @@ fn a_bad_repeated_or_unposted_id_fails_the_queue() {
             }
         }
     }
+}
+
+#[test]
+fn a_doorbell_that_the_device_missed_is_rung_again_even_while_frames_arrive() {
+    let reminders = Cell::new(0);
+    on_every_virtio("", |bench| {
+        let (_port, mut queue) = bench.start();
+        bench.nic.inject(Injected::DoorbellLost);
+        let mut returned = bench.bounce(&mut queue, 1).unwrap();
+        // A device that polls has no doorbell to miss.
+        let missed = u64::from(returned == 0);
+        for _ in 0..4 {
+            bench.nic.lab().advance(Duration::from_millis(60));
+            bench.offer(1);
+            let mut burst = Burst::new();
+            for _ in 0..200 {
+                queue.receive(&mut burst).unwrap();
+                queue.free_burst(&mut burst);
+            }
+            returned += std::iter::from_fn(|| bench.tap.receive()).count() as u32;
+        }
+        assert_eq!((returned, queue.counters().reminders), (1, missed));
+        reminders.set(reminders.get() + missed);
+    });
+    assert!(reminders.get() > 0);
 }
 
 #[test]

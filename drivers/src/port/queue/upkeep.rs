@@ -1,8 +1,8 @@
-//! What a queue does now and then: notice a device that has died or restarted, and sleep.
+//! What a queue does now and then: notice a device that has died, restarted or dozed off, and sleep.
 
 use core::time::Duration;
 
-use barewire_hal_core::{Instant, Simulator};
+use barewire_hal_core::{Clock, Instant, Simulator};
 
 use super::State;
 use crate::port::shared::Shared;
@@ -23,11 +23,31 @@ pub(super) struct Upkeep<'m> {
     armed: bool,
     fault: Option<Fault>,
     simulator: Option<&'m dyn Simulator>,
-    /// The frames that the device had moved at the last look.
-    progress: u64,
-    stalled_since: Option<Instant>,
+    /// Of frames in either direction.
+    traffic: Stall,
+    /// Of frames that wait to be sent.
+    sending: Stall,
     /// The restart of the device that the rings belong to.
     restarts: u32,
+}
+
+/// Notices a count that stands still.
+#[derive(Default)]
+struct Stall {
+    count: u64,
+    since: Option<Instant>,
+}
+
+impl Stall {
+    /// Gives the time, once for each [`PATIENCE`] in which `count` has not moved.
+    fn watch(&mut self, count: u64, clock: &dyn Clock) -> Option<Instant> {
+        if core::mem::replace(&mut self.count, count) != count {
+            self.since = None;
+            return None;
+        }
+        let now = clock.now();
+        (now - *self.since.get_or_insert(now) >= PATIENCE).then(|| *self.since.insert(now))
+    }
 }
 
 impl<'m> Upkeep<'m> {
@@ -38,8 +58,8 @@ impl<'m> Upkeep<'m> {
             armed: false,
             fault: None,
             simulator,
-            progress: 0,
-            stalled_since: None,
+            traffic: Stall::default(),
+            sending: Stall::default(),
             restarts: 0,
         }
     }
@@ -88,15 +108,16 @@ impl<'m> State<'m> {
     fn look(&mut self, shared: &Shared<'m>) -> Result<(), Fault> {
         self.reclaim();
         let sent = self.counters.tx_packets - self.in_flight() as u64;
-        let progress = self.counters.rx_packets + sent;
-        if core::mem::replace(&mut self.upkeep.progress, progress) != progress {
-            self.upkeep.stalled_since = None;
-        } else {
-            let now = shared.clock.now();
-            if now - *self.upkeep.stalled_since.get_or_insert(now) >= PATIENCE {
-                self.upkeep.stalled_since = Some(now);
-                self.consult(shared, now);
-            }
+        if let Some(now) = self.upkeep.traffic.watch(self.counters.rx_packets + sent, shared.clock)
+        {
+            self.consult(shared, now);
+        }
+        if self.in_flight() == 0 || !self.upkeep.is_healthy() {
+            self.upkeep.sending.since = None;
+        } else if self.upkeep.sending.watch(sent, shared.clock).is_some() {
+            // After its back end has been full, QEMU can leave a packed ring's event index behind.
+            self.rings.tx.remind();
+            self.counters.reminders += 1;
         }
         self.upkeep.health()
     }

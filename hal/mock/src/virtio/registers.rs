@@ -145,6 +145,7 @@ impl VirtioNet {
             "a doorbell for queue {index} at {at:#x}, which is not that queue's address"
         );
         match &mut self.queues[index].queue {
+            Some(_) if index % 2 == 1 && bus.slot.faults.take(Fault::DoorbellLost) => Ok(()),
             Some(queue) => queue.ring_doorbell(bus),
             None => Err(violation!("a doorbell for queue {index}, which is not enabled")),
         }
