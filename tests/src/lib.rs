@@ -7,4 +7,5 @@ pub mod program;
 pub mod sim;
 pub mod stream;
 pub mod testpmd;
+pub mod turns;
 pub mod veth;

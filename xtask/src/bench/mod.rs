@@ -4,11 +4,14 @@ mod cost;
 mod datagrams;
 mod idle;
 mod namespace;
+mod load;
 mod packets;
 mod pairing;
 mod process;
+mod reliable;
 mod report;
 mod simulated;
+mod scale;
 mod testpmd;
 mod udp;
 mod xdp;
@@ -36,6 +39,8 @@ const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "udp", about: "tagged messages on kernel sockets, beside libfabric's tcp and rxd", run: udp::run },
     Benchmark { name: "simulated", about: "goodput under loss and incast, on the simulated network", run: simulated::run },
     Benchmark { name: "cost", about: "instructions, doorbells, register reads and system calls", run: cost::run },
+    Benchmark { name: "reliable", about: "tagged messages over vhost-user, beside raw frames", run: reliable::run },
+    Benchmark { name: "scale", about: "memory and time with many peers, receives and stored messages", run: scale::run },
     Benchmark { name: "idle", about: "the CPU time of a sleeping port", run: idle::run },
 ];
 

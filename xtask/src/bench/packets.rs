@@ -69,7 +69,7 @@ impl Device {
         let vdev = format!("net_vhost0,iface={}/socket,queues=1", directory.path().display());
         let mut options = work.counterpart().options(size);
         options.extend(extra.iter().map(ToString::to_string));
-        Ok(Self { testpmd: Testpmd::start(bench.cores[0], &vdev, &options)?, work, directory })
+        Ok(Self { testpmd: Testpmd::start(bench.cores[0], &[vdev], &options)?, work, directory })
     }
 
     pub fn socket(&self) -> String {
@@ -127,7 +127,7 @@ impl Pair {
         );
         let mut options = device.work.options(size);
         options.extend([format!("--rxd={ring}"), format!("--txd={ring}")]);
-        let mut driver = Testpmd::start(bench.cores[1], &vdev, &options)?;
+        let mut driver = Testpmd::start(bench.cores[1], &[vdev], &options)?;
         driver.run("start")?;
         device.begin()?;
         Self { driver: Driver::Dpdk(driver), device }.paused()

@@ -21,23 +21,24 @@ pub struct Rates {
 }
 
 impl Testpmd {
-    /// Starts one on `core` with one virtual device, and waits for its prompt.
-    pub fn start(core: usize, vdev: &str, options: &[String]) -> Result<Self> {
-        Self::start_with(Command::new("stdbuf"), core, vdev, options)
+    /// Starts one on `core` with some virtual devices, and waits for its prompt.
+    pub fn start(core: usize, vdevs: &[String], options: &[String]) -> Result<Self> {
+        Self::start_with(Command::new("stdbuf"), core, vdevs, options)
     }
 
     /// The same, where `stdbuf` is a command that ends in running stdbuf.
     pub fn start_with(
         mut stdbuf: Command,
         core: usize,
-        vdev: &str,
+        vdevs: &[String],
         options: &[String],
     ) -> Result<Self> {
         let (runtime, (reader, writer)) = (TempDir::new()?, io::pipe()?);
         stdbuf
             .args(["-oL", "dpdk-testpmd", "--lcores", &format!("0@{core},1@{core}")])
             .args(["--no-pci", "--no-telemetry", "--no-huge", "-m", "128", "--log-level=error"])
-            .args(["--force-max-simd-bitwidth=512", "--vdev", vdev])
+            .arg("--force-max-simd-bitwidth=512")
+            .args(vdevs.iter().flat_map(|vdev| ["--vdev", vdev]))
             .args([
                 "--",
                 "-i",

@@ -52,7 +52,7 @@ fn testpmd(
     };
     let options = [format!("--forward-mode={mode}"), format!("--burst={burst}")];
     let vdev = format!("net_af_xdp0,iface={interface},busy_budget={budget}");
-    Testpmd::start_with(stdbuf, core, &vdev, &options)
+    Testpmd::start_with(stdbuf, core, &[vdev], &options)
 }
 
 impl<'a> Pair<'a> {

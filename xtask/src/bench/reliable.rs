@@ -1,0 +1,56 @@
+//! Tagged messages beside raw frames, over vhost-user. Both ends are on one core, and a testpmd on the
+//! other forwards between their ports.
+
+use anyhow::Result;
+use tempfile::TempDir;
+
+use super::Bench;
+use super::load::Load;
+use super::pairing::{Contestant, race};
+use super::report::{Goal, Report};
+use super::testpmd::Testpmd;
+use crate::tools;
+
+struct Rig {
+    // The ports go first, or they would see their device vanish.
+    load: Load,
+    cable: Testpmd,
+    _sockets: TempDir,
+}
+
+impl Rig {
+    fn start(bench: &Bench<'_>, what: &str, test: &str) -> Result<(String, Self)> {
+        tools::need(bench.sh, &[tools::TESTPMD])?;
+        let directory = TempDir::new()?;
+        let [near, far] = [0, 1].map(|it| format!("{}/{it}", directory.path().display()));
+        let vdevs = [format!("net_vhost0,iface={near}"), format!("net_vhost1,iface={far}")];
+        let mut cable = Testpmd::start(bench.cores[0], &vdevs, &[])?;
+        let load = Load::start(bench, "two_ports", &[what, test, &near, &far])?;
+        cable.run("start")?;
+        cable.process.pause()?;
+        Ok((what.into(), Self { load, cable, _sockets: directory }))
+    }
+}
+
+impl Contestant for Rig {
+    fn turn(&mut self) -> Result<f64> {
+        self.cable.process.resume()?;
+        let rate = self.load.turn()?;
+        self.cable.process.pause().map(|()| rate)
+    }
+}
+
+pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
+    // Rates are compared, so the ratio of round-trip times has the frames' on top.
+    for (name, test, order, goal) in [
+        ("32 B tagged rate, over raw frames", "rate", ["tagged", "frames"], Goal::AtLeast(1.0)),
+        ("tagged round trip, over a frame's", "trips", ["frames", "tagged"], Goal::AtMost(1.4)),
+    ] {
+        if bench.wants(name) {
+            let rigs = order.into_iter().map(|what| Rig::start(bench, what, test));
+            let rates = race(rigs.collect::<Result<_>>()?, bench.options.rounds)?;
+            report.add_ratio(name, &rates, goal, "/s")?;
+        }
+    }
+    Ok(())
+}
