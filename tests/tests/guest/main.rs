@@ -23,6 +23,9 @@ use libtest_mimic::{Arguments, Trial};
 
 use crate::nic::Nic;
 
+/// In seconds.
+const LONGEST_CASE: u32 = 180;
+
 type Cases<T> = &'static [(&'static str, fn(&T))];
 
 macro_rules! cases {
@@ -115,6 +118,8 @@ fn main() -> ExitCode {
 /// A case, which also fails if it leaves an IOMMU fault in the kernel's log.
 fn trial(name: String, case: impl FnOnce() + Send + 'static) -> Trial {
     Trial::test(name, || {
+        // SAFETY: this only sets a timer, whose signal ends the suite if the case hangs.
+        unsafe { libc::alarm(LONGEST_CASE) };
         let earlier = machine::iommu_faults().len();
         case();
         assert_eq!(machine::iommu_faults().get(earlier), None);

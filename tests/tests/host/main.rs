@@ -2,6 +2,7 @@
 
 mod capture;
 mod dissector;
+mod lossy;
 mod udp;
 
 use barewire_tests::veth::Namespace;

@@ -46,7 +46,7 @@ pub fn every_nic(sh: &Shell) -> Result<()> {
 /// Checks the kernel's format and lints, builds it, and holds it to its limits.
 pub fn lint_and_measure(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --manifest-path {KERNELS}/Cargo.toml --check").run()?;
-    cargo(sh, "clippy", &["--", "-D", "warnings"])?;
+    cargo(sh, "clippy", &["--all-features", "--", "-D", "warnings"])?;
     build(sh).map(drop)
 }
 
@@ -62,20 +62,25 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         return Ok(());
     }
     tools::need_qemu(sh)?;
-    tools::need(sh, &[tools::IP])?;
+    tools::need(sh, &[tools::IP, tools::NFT])?;
+    cmd!(sh, "cargo build --workspace --example node_peer").run()?;
     peer::need_namespaces()?;
     let (xtask, nics) = (std::env::current_exe()?, options.nic.iter().flat_map(|it| ["--nic", it]));
     let peer = cmd!(sh, "{xtask} bare-metal --peer-of {images} {nics...}");
     peer.quiet().run().context("the kernel failed its checks")
 }
 
-/// Builds the kernel, fails if it is too large, and says which directory it is in.
+/// Builds the kernels, fails if `echo` is too large, and says which directory they are in.
 fn build(sh: &Shell) -> Result<PathBuf> {
-    cargo(sh, "build", &[])?;
     let images = side_target(sh, "no-std").join(TARGET).join("release");
-    let echo = images.join("echo");
-    let footprint = Footprint::of(&sh.read_binary_file(&echo)?)?;
-    println!("{}: {footprint}", echo.display());
+    let measure = |name: &str, features: &str| {
+        cargo(sh, "build", &["--bin", name, "--features", features])?;
+        let footprint = Footprint::of(&sh.read_binary_file(images.join(name))?)?;
+        println!("{}: {footprint}", images.join(name).display());
+        anyhow::Ok(footprint)
+    };
+    measure("node", "reliable")?;
+    let footprint = measure("echo", "")?;
     ensure!(
         footprint.code <= MOST_CODE && footprint.memory <= MOST_MEMORY,
         "the echo kernel has {footprint}, and may have {MOST_CODE} of code and {MOST_MEMORY} of \

@@ -16,11 +16,13 @@ use xshell::{Shell, cmd};
 
 use crate::hil::qemu;
 use crate::tools::Unavailable;
+use crate::workspace::side_target;
 
 const LINUX: &str = "10.0.0.1/24";
 const KERNEL: &str = "10.0.0.2";
 const MAC: &str = "52:54:00:0b:a2:e0";
 const ECHO_SERVICE: u16 = 7;
+const NODE_SERVICE: &str = "7000";
 /// The largest UDP or ping payload in a frame of 1500 bytes.
 const LARGEST: usize = 1472;
 /// The host may be loaded, and only a failure waits this long.
@@ -52,7 +54,8 @@ pub fn run<'a>(
     cmd!(sh, "ip address add {LINUX} dev cable").quiet().run()?;
     cmd!(sh, "ip link set cable up").quiet().run()?;
 
-    for (driver, model) in nics {
+    let nics: Vec<_> = nics.collect();
+    for &(driver, model) in &nics {
         println!("\n---- bare metal, on {driver}");
         cmd!(sh, "ip neighbour flush dev cable").quiet().run()?;
         let _kernel = Kernel::boot(&images.join("echo"), driver, model)?;
@@ -62,7 +65,26 @@ pub fn run<'a>(
         ensure!(neighbour.contains(MAC), "ARP on {driver} gave {neighbour:?}, not {MAC}");
         println!("it answered Linux's ARP, and its pings and datagrams of 0 to {LARGEST} bytes");
     }
+
+    lose_packets(sh)?;
+    for (driver, model) in nics {
+        println!("\n---- the bare-metal node, on {driver}, with 1% loss each way");
+        let _kernel = Kernel::boot(&images.join("node"), driver, model)?;
+        let peer = side_target(sh, "debug").join("examples/node_peer");
+        cmd!(sh, "{peer} udp,iface=cable {KERNEL}:{NODE_SERVICE}").quiet().run()?;
+    }
+    let rules = cmd!(sh, "nft list ruleset").read()?;
+    ensure!(!rules.contains("packets 0 "), "nothing was lost one way: {rules}");
     Ok(())
+}
+
+fn lose_packets(sh: &Shell) -> Result<()> {
+    let chains = ["ingress", "egress"].map(|hook| {
+        let rule = "numgen random mod 100 0 counter drop";
+        format!("chain {hook}ing {{ type filter hook {hook} device cable priority 0; {rule}; }}\n")
+    });
+    let table = format!("table netdev loss {{\n{}}}\n", chains.concat());
+    Ok(cmd!(sh, "nft --file -").stdin(table).quiet().run()?)
 }
 
 /// A running QEMU. Dropping it ends it.

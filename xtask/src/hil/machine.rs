@@ -51,6 +51,12 @@ pub const MACHINES: &[Machine] = &[
     },
 ];
 
+/// Two machines with a cable between them.
+pub const PAIR: [Machine; 2] = [
+    Machine { name: "server", iommu_bits: Some(48), slots: &[Slot::Outward { model: PACKED }] },
+    Machine { name: "client", iommu_bits: Some(48), slots: &[Slot::Outward { model: "igb" }] },
+];
+
 pub struct Machine {
     pub name: &'static str,
     /// The width of an I/O address, if there is an IOMMU.
@@ -70,6 +76,8 @@ enum Slot {
     SharedGroup { model: &'static str },
     /// A NIC with no cable, left with Linux. Its address is in `variable`, by which name QEMU knows it.
     Spare { variable: &'static str, model: &'static str },
+    /// A NIC on vfio-pci, whose cable is the `-netdev` called `outside`.
+    Outward { model: &'static str },
 }
 
 impl Machine {
@@ -102,8 +110,10 @@ impl Machine {
                 Slot::Cabled { name, model } | Slot::VirtualFunctions { name, model } => {
                     let peer = 0x10 + bus;
                     qemu += &nic(model, 0, format!("bus=port{bus},id={name}"));
-                    // Behind the IOMMU, QEMU loses frames in Linux's split rings of this size.
-                    qemu += &nic(PACKED, 1, format!("addr={peer:x},rx_queue_size=1024"));
+                    // Behind the IOMMU, QEMU loses frames in Linux's split rings of this size. With
+                    // the event index, it stops asking for doorbells once a packed ring has had to wait.
+                    qemu +=
+                        &nic(PACKED, 1, format!("addr={peer:x},rx_queue_size=1024,event_idx=off"));
                     let call = if matches!(slot, Slot::Cabled { .. }) {
                         "cabled"
                     } else {
@@ -119,6 +129,13 @@ impl Machine {
                 Slot::Spare { variable, model } => {
                     qemu += &nic(model, 0, format!("bus=port{bus},id={variable}"));
                     setup += &format!("export {variable}={address}.0\n");
+                }
+                Slot::Outward { model } => {
+                    let mac = format!("52:54:00:01:{bus:02x}:{:02x}", self.name.as_bytes()[0]);
+                    qemu += &format!(
+                        "-device {model},romfile=,netdev=outside,mac={mac},bus=port{bus} "
+                    );
+                    setup += &format!("take {address}.0\n");
                 }
             }
         }

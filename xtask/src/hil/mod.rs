@@ -3,6 +3,7 @@
 mod device;
 mod initramfs;
 mod machine;
+mod pair;
 pub mod qemu;
 
 use std::path::PathBuf;
@@ -21,6 +22,8 @@ use self::machine::{MACHINES, MODULES, Machine};
 use crate::tools::{self, GuestFiles};
 use crate::workspace::Built;
 
+/// What `--machine` calls the two guests that talk to each other.
+const PAIR: &str = "pair";
 const SUITES: [&str; 2] = ["conformance", "guest"];
 
 #[derive(Parser)]
@@ -28,7 +31,7 @@ pub struct Options {
     /// Run only the tests whose names contain this
     filter: Option<String>,
     /// Boot only this machine; may be repeated [default: all, or the first with --run]
-    #[arg(long, value_parser = PossibleValuesParser::new(MACHINES.iter().map(|it| it.name)))]
+    #[arg(long, value_parser = PossibleValuesParser::new(MACHINES.iter().map(|it| it.name).chain([PAIR])))]
     machine: Vec<String>,
     /// Run only this suite
     #[arg(long, value_parser = SUITES)]
@@ -74,7 +77,18 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
             Err(error) => failures.push(format!("machine {name}: {error:#}")),
         }
     }
-    if options.machine.is_empty() && options.filter.is_none() && options.suites() == SUITES {
+    let runs_all =
+        options.machine.is_empty() && options.filter.is_none() && options.suites() == SUITES;
+    if runs_all || options.machine.iter().any(|name| name == PAIR) {
+        let boot = |machine: &Machine, job: &str, more: &[String]| {
+            options.boot(machine, job, more, &files, root.clone())
+        };
+        match pair::run(boot) {
+            Ok(count) => passed += count,
+            Err(error) => failures.push(format!("the pair: {error:#}")),
+        }
+    }
+    if runs_all {
         failures.extend(crate::bare_metal::every_nic(sh).err().map(|error| format!("{error:#}")));
     }
     ensure!(failures.is_empty(), "{}", failures.join("; "));
@@ -130,9 +144,7 @@ impl Options {
         let take_turns = || {
             while let Some(&machine) = machines.get(next.fetch_add(1, Ordering::Relaxed)) {
                 let (name, start) = (machine.name, Instant::now());
-                let label =
-                    if machines.len() > 1 { format!("{name:<8} | ") } else { String::new() };
-                let outcome = self.boot(machine, &label, files, root.clone());
+                let outcome = self.boot(machine, &self.job(machine), &[], files, root.clone());
                 println!("---- machine {name} ran for {} s", start.elapsed().as_secs());
                 outcomes.lock().unwrap().push((name, outcome));
             }
@@ -142,17 +154,18 @@ impl Options {
         outcomes.into_inner().unwrap()
     }
 
-    /// Boots `machine` to run the job, and says how many tests passed.
+    /// Boots `machine` to run `job`, with `more` of QEMU's arguments, and says how many tests passed.
     fn boot(
         &self,
         machine: &Machine,
-        label: &str,
+        job: &str,
+        more: &[String],
         files: &GuestFiles,
         mut root: Initramfs,
     ) -> Result<usize> {
         let (devices, setup) = machine.wiring();
         root.add("/setup", setup.as_bytes());
-        root.add("/job", self.job(machine).as_bytes());
+        root.add("/job", job.as_bytes());
         let scratch = tempfile::tempdir()?;
         let initramfs = scratch.path().join("initramfs");
         fs::write(&initramfs, root.finish())?;
@@ -165,7 +178,7 @@ impl Options {
         // Timer checks fail on a loaded host, and an emulated CPU leaks nothing by speculation.
         let kernel = "console=ttyS0 quiet panic=-1 intel_iommu=on no_timer_check mitigations=off \
                       cryptomgr.notests ipv6.disable=1";
-        qemu.args(["-append", kernel]).args(devices).args(&self.qemu);
+        qemu.args(["-append", kernel]).args(devices).args(more).args(&self.qemu);
         // A port in the guest is joined to the monitor, so that a test can pull a cable or a card.
         let socket = format!("socket,path={}/monitor", scratch.path().display());
         qemu.args(["-chardev", &format!("{socket},id=monitor,server=on,wait=off")]);
@@ -177,7 +190,9 @@ impl Options {
         ]);
         qemu.args(["-device", "virtserialport,chardev=line"]);
         qemu.args(["-mon", "chardev=monitor,mode=control"]);
-        verdict(&qemu::run(qemu, label, Duration::from_secs(self.deadline))?)
+        let label =
+            if self.run.is_some() { String::new() } else { format!("{:<8} | ", machine.name) };
+        verdict(&qemu::run(qemu, &label, Duration::from_secs(self.deadline))?)
     }
 }
 
