@@ -29,6 +29,7 @@
 //! | Feature | Gives |
 //! |---|---|
 //! | `std` (default) | Linux's ports and memory. Without it the crate is `no_std`, and never allocates |
+//! | `reliable` (with `std`) | Reliable and connected endpoints |
 //! | `mock` | NICs in software, to test programs with no hardware |
 //! | `smoltcp` | A queue as a smoltcp device |
 
@@ -60,3 +61,8 @@ pub use barewire_hal_core::pci::{BadPciAddress, PciAddress};
 pub use error::{Error, ErrorKind};
 pub use port::Port;
 pub use spec::{BadSize, Hugepages, MockModel, PortKind, PortSpec, parse_size};
+
+/// The manual's example is a test.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/fabric.md")]
+struct Manual;

@@ -3,15 +3,15 @@
 mod cost;
 mod datagrams;
 mod idle;
-mod namespace;
 mod load;
+mod namespace;
 mod packets;
 mod pairing;
 mod process;
 mod reliable;
 mod report;
-mod simulated;
 mod scale;
+mod simulated;
 mod testpmd;
 mod udp;
 mod xdp;
