@@ -141,6 +141,7 @@ impl From<fabric::SetupError> for Error {
             Limit(..) | Open(OpenError::Limit(_)) => ErrorKind::Exhausted,
             InUse(_) | Open(OpenError::InUse(_)) => ErrorKind::Busy,
             Open(OpenError::Privileged(_)) => ErrorKind::Permission,
+            Open(OpenError::NoDatagrams) => ErrorKind::Unsupported,
             Open(_) => ErrorKind::Host,
             Bounds { .. } | Invalid(_) | Unroutable(_) => ErrorKind::Invalid,
         };

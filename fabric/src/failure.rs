@@ -87,6 +87,12 @@ pub enum Failure {
     /// The peer has another job key.
     #[error("{}", link::Failure::JobKey)]
     JobKey,
+    /// The peer is another user's process, and there is no network to reach it by.
+    #[error("{}", link::Failure::OtherUser)]
+    OtherUser,
+    /// Memory could not be shared with the peer, and there is no network to reach it by.
+    #[error("{}", link::Failure::NoSharedMemory)]
+    NoSharedMemory,
     /// The peer speaks this other version of the wire format.
     #[error("{}", link::Failure::Version(*_0))]
     Version(u8),
@@ -107,6 +113,8 @@ impl From<link::Failure> for Failure {
             link::Failure::Unreachable => Self::Unreachable,
             link::Failure::Mtu => Self::Mtu,
             link::Failure::JobKey => Self::JobKey,
+            link::Failure::OtherUser => Self::OtherUser,
+            link::Failure::NoSharedMemory => Self::NoSharedMemory,
             link::Failure::Version(version) => Self::Version(version),
             link::Failure::Violation => Self::Violation,
         }

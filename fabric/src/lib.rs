@@ -36,14 +36,14 @@ pub use completion::{Completion, Operation};
 pub use endpoint::{EndpointConfig, EndpointKind};
 pub use failure::{Failure, Refused, SetupError};
 pub use handle::{Counter, Destination, Endpoint, Peer, Region, Sender};
-pub use limits::{Limits, Settings};
+pub use limits::{Limits, Links, Settings};
 pub use matching::{Envelope, Filter};
 pub use protocol::{Claim, ConnectionEvent, ConnectionEventKind};
 pub use regions::{Access, Registration, RemoteAddress};
 pub use reports::{CompletionQueue, Count};
 pub use request::{Flags, Post, Receive, Transmit};
 pub use secret::derive;
-pub use statistics::{PeerStatistics, Statistics};
+pub use statistics::{Path, PeerStatistics, Statistics};
 pub use worker::{Tables, Worker};
 
 /// Whether this build can open any endpoint but a datagram one. Testing it on the ways into the link

@@ -79,6 +79,17 @@ impl Limits {
     }
 }
 
+/// Which links a worker has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Links {
+    /// The network alone.
+    Network,
+    /// Shared memory to the peers on this host, and the network to the rest.
+    Both,
+    /// Shared memory alone. Its network only gives endpoints their addresses.
+    SharedMemory,
+}
+
 /// How a worker treats its peers.
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -86,9 +97,12 @@ pub struct Settings {
     pub silence_limit: Duration,
     /// What peers must prove that they know.
     pub job_key: Option<JobKey>,
+    /// How they are reached.
+    pub links: Links,
 }
 
 impl Settings {
     /// Patient, and open to any peer.
-    pub const DEFAULT: Self = Self { silence_limit: Duration::from_secs(300), job_key: None };
+    pub const DEFAULT: Self =
+        Self { silence_limit: Duration::from_secs(300), job_key: None, links: Links::Network };
 }

@@ -5,7 +5,7 @@ use barewire_transport::datagram::Route;
 
 use crate::list::{Buckets, Link};
 use crate::protocol::Connection;
-use crate::{ConnectionEventKind, Endpoint, Failure, Limits, Peer};
+use crate::{ConnectionEventKind, Endpoint, Failure, Limits, Path, Peer};
 
 const BY_ROUTE: usize = 0;
 const BY_INDEX: usize = 1;
@@ -24,6 +24,8 @@ pub struct PeerState {
     /// Its messages and accesses are taken. That outlasts a shutdown, since what it posted before
     /// may still be on its way.
     pub takes_traffic: bool,
+    /// Which link has it, if the worker has a choice.
+    pub path: Option<Path>,
     /// How its connection ended, until the application has been told.
     pub ending: Option<ConnectionEventKind>,
     /// It has been heard from since it was last lost.
@@ -83,6 +85,7 @@ impl<'m> Peers<'m> {
             directed: 0,
             connection,
             takes_traffic: connection == Connection::Implicit,
+            path: None,
             ending: None,
             is_known: false,
             has_departed: false,

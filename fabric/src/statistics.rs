@@ -20,6 +20,10 @@ pub struct Statistics {
     pub connections: u64,
     /// Connections, and attempts at one, that ended other than by a close.
     pub connections_failed: u64,
+    /// Fragments and acknowledgements that came through shared memory.
+    pub local_arrivals: u64,
+    /// Times that a peer on shared memory was asleep, and a system call woke it.
+    pub wake_ups: u64,
     /// Messages that came before their receives, and were stored.
     pub messages_stored: u64,
     /// Times that a message found the store full, and was left with its sender.
@@ -29,6 +33,8 @@ pub struct Statistics {
 
     /// How much of the limit on peers is in use now.
     pub peers: usize,
+    /// How many of those share memory with us.
+    pub local_peers: usize,
     /// How much of the limit on sends.
     pub sends: usize,
     /// How much of the limit on receives.
@@ -45,10 +51,22 @@ pub struct Statistics {
     pub packets_held: usize,
 }
 
+/// How a peer is reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Path {
+    /// Through the worker's port.
+    Network,
+    /// Through memory that the two processes share.
+    SharedMemory,
+}
+
 /// How things stand with one peer. Totals run from when it was added.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PeerStatistics {
+    /// How it is reached. A worker that has shared memory chooses at first use, and again after the
+    /// peer has been lost. On shared memory a packet is a fragment, and totals run from that choice.
+    pub path: Option<Path>,
     /// Whether a connection is open. The figures of the path are zero if not.
     pub is_connected: bool,
     /// Packets of every kind.

@@ -1,8 +1,9 @@
-//! The ports that Linux provides: vhost-user, AF_XDP and kernel UDP sockets.
+//! The ports that Linux provides: vhost-user, AF_XDP, kernel UDP sockets and shared memory.
 //!
 //! Each plugs in under an interface that the `no_std` crates define. This crate knows nothing of
 //! endpoints, or of how ports are spelled.
 
+pub mod shm;
 pub mod udp;
 pub mod vhost_user;
 pub mod xdp;

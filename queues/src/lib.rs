@@ -1,5 +1,5 @@
 //! The queues that everything else is built from: ring cursors and doorbells for devices, and slabs
-//! and lock-free queues for the fabric.
+//! and lock-free queues for the fabric, and lanes between processes.
 //!
 //! This crate knows no device and no protocol.
 
@@ -11,6 +11,7 @@ extern crate std;
 mod carver;
 mod cursor;
 mod doorbell;
+pub mod lanes;
 mod slab;
 mod spsc;
 

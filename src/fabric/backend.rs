@@ -11,11 +11,19 @@ use barewire_transport::inet::Stack;
 
 use crate::{Counters, DropReason, Fault};
 
+/// What finds the other processes of this host.
+#[cfg(feature = "std")]
+pub(super) type Board = barewire_host::shm::Exchange;
+#[cfg(not(feature = "std"))]
+pub(super) type Board = core::convert::Infallible;
+
 #[cfg_attr(feature = "std", expect(clippy::large_enum_variant, reason = "there is no allocator"))]
 pub(super) enum Backend<'m> {
     Frames(Stack<'m>),
     #[cfg(feature = "std")]
     Sockets(barewire_host::udp::Sockets),
+    #[cfg(feature = "std")]
+    Nowhere(barewire_host::shm::Nowhere),
     #[cfg(feature = "mock")]
     Simulated(super::simulated::Simulated<'m>),
 }
@@ -26,7 +34,9 @@ impl Backend<'_> {
         match self {
             Self::Frames(stack) => stack.queue().clock().now(),
             #[cfg(feature = "std")]
-            Self::Sockets(_) => barewire_hal_core::Clock::now(&barewire_hal_linux::MonotonicClock),
+            Self::Sockets(_) | Self::Nowhere(_) => {
+                barewire_hal_core::Clock::now(&barewire_hal_linux::MonotonicClock)
+            }
             #[cfg(feature = "mock")]
             Self::Simulated(simulated) => simulated.now(),
         }
@@ -38,6 +48,8 @@ impl Backend<'_> {
             Self::Frames(stack) => stack.queue().descriptor(),
             #[cfg(feature = "std")]
             Self::Sockets(sockets) => Some(std::os::fd::AsRawFd::as_raw_fd(&sockets.descriptor())),
+            #[cfg(feature = "std")]
+            Self::Nowhere(_) => None,
             #[cfg(feature = "mock")]
             Self::Simulated(_) => None,
         }
@@ -49,8 +61,22 @@ impl Backend<'_> {
             Self::Frames(stack) => stack.arm(timeout),
             #[cfg(feature = "std")]
             Self::Sockets(sockets) => sockets.arm(timeout),
+            #[cfg(feature = "std")]
+            Self::Nowhere(_) => Ok(timeout),
             #[cfg(feature = "mock")]
             Self::Simulated(_) => Ok(timeout),
+        }
+    }
+
+    /// Sleeps until it or `board` may have something, or `timeout` passes.
+    pub fn sleep(&mut self, board: Option<&Board>, timeout: Duration) -> Result<(), Fault> {
+        match board {
+            #[cfg(feature = "std")]
+            Some(board) if self.is_worth_spinning() => match self.arm(timeout)? {
+                Duration::ZERO => Ok(()),
+                timeout => board.wait(timeout),
+            },
+            _ => self.wait(timeout),
         }
     }
 
@@ -72,6 +98,8 @@ macro_rules! forward {
                 Self::Frames(net) => net.$name($($argument),*),
                 #[cfg(feature = "std")]
                 Self::Sockets(net) => net.$name($($argument),*),
+                #[cfg(feature = "std")]
+                Self::Nowhere(net) => net.$name($($argument),*),
                 #[cfg(feature = "mock")]
                 Self::Simulated(net) => net.$name($($argument),*),
             }

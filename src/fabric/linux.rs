@@ -1,11 +1,14 @@
 //! What Linux finds for a worker: its memory, its randomness, its port and its peers' names.
 
 use std::hash::{BuildHasher, RandomState};
-use std::net::ToSocketAddrs;
+use std::net::{Ipv4Addr, ToSocketAddrs};
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
+use barewire_fabric::Links;
+use barewire_firmware_if::ethernet::STANDARD_MTU;
 use barewire_hal_linux::PrivateMemory;
-use barewire_host::udp;
+use barewire_host::{shm, udp};
 use barewire_queues::Carver;
 use barewire_transport::datagram::Network;
 use barewire_transport::inet;
@@ -41,12 +44,32 @@ impl WorkerPlan {
     pub fn open<'m>(&self, spec: &PortSpec) -> Result<Worker<'m>, Error> {
         match spec.kind() {
             PortKind::Udp => self.open_sockets(spec),
-            kind if kind.has_frames() => self.open_frames(spec),
-            kind => {
-                let why = "this version has no endpoints on this kind of port";
-                Err(Error::new(ErrorKind::Unsupported, why).about(kind))
-            }
+            PortKind::Shm => self.open_nowhere(spec),
+            _ => self.open_frames(spec),
         }
+    }
+
+    fn open_nowhere<'m>(&self, spec: &PortSpec) -> Result<Worker<'m>, Error> {
+        self.limits.check()?;
+        let ip = spec.ip().map(|(ip, _)| ip.to_canonical()).filter(|ip| !ip.is_unspecified());
+        let ip = ip.unwrap_or(Ipv4Addr::LOCALHOST.into());
+        let nowhere = shm::Nowhere::new(ip, self.limits.endpoints, random() as u64);
+        let mut plan = self.clone();
+        plan.settings.links = Links::SharedMemory;
+        plan.in_fresh_memory(STANDARD_MTU.into(), random(), |_| Backend::Nowhere(nowhere))
+    }
+
+    /// Gives `worker` a switchboard, if it is to have one.
+    pub(super) fn share_memory<'m>(&self, mut worker: Worker<'m>) -> Result<Worker<'m>, Error> {
+        if self.settings.links != Links::Network {
+            // SAFETY: the descriptor is open for as long as the worker is, and is borrowed for less.
+            let network = worker.descriptor().map(|it| unsafe { BorrowedFd::borrow_raw(it) });
+            let limits = (self.limits.endpoints, self.limits.peers);
+            let board = shm::Exchange::new(limits, self.settings.job_key, network);
+            let failed = |why| Error::new(ErrorKind::Host, why).about("setting up shared memory");
+            worker.inner.share_memory(board.map_err(failed)?);
+        }
+        Ok(worker)
     }
 
     fn open_sockets<'m>(&self, spec: &PortSpec) -> Result<Worker<'m>, Error> {

@@ -99,7 +99,8 @@ pub use barewire_dma::borrowed::{Buffer, Buffers, RawBuffer, Sink, Source};
 pub use barewire_fabric::{
     Access, Address, Atomic, AtomicOp, BadAddress, Claim, Completion, ConnectionEvent,
     ConnectionEventKind, Count, Counter, Datatype, Destination, Element, Endpoint, Envelope,
-    Failure, Operation, Peer, PeerStatistics, Refused, Region, RemoteAddress, Sender, Statistics,
+    Failure, Operation, Path, Peer, PeerStatistics, Refused, Region, RemoteAddress, Sender,
+    Statistics,
 };
 
 pub use self::endpoint::EndpointOptions;

@@ -11,7 +11,7 @@ use barewire_transport::inet::{self, Stack};
 use barewire_transport::reliable::JobKey;
 
 use super::Worker;
-use super::backend::Backend;
+use super::backend::{Backend, Board};
 use crate::{Error, ErrorKind, PortSpec, Queue};
 
 /// The IPv4 and UDP headers.
@@ -35,7 +35,7 @@ const NEIGHBOURS: usize = 256;
 #[must_use]
 pub struct WorkerPlan {
     pub(super) limits: Limits,
-    settings: Settings,
+    pub(super) settings: Settings,
 }
 
 macro_rules! limits {
@@ -111,6 +111,17 @@ impl WorkerPlan {
         self
     }
 
+    /// Reaches the peers on this host through shared memory, if they have this on too, and only the rest
+    /// through the port. It is off by default, but on the `shm` port, which has nothing else.
+    ///
+    /// Addresses stay as they are, and [`peer_statistics`](Worker::peer_statistics) says how each peer
+    /// is reached. Datagram endpoints always use the port.
+    #[cfg(feature = "std")]
+    pub const fn shared_memory(mut self, is_on: bool) -> Self {
+        self.settings.links = if is_on { fabric::Links::Both } else { fabric::Links::Network };
+        self
+    }
+
     /// How many bytes [`build_in`](Self::build_in) needs for the port that `spec` names.
     pub fn memory_needed(&self, spec: &PortSpec) -> Result<usize, Error> {
         self.measure(usize::from(spec.mtu().unwrap_or(STANDARD_MTU)).saturating_sub(HEADERS))
@@ -152,7 +163,10 @@ impl WorkerPlan {
                 format_args!("the worker needs {needed} bytes; give it more, or lower its limits");
             Error::new(ErrorKind::Exhausted, message)
         })?;
-        Ok(Worker::new(fabric::Worker::new(backend(below), tables)))
+        let worker = Worker::new(fabric::Worker::new(backend(below), tables));
+        #[cfg(feature = "std")]
+        let worker = self.share_memory(worker)?;
+        Ok(worker)
     }
 
     fn carve<'m>(
@@ -160,7 +174,7 @@ impl WorkerPlan {
         carver: &mut Carver<'m>,
         payload: usize,
         seed: u128,
-    ) -> (inet::Tables<'m>, Tables<'m>) {
+    ) -> (inet::Tables<'m>, Tables<'m, Board>) {
         let Limits { endpoints, peers, .. } = self.limits;
         let below = inet::Tables::carve(carver, endpoints, peers.clamp(8, NEIGHBOURS));
         (below, Tables::carve(carver, (&self.limits, &self.settings), payload, seed))

@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use barewire_transport::datagram::Network;
 
-use super::backend::Backend;
+use super::backend::{Backend, Board};
 use super::{Completion, CompletionQueue, Endpoint, Peer, PeerStatistics, Statistics};
 use crate::{Counters, Error, Fault};
 
@@ -24,13 +24,13 @@ const LINGER: Duration = Duration::from_secs(1);
 /// `'m` is how long the memory that it borrows lasts, so buffers that are posted by reference must
 /// be declared before it, and before its [`Port`](crate::Port) if it has one.
 pub struct Worker<'m> {
-    pub(super) inner: barewire_fabric::Worker<'m, Backend<'m>>,
+    pub(super) inner: barewire_fabric::Worker<'m, Backend<'m>, Board>,
     #[cfg(feature = "std")]
     pub(super) holdings: super::linux::Holdings,
 }
 
 impl<'m> Worker<'m> {
-    pub(super) fn new(inner: barewire_fabric::Worker<'m, Backend<'m>>) -> Self {
+    pub(super) fn new(inner: barewire_fabric::Worker<'m, Backend<'m>, Board>) -> Self {
         Self {
             inner,
             #[cfg(feature = "std")]
@@ -43,7 +43,7 @@ impl<'m> Worker<'m> {
     /// If the port fails, each operation completes with [`Failure::Device`](super::Failure::Device),
     /// and this keeps giving the fault.
     pub fn poll(&mut self) -> Result<usize, Fault> {
-        self.inner.poll(self.inner.network().now())
+        self.inner.poll(Backend::now)
     }
 
     /// Polls, and if nothing happened sleeps until something may have, or `timeout` passes. Says how
@@ -56,12 +56,16 @@ impl<'m> Worker<'m> {
     }
 
     fn sleep(&mut self, timeout: Duration) -> Result<(), Fault> {
-        self.inner.rest(self.inner.network().now(), timeout, Backend::wait)
+        self.inner.rest(self.inner.network().now(), timeout, Backend::sleep)
     }
 
     /// A descriptor for an event loop, the same for the worker's life. After [`arm`](Self::arm), it
     /// becomes readable when there is something to poll for. Ports with no interrupts have none.
     pub fn descriptor(&self) -> Option<i32> {
+        #[cfg(feature = "std")]
+        if let Some(board) = self.inner.switchboard() {
+            return Some(std::os::fd::AsRawFd::as_raw_fd(&board.descriptor()));
+        }
         self.inner.network().descriptor()
     }
 
@@ -70,7 +74,9 @@ impl<'m> Worker<'m> {
     /// posts or polls undoes it.
     pub fn arm(&mut self) -> Result<Duration, Fault> {
         match self.poll()? {
-            0 => self.inner.rest(self.inner.network().now(), Duration::MAX, Backend::arm),
+            0 => self
+                .inner
+                .rest(self.inner.network().now(), Duration::MAX, |net, _, most| net.arm(most)),
             _ => Ok(Duration::ZERO),
         }
     }
@@ -123,11 +129,11 @@ impl<'m> Worker<'m> {
         if is_done(self) {
             return Ok(true);
         }
-        let mut now = self.inner.network().now();
-        let (deadline, mut busy_at) = (now + timeout, now);
+        let start = self.inner.network().now();
+        let (deadline, mut busy_at) = (start + timeout, start);
         loop {
-            let work = self.inner.poll(now)?;
-            let done = is_done(self);
+            let work = self.poll()?;
+            let (done, now) = (is_done(self), self.inner.now().max(start));
             if done || now >= deadline {
                 return Ok(done);
             }
@@ -136,7 +142,6 @@ impl<'m> Worker<'m> {
             } else if now - busy_at >= SPIN || !self.inner.network().is_worth_spinning() {
                 self.sleep((deadline - now).min(longest_nap))?;
             }
-            now = self.inner.network().now();
         }
     }
 

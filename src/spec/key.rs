@@ -12,6 +12,7 @@ use crate::{Error, MacAddress};
 
 /// Which kinds of port take a key.
 type Takes = fn(PortKind<'_>) -> bool;
+const ANY: Takes = |_| true;
 const NETWORK: Takes = |kind| kind != PortKind::Shm;
 const FRAMES: Takes = |kind| kind.has_frames();
 const DRIVEN: Takes = |kind| kind.has_frames() && !matches!(kind, PortKind::Xdp(_));
@@ -43,7 +44,7 @@ macro_rules! keys {
 }
 
 keys! {
-    "ip" => ip, NETWORK, "a host's address and prefix, such as 10.0.0.2/24 (IPv6 on udp alone)", ip, show_ip;
+    "ip" => ip, ANY, "a host's address and prefix, such as 10.0.0.2/24 (IPv6 on udp and shm alone)", ip, show_ip;
     "iface" => iface, UDP, "an interface's name", |text, _| interface_name(text), plain;
     "gateway" => gateway, FRAMES, "an IPv4 address", |text: &str, _| text.parse().ok(), plain;
     "mac" => mac, DRIVEN, "a unicast address such as 02:00:00:0a:0b:0c", mac, plain;
@@ -62,12 +63,11 @@ impl Key {
     pub fn find(name: &str, kind: PortKind<'_>) -> Result<&'static Self, Error> {
         let allowed = || KEYS.iter().filter(move |key| (key.takes)(kind));
         allowed().find(|key| same_name(key.name, name)).ok_or_else(|| {
-            let list = fmt::from_fn(|f| match allowed().next() {
-                Some(first) => {
-                    f.write_str(first.name)?;
-                    allowed().skip(1).try_for_each(|key| write!(f, ", {}", key.name))
-                }
-                None => f.write_str("none"),
+            let list = fmt::from_fn(|f| {
+                let mut keys = allowed().enumerate();
+                keys.try_for_each(|(at, key)| {
+                    write!(f, "{}{}", if at == 0 { "" } else { ", " }, key.name)
+                })
             });
             invalid(format_args!("{name:?} is not a key of {kind}, which takes {list}"))
         })

@@ -1,4 +1,5 @@
-//! Moving bytes between workers: lossy datagrams, and reliable links on top of them.
+//! Moving bytes between workers: lossy datagrams, a reliable link on top of them, and one through
+//! shared memory.
 //!
 //! This crate knows nothing of tags, matching or remote memory. It reads no clock and draws no
 //! random number: both are arguments.
@@ -13,3 +14,4 @@ pub mod datagram;
 pub mod inet;
 pub mod link;
 pub mod reliable;
+pub mod shared;

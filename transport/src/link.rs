@@ -120,6 +120,12 @@ pub enum Failure {
     /// It has another job key.
     #[error("the peer has another job key")]
     JobKey,
+    /// It is on this host, and runs as another user.
+    #[error("the peer belongs to another user, and memory is shared only with one's own")]
+    OtherUser,
+    /// One side could not make or map the pair's memory.
+    #[error("one side has no descriptor or memory left for sharing; raise ulimit -n")]
+    NoSharedMemory,
     /// It speaks this other version of the wire format.
     #[error("the peer speaks wire version {0}, and we do not; run the same release on both")]
     Version(u8),

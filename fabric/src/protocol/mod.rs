@@ -40,6 +40,7 @@ pub use self::outbound::Outbounds;
 pub use self::peek::{Claim, Probes};
 pub use self::start::Urgency;
 pub use self::strangers::Crowd;
+use crate::Path;
 use crate::engine::Engine;
 
 impl link::Engine for Engine<'_> {
@@ -91,6 +92,8 @@ impl Directory for Engine<'_> {
     }
 
     fn admit(&mut self, route: &Route) -> Option<link::Peer> {
-        self.admit_stranger(route).map(link::Peer)
+        let peer = self.admit_stranger(route)?;
+        let path = self.peers.slab[peer].path.get_or_insert(Path::Network);
+        (*path == Path::Network).then_some(link::Peer(peer))
     }
 }

@@ -39,7 +39,7 @@ impl Crowd {
 }
 
 impl Engine<'_> {
-    pub(super) fn admit_stranger(&mut self, route: &Route) -> Option<u32> {
+    pub fn admit_stranger(&mut self, route: &Route) -> Option<u32> {
         if let Some(peer) = self.peers.by_route(route) {
             self.peers.slab[peer].has_departed = false;
             return Some(peer);

@@ -11,7 +11,7 @@ impl Engine<'_> {
         self.work += 1;
         self.end_conversation(peer, why);
         let state = &mut self.peers.slab[peer];
-        state.has_departed = true;
+        (state.has_departed, state.path) = (true, None);
         let was = state.connection;
         state.takes_traffic = was == Connection::Implicit;
         if was.is_live() {

@@ -1,11 +1,12 @@
 //! Making and ending connections.
 
 use barewire_transport::datagram::Network;
+use barewire_transport::shared::Switchboard;
 
 use super::Worker;
 use crate::{Address, ConnectionEvent, Endpoint, EndpointKind, Peer, SetupError};
 
-impl<N: Network> Worker<'_, N> {
+impl<N: Network, S: Switchboard> Worker<'_, N, S> {
     /// Asks the listener at `address` for a connection.
     pub fn connect(
         &mut self,

@@ -1,11 +1,12 @@
 //! The application's side of its regions.
 
 use barewire_dma::borrowed::Loan;
+use barewire_transport::shared::Switchboard;
 
 use super::Worker;
 use crate::{Failure, Refused, Region, Registration, SetupError};
 
-impl<'m, N> Worker<'m, N> {
+impl<'m, N, S: Switchboard> Worker<'m, N, S> {
     /// Makes a region.
     pub fn register(&mut self, mut request: Registration<'m>) -> Result<Region, Refused<'m>> {
         let made = self.engine.regions.register(&mut request, &mut self.engine.reports);

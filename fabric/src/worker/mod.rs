@@ -1,8 +1,10 @@
-//! The worker: a network, the link over it, and everything that is posted on them.
+//! The worker: a network, the links over it and beside it, and everything that is posted on them.
 
 mod connections;
 mod memory;
 mod objects;
+mod pace;
+mod paths;
 mod post;
 mod statistics;
 
@@ -15,20 +17,24 @@ use barewire_queues::Carver;
 use barewire_transport::datagram::{Bounce, Datagram, Network, Receiver, Route, Verdict};
 use barewire_transport::link;
 use barewire_transport::reliable::{self, Reliable};
+use barewire_transport::shared::{Shared, Switchboard};
 
+use self::pace::Pace;
 use crate::engine::Engine;
-use crate::{Endpoint, Failure, HAS_RELIABLE, Limits, Settings, derive};
+use crate::{Endpoint, Failure, HAS_RELIABLE, Limits, Links, Settings, derive};
 
 /// The longest sleep while something waits that no packet will announce.
 const NAP: Duration = Duration::from_millis(1);
 
-/// All of a worker's state but its network.
-pub struct Tables<'m> {
+/// All of a worker's state but its network and its switchboard.
+pub struct Tables<'m, S: Switchboard> {
     engine: Engine<'m>,
     link: Reliable<'m>,
+    local: Shared<'m, S>,
+    has_network: bool,
 }
 
-impl<'m> Tables<'m> {
+impl<'m, S: Switchboard> Tables<'m, S> {
     /// Carves tables for `limits`, which have been [checked](Limits::check), and for a network whose
     /// longest payload is `max_payload`. `seed` is random.
     pub fn carve(
@@ -48,14 +54,20 @@ impl<'m> Tables<'m> {
             seed: high << 64 | low,
         };
         let engine = Engine::new(carver, limits, settings, seed);
-        Self { engine, link: Reliable::new(carver, &config, max_payload) }
+        let link = Reliable::new(carver, &config, max_payload);
+        let neighbours = if settings.links == Links::Network { 0 } else { limits.peers };
+        let local = Shared::new(carver, neighbours, settings.silence_limit);
+        Self { engine, link, local, has_network: settings.links != Links::SharedMemory }
     }
 }
 
 /// Endpoints on one network, for one thread at a time.
-pub struct Worker<'m, N> {
+pub struct Worker<'m, N, S: Switchboard> {
     net: N,
     link: Reliable<'m>,
+    local: Shared<'m, S>,
+    has_network: bool,
+    pace: Pace,
     engine: Engine<'m>,
     /// A datagram has been flushed since the last poll, so the next ones wait to share a doorbell.
     is_bursting: bool,
@@ -63,10 +75,21 @@ pub struct Worker<'m, N> {
     fault: Option<Fault>,
 }
 
-impl<'m, N: Network> Worker<'m, N> {
+impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
     /// A worker with nothing open. `net` has a socket for each endpoint of the tables' limit.
-    pub fn new(net: N, Tables { engine, link }: Tables<'m>) -> Self {
-        Self { net, link, engine, is_bursting: false, fault: None }
+    pub fn new(net: N, Tables { engine, link, local, has_network }: Tables<'m, S>) -> Self {
+        let pace = Pace::default();
+        Self { net, link, local, has_network, pace, engine, is_bursting: false, fault: None }
+    }
+
+    /// Turns shared memory on, before any endpoint is open. The tables' settings must have said so.
+    pub fn share_memory(&mut self, board: S) {
+        *self.local.board_mut() = Some(board);
+    }
+
+    /// The switchboard, if shared memory is on.
+    pub fn switchboard(&self) -> Option<&S> {
+        self.local.board()
     }
 
     /// The network.
@@ -79,11 +102,62 @@ impl<'m, N: Network> Worker<'m, N> {
         &self.engine.limits
     }
 
+    /// The clock's last reading, which is that of the last poll unless shared memory is busy.
+    pub fn now(&self) -> Instant {
+        self.pace.now
+    }
+
     /// Receives a burst, sends what is waiting, and says how many things happened.
-    #[inline]
-    pub fn poll(&mut self, now: Instant) -> Result<usize, Fault> {
+    #[inline(always)]
+    pub fn poll(&mut self, clock: impl FnOnce(&N) -> Instant) -> Result<usize, Fault> {
+        self.engine.polls = self.engine.polls.wrapping_add(1);
         let work = self.engine.reports.retry();
-        Ok(work + self.on_network(|worker| worker.progress(now))?)
+        if HAS_RELIABLE && self.local.is_hot() && self.pace.skips() {
+            return Ok(work + self.poll_locally());
+        }
+        let now = clock(&self.net);
+        Ok(work + self.on_network(|worker| worker.poll_with_time(now))?)
+    }
+
+    #[inline(always)]
+    fn poll_locally(&mut self) -> usize {
+        self.pass_on_wakes();
+        self.local.poll(&mut self.engine) + mem::take(&mut self.engine.work)
+    }
+
+    #[inline(never)]
+    fn poll_with_time(&mut self, now: Instant) -> Result<usize, Fault> {
+        if !(HAS_RELIABLE && self.local.is_on()) {
+            self.pace.now = now;
+            return self.progress(now);
+        }
+        let (due, mut work) = (self.pace.due(now, self.local.is_hot()), 0);
+        if due.look {
+            self.local.look(now, &mut self.engine);
+            work += self.take_news();
+        }
+        if due.is_late {
+            self.local.glance(usize::MAX);
+        }
+        work += self.poll_locally();
+        Ok(work + if due.network { self.progress(now)? } else { 0 })
+    }
+
+    /// Tells the links of the peers that the engine has something new for.
+    #[inline(always)]
+    fn pass_on_wakes(&mut self) {
+        self.engine.refill_store();
+        while let Some(peer) = self.engine.peers.next_woken() {
+            self.wake(peer);
+        }
+    }
+
+    /// Notes that the network is in use, so that it is polled often.
+    #[inline(always)]
+    fn stir(&mut self) {
+        if self.local.is_on() {
+            self.pace.stir();
+        }
     }
 
     fn progress(&mut self, now: Instant) -> Result<usize, Fault> {
@@ -92,7 +166,6 @@ impl<'m, N: Network> Worker<'m, N> {
         if mem::take(&mut self.is_bursting) {
             net.flush()?;
         }
-        engine.polls = engine.polls.wrapping_add(1);
         if HAS_RELIABLE {
             link.advance(now);
         }
@@ -100,16 +173,15 @@ impl<'m, N: Network> Worker<'m, N> {
         if self.has_chores() {
             self.do_chores(now);
         }
-        let Self { net, link, engine, .. } = self;
         if HAS_RELIABLE {
-            engine.refill_store();
-            while let Some(peer) = engine.peers.next_woken() {
-                link.wake(link::Peer(peer));
-            }
-            link.transmit(net, engine);
+            self.pass_on_wakes();
+            self.link.transmit(&mut self.net, &mut self.engine);
         }
-        net.flush()?;
-        Ok(packets + mem::take(&mut engine.work))
+        if packets > 0 {
+            self.stir();
+        }
+        self.net.flush()?;
+        Ok(packets + mem::take(&mut self.engine.work))
     }
 
     /// Whether something waits that no packet will announce.
@@ -131,22 +203,24 @@ impl<'m, N: Network> Worker<'m, N> {
         self.close_spent_sockets(false);
     }
 
-    /// Gets ready to sleep after a poll in which nothing happened. `sleep` is given the network, and
-    /// the longest that it may sleep for, which is at most `timeout`.
+    /// Gets ready to sleep after a poll in which nothing happened. `sleep` is given the network, the
+    /// switchboard and the longest that it may sleep for, which is at most `timeout`.
     pub fn rest<T>(
         &mut self,
         now: Instant,
         timeout: Duration,
-        sleep: impl FnOnce(&mut N, Duration) -> Result<T, Fault>,
+        sleep: impl FnOnce(&mut N, Option<&S>, Duration) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
         let is_restless = self.engine.reports.has_parked() || self.has_chores();
         let timers = [
             is_restless.then_some(NAP),
             self.engine.peers.has_woken().then_some(Duration::ZERO),
             self.link.deadline().map(|deadline| deadline - now),
+            self.local.is_on().then(|| self.local.arm(now, &self.engine)).flatten(),
         ];
         let timeout = timers.into_iter().flatten().fold(timeout, Duration::min);
-        self.on_network(|worker| sleep(&mut worker.net, timeout))
+        self.pace.hasten();
+        self.on_network(|worker| sleep(&mut worker.net, worker.local.board(), timeout))
     }
 
     /// Whether all that was sent on `endpoint`, or on every endpoint, has left, and has been taken if
@@ -177,6 +251,7 @@ impl<'m, N: Network> Worker<'m, N> {
         self.engine.fail_datagrams(Failure::Device, |_| true);
         for peer in self.engine.peers.slab.indices() {
             if HAS_RELIABLE && self.engine.peers.slab.at(peer).is_some() {
+                self.local.detach(link::Peer(peer));
                 self.engine.lose(peer, Failure::Device);
             }
         }

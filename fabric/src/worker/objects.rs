@@ -1,7 +1,8 @@
 //! Opening and closing what a worker holds.
 
-use barewire_transport::datagram::{Network, Traffic};
+use barewire_transport::datagram::{Network, OpenError, Socket, Traffic};
 use barewire_transport::link;
+use barewire_transport::shared::Switchboard;
 
 use super::Worker;
 use crate::endpoint::EndpointState;
@@ -11,7 +12,7 @@ use crate::{
     HAS_RELIABLE, Peer, SetupError,
 };
 
-impl<'m, N: Network> Worker<'m, N> {
+impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
     /// Opens a completion queue.
     pub fn open_queue(&mut self, capacity: usize) -> Result<CompletionQueue<'m>, SetupError> {
         self.engine.reports.open_queue(capacity)
@@ -45,7 +46,8 @@ impl<'m, N: Network> Worker<'m, N> {
         }
         let traffic = if is_plain { Traffic::Plain } else { Traffic::Reliable };
         let open = |this: &mut Self| {
-            let socket = || Ok(this.net.open(config.service, traffic)?);
+            let board = this.local.board_mut().as_mut().filter(|_| !is_plain);
+            let socket = || Ok(open_socket(&mut this.net, board, config.service, traffic)?);
             this.engine.endpoints.open(config, &mut this.engine.reports, socket)
         };
         open(self).or_else(|_| {
@@ -92,6 +94,7 @@ impl<'m, N: Network> Worker<'m, N> {
             if HAS_RELIABLE && force {
                 self.link.stop_lingering(socket);
             }
+            self.local.board_mut().iter_mut().for_each(|board| board.stop_listening(socket));
             let is_done = !(HAS_RELIABLE && self.link.is_lingering(socket));
             is_done.then(|| self.net.close(socket)).is_some()
         });
@@ -137,6 +140,7 @@ impl<'m, N: Network> Worker<'m, N> {
     pub(super) fn remove_peer(&mut self, peer: u32) {
         if HAS_RELIABLE {
             self.link.detach(link::Peer(peer), &mut self.net);
+            self.local.detach(link::Peer(peer));
         }
         self.engine.remove_peer(peer);
     }
@@ -162,5 +166,24 @@ impl<'m, N: Network> Worker<'m, N> {
     /// A peer's address.
     pub fn peer_address(&self, peer: Peer) -> Option<Address> {
         Some(self.engine.peers.get(peer).ok()?.route.address().into())
+    }
+}
+
+/// Opens a service on the network, and on the switchboard if there is one.
+fn open_socket(
+    net: &mut impl Network,
+    board: Option<&mut impl Switchboard>,
+    service: u16,
+    traffic: Traffic,
+) -> Result<Socket, OpenError> {
+    let Some(board) = board else { return net.open(service, traffic) };
+    // A service that the network picks may be taken on the switchboard.
+    let mut picks_left = if service == 0 { 64 } else { 0 };
+    loop {
+        let socket = net.open(service, traffic)?;
+        match board.listen(socket, net.address(socket)).inspect_err(|_| net.close(socket)) {
+            Err(OpenError::InUse(_)) if picks_left > 0 => picks_left -= 1,
+            outcome => return outcome.map(|()| socket),
+        }
     }
 }

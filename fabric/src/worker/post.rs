@@ -3,15 +3,16 @@
 use barewire_hal_core::Instant;
 use barewire_transport::datagram::Network;
 use barewire_transport::link;
+use barewire_transport::shared::Switchboard;
 
 use super::Worker;
 use crate::protocol::{Connection, Urgency};
 use crate::{
-    Claim, Destination, Endpoint, Envelope, Failure, Filter, Flags, HAS_RELIABLE, Receive, Refused,
-    Transmit,
+    Claim, Destination, Endpoint, Envelope, Failure, Filter, Flags, HAS_RELIABLE, Path, Receive,
+    Refused, Transmit,
 };
 
-impl<'m, N: Network> Worker<'m, N> {
+impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
     /// Starts an operation. `now` is asked only if it leaves at once.
     #[inline(always)]
     pub fn transmit(
@@ -35,13 +36,14 @@ impl<'m, N: Network> Worker<'m, N> {
         {
             let index = peer.0.index();
             match self.engine.start(index, request)? {
-                Urgency::Now => self.hurry(link::Peer(index), now(&self.net)),
-                Urgency::NextPoll => self.link.wake(link::Peer(index)),
+                Urgency::Now => self.hurry(index, now),
+                Urgency::NextPoll => self.wake(index),
                 Urgency::Told => {}
             }
             return Ok(());
         }
         self.engine.send_datagram(&mut self.net, request)?;
+        self.stir();
         if !request.post.flags.contains(Flags::MORE) && !self.is_bursting {
             self.is_bursting = true;
             self.flush();
@@ -50,9 +52,21 @@ impl<'m, N: Network> Worker<'m, N> {
     }
 
     #[inline(never)]
-    fn hurry(&mut self, peer: link::Peer, now: Instant) {
-        self.link.send_now(peer, now, &mut self.net, &mut self.engine);
-        self.flush();
+    fn hurry(&mut self, peer: u32, now: impl FnOnce(&N) -> Instant) {
+        match self.path(peer).or_else(|| self.choose(peer)) {
+            Some(Path::SharedMemory) => self.local.send_now(link::Peer(peer), &mut self.engine),
+            Some(Path::Network) => {
+                self.stir();
+                self.link.send_now(
+                    link::Peer(peer),
+                    now(&self.net),
+                    &mut self.net,
+                    &mut self.engine,
+                );
+                self.flush();
+            }
+            None => {}
+        }
     }
 
     /// A fault is for the next poll to report.

@@ -1,13 +1,14 @@
 //! Gathering a worker's figures from its parts.
 
 use barewire_transport::link;
+use barewire_transport::shared::Switchboard;
 
 use super::Worker;
 use crate::engine::Engine;
 use crate::reports::Slot;
-use crate::{Failure, Peer, PeerStatistics, Statistics};
+use crate::{Failure, Path, Peer, PeerStatistics, Statistics};
 
-impl<N> Worker<'_, N> {
+impl<N, S: Switchboard> Worker<'_, N, S> {
     /// The figures of all its peers together.
     pub fn statistics(&self) -> Statistics {
         let (Engine { reports, store, peers, statistics, .. }, link) =
@@ -20,7 +21,10 @@ impl<N> Worker<'_, N> {
             congestion_marks: link.congestion_marks,
             connections: link.connections,
             connections_failed: link.failures,
+            local_arrivals: self.local.arrivals(),
+            wake_ups: self.local.wake_ups(),
             peers: peers.slab.len(),
+            local_peers: self.local.channels(),
             sends: reports.in_use(Slot::Send),
             receives: reports.in_use(Slot::Receive),
             replies: reports.in_use(Slot::Reply) + reports.in_use(Slot::Notice),
@@ -34,9 +38,23 @@ impl<N> Worker<'_, N> {
 
     /// The figures of one peer.
     pub fn peer_statistics(&self, peer: Peer) -> Result<PeerStatistics, Failure> {
-        self.engine.peers.get(peer)?;
+        let chosen = self.engine.peers.get(peer)?.path;
+        let path = if self.local.is_on() { chosen } else { Some(Path::Network) };
+        if let Some((packets_sent, packets_received)) =
+            self.local.fragments(link::Peer(peer.0.index()))
+        {
+            let is_connected = true;
+            return Ok(PeerStatistics {
+                path,
+                is_connected,
+                packets_sent,
+                packets_received,
+                ..Default::default()
+            });
+        }
         let link = self.link.peer_statistics(link::Peer(peer.0.index()));
         Ok(PeerStatistics {
+            path,
             is_connected: link.is_connected,
             packets_sent: link.packets_sent,
             packets_received: link.packets_received,

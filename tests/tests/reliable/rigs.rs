@@ -49,6 +49,16 @@ pub const RIGS: &[Rig] = &[
         offers: &[Needs::Packets, Needs::OwnMemory, Needs::RealTime],
         ground: || Box::new(Linux::new("udp")),
     },
+    Rig {
+        name: "shm",
+        offers: &[Needs::OwnMemory, Needs::RealTime],
+        ground: || Box::new(Linux::new("shm")),
+    },
+    Rig {
+        name: "mixed",
+        offers: &[Needs::OwnMemory, Needs::RealTime],
+        ground: || Box::new(Mixed(Linux::new("udp"))),
+    },
 ];
 
 /// Where the workers of one case run.
@@ -91,6 +101,23 @@ impl Ground for Linux {
         let mut waits: Vec<_> =
             borrowed.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
         let _ = poll(&mut waits, longest.try_into().ok().as_ref());
+    }
+}
+
+/// The first two workers share memory, and any others are reached by UDP.
+pub struct Mixed(Linux);
+
+impl Ground for Mixed {
+    fn start(&self, number: usize, plan: &WorkerPlan) -> Worker<'static> {
+        self.0.start(number, &plan.clone().shared_memory(number < 2))
+    }
+
+    fn elapsed(&self) -> Duration {
+        self.0.elapsed()
+    }
+
+    fn sleep(&self, descriptors: &mut dyn Iterator<Item = i32>, longest: Duration) {
+        self.0.sleep(descriptors, longest);
     }
 }
 

@@ -81,8 +81,11 @@ pub enum OpenError {
     /// Every socket is open.
     #[error("all {0} sockets are open; raise the worker's limit on endpoints")]
     Limit(usize),
+    /// The port has only shared memory.
+    #[error("the shm port has no datagram endpoints; open a reliable one, or use the udp port")]
+    NoDatagrams,
     /// The kernel refused, with this error number.
-    #[error("the kernel refused a UDP socket with OS error {0}")]
+    #[error("the kernel refused a socket with OS error {0}")]
     Os(i32),
 }
 

@@ -22,6 +22,11 @@ impl JobKey {
     pub fn new(secret: &[u8]) -> Self {
         Self(keyed_hash(0, secret))
     }
+
+    /// What only those who have the key can make of `bytes`.
+    pub fn prove(self, bytes: &[u8]) -> u128 {
+        keyed_hash(self.0, bytes)
+    }
 }
 
 impl fmt::Debug for JobKey {

@@ -1,0 +1,83 @@
+//! Calls that come in, until it is known who they are from.
+
+use std::net::SocketAddr;
+
+use barewire_transport::datagram::{Route, Socket};
+use barewire_transport::link::Failure;
+use barewire_transport::shared::VERSION;
+
+use super::line::{Heard, Line, Notice};
+use super::{Exchange, Source};
+
+/// How many callers may have yet to say hello. One that is pushed out calls again.
+pub(super) const SEATS: usize = 64;
+
+/// A line that has been accepted on one of our sockets.
+pub(super) struct Caller {
+    pub line: Line,
+    pub socket: Socket,
+}
+
+impl Exchange {
+    /// Accepts a call on `socket`, and gives its seat. Says none if there is no call.
+    pub(super) fn seat(&mut self, socket: Socket) -> Option<usize> {
+        let (listener, _) = self.listeners.get(usize::from(socket.0))?.as_ref()?;
+        let line = match Line::accept(listener) {
+            Err(rustix::io::Errno::MFILE) => {
+                // The caller would wait, and the listener be readable, for as long as none is free.
+                self.spare = None;
+                let refusal = Notice::refusal(Failure::NoSharedMemory);
+                let _ = Line::accept(listener).and_then(|line| line.send(&refusal, None));
+                self.spare = self.epoll.try_clone().ok();
+                return None;
+            }
+            line => line.ok()?,
+        };
+        if !line.is_our_users() {
+            let _ = line.send(&Notice::refusal(Failure::OtherUser), None);
+            return None;
+        }
+        self.seated += 1;
+        let seat = self.lobby.iter().position(Option::is_none).unwrap_or(self.seated % SEATS);
+        self.unseat(seat).into_iter().for_each(|old| old.line.hang_up());
+        self.watch(&line, Source::Seat(seat)).ok()?;
+        self.lobby[seat] = Some(Caller { line, socket });
+        Some(seat)
+    }
+
+    pub(super) fn unseat(&mut self, seat: usize) -> Option<Caller> {
+        self.lobby[seat].take().inspect(|caller| self.unwatch(&caller.line))
+    }
+
+    /// The way to the caller in `seat`, if it has said hello and may attach.
+    pub(super) fn hear_caller(&mut self, seat: usize) -> Option<Route> {
+        let hello = match self.lobby[seat].as_ref()?.line.hear() {
+            Heard::Nothing => return None,
+            Heard::Notice(notice, _) => Some(notice),
+            Heard::HungUp => None,
+        };
+        let Caller { line, socket } = self.unseat(seat)?;
+        let (hello, &(_, home)) = hello.zip(self.listeners.get(usize::from(socket.0))?.as_ref())?;
+        let why = if hello.version != VERSION {
+            Failure::Version(VERSION)
+        } else if hello.kind != Notice::HELLO || hello.address() == home {
+            Failure::NotAdmitted
+        } else if hello.proof != self.signed(Notice::HELLO, hello.address()).proof {
+            Failure::JobKey
+        } else {
+            // One that has gone must not displace its successor.
+            self.caller = line.is_up().then_some((line, home));
+            return self.caller.as_ref().map(|_| Route::new(socket, home.port(), hello.address()));
+        };
+        let _ = line.send(&Notice::refusal(why), None);
+        None
+    }
+
+    /// A notice from `address`, with the proof that its sender has our job key.
+    pub(super) fn signed(&self, kind: u8, address: SocketAddr) -> Notice {
+        let mut notice = Notice::from(kind, address);
+        let proof = self.job_key.map(|key| key.prove(zerocopy::IntoBytes::as_bytes(&notice)));
+        notice.proof = proof.unwrap_or(0).into();
+        notice
+    }
+}

@@ -1,0 +1,44 @@
+//! Memory that has no name, and ends with the last process that has it.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::ptr::NonNull;
+
+use barewire_queues::lanes::Mapping;
+use memmap2::{Advice, MmapOptions, MmapRaw};
+use rustix::fs::{
+    MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, fstat, ftruncate, memfd_create,
+};
+
+/// A mapping of a sealed memfd. A page costs nothing until it is touched.
+#[derive(Debug)]
+pub struct Memory(MmapRaw);
+
+impl Memory {
+    /// Makes `len` zeros, and a descriptor by which another process can map them.
+    pub(super) fn create(name: &str, len: usize) -> Option<(Self, OwnedFd)> {
+        let file = memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING).ok()?;
+        ftruncate(&file, len as u64).ok()?;
+        fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL).ok()?;
+        Some((Self::map(&file, len)?, file))
+    }
+
+    /// Maps a peer's memory, unless the peer could take any of the `len` bytes away again: touching
+    /// them would then be a bus error.
+    pub(super) fn map(file: &OwnedFd, len: usize) -> Option<Self> {
+        let is_sealed = fcntl_get_seals(file).ok()?.contains(SealFlags::SHRINK);
+        (is_sealed && u64::try_from(fstat(file).ok()?.st_size) == Ok(len as u64)).then_some(())?;
+        let map = MmapOptions::new().len(len).map_raw(&file.as_fd()).ok()?;
+        // A kernel that refuses the advice has no hugepages to make resident.
+        let _ = map.advise(Advice::NoHugePage);
+        Some(Self(map))
+    }
+}
+
+// SAFETY: the mapping lasts until it is dropped, and its file cannot shrink.
+unsafe impl Mapping for Memory {
+    #[inline]
+    fn bytes(&self) -> NonNull<[u8]> {
+        let start = NonNull::new(self.0.as_mut_ptr()).expect("a mapping has an address");
+        NonNull::slice_from_raw_parts(start, self.0.len())
+    }
+}

@@ -1,0 +1,275 @@
+//! Setting up shared memory: who is on this host, and may they attach?
+//!
+//! Peers meet on a Unix socket that is named after an endpoint's address. It carries the pair's sealed
+//! memfd, then wake-ups, and at last the news that the peer has gone. Nothing has a file, so nothing
+//! outlives the processes.
+
+mod line;
+mod lobby;
+mod memory;
+mod nowhere;
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use barewire_drivers::Fault;
+use barewire_transport::datagram::{OpenError, Route, Socket};
+use barewire_transport::link::{Failure, Peer};
+use barewire_transport::reliable::JobKey;
+use barewire_transport::shared::{Event, MEMORY, Switchboard, VERSION};
+use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
+use rustix::io::Errno;
+
+use self::line::{Heard, Line, Notice};
+use self::lobby::{Caller, SEATS};
+pub use self::memory::Memory;
+pub use self::nowhere::Nowhere;
+
+/// The most descriptors that one look attends to.
+const SOURCES_A_LOOK: usize = 64;
+
+/// What a descriptor is.
+#[derive(Clone, Copy)]
+enum Source {
+    Network,
+    Listener(Socket),
+    Seat(usize),
+    Line(Peer),
+}
+
+impl Source {
+    fn to_bits(self) -> u64 {
+        match self {
+            Self::Network => 0,
+            Self::Listener(socket) => 1 << 32 | u64::from(socket.0),
+            Self::Seat(seat) => 2 << 32 | seat as u64,
+            Self::Line(peer) => 3 << 32 | u64::from(peer.0),
+        }
+    }
+
+    fn from_bits(bits: u64) -> Self {
+        match (bits >> 32, bits as u32) {
+            (1, socket) => Self::Listener(Socket(socket as u16)),
+            (2, seat) => Self::Seat(seat as usize),
+            (3, peer) => Self::Line(Peer(peer)),
+            _ => Self::Network,
+        }
+    }
+}
+
+/// Linux's [`Switchboard`].
+pub struct Exchange {
+    epoll: OwnedFd,
+    /// A descriptor to give up when there is no other with which to turn a caller down.
+    spare: Option<OwnedFd>,
+    job_key: Option<JobKey>,
+    // These two never outgrow their capacities.
+    listeners: Vec<Option<(OwnedFd, SocketAddr)>>,
+    lines: Vec<Option<Line>>,
+    lobby: Box<[Option<Caller>; SEATS]>,
+    seated: usize,
+    /// The last call, and the address that it came to.
+    caller: Option<(Line, SocketAddr)>,
+    ready: Vec<Source>,
+}
+
+fn place<T>(table: &mut Vec<Option<T>>, index: usize) -> &mut Option<T> {
+    table.resize_with(table.len().max(index + 1), || None);
+    &mut table[index]
+}
+
+impl Exchange {
+    /// For a worker with these limits, whose `network` may have a descriptor to sleep on too.
+    pub fn new(
+        (sockets, peers): (usize, usize),
+        job_key: Option<JobKey>,
+        network: Option<BorrowedFd<'_>>,
+    ) -> io::Result<Self> {
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let exchange = Self {
+            spare: Some(epoll.try_clone()?),
+            epoll,
+            job_key,
+            listeners: Vec::with_capacity(sockets),
+            lines: Vec::with_capacity(peers),
+            lobby: Box::new([const { None }; _]),
+            seated: 0,
+            caller: None,
+            ready: Vec::with_capacity(SOURCES_A_LOOK),
+        };
+        network.map(|it| exchange.watch(it, Source::Network)).transpose()?;
+        Ok(exchange)
+    }
+
+    /// Readable when a peer has called, rung or gone, or the network's descriptor is readable.
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+
+    /// Sleeps until the descriptor is readable, or `timeout` passes. It may return early.
+    pub fn wait(&self, timeout: Duration) -> Result<(), Fault> {
+        let timeout = Timespec::try_from(timeout).ok();
+        match poll(&mut [PollFd::new(&self.epoll, PollFlags::IN)], timeout.as_ref()) {
+            Ok(_) | Err(Errno::INTR) => Ok(()),
+            Err(errno) => Err(Fault::Os(errno.raw_os_error())),
+        }
+    }
+
+    fn watch(&self, fd: impl AsFd, source: Source) -> Result<(), Errno> {
+        epoll::add(
+            &self.epoll,
+            fd,
+            epoll::EventData::new_u64(source.to_bits()),
+            epoll::EventFlags::IN,
+        )
+    }
+
+    /// Closing a descriptor would do this, but not while a forked child has it too.
+    fn unwatch(&self, fd: impl AsFd) {
+        let _ = epoll::delete(&self.epoll, fd);
+    }
+
+    fn line(&self, peer: Peer) -> Option<&Line> {
+        self.lines.get(peer.0 as usize)?.as_ref()
+    }
+
+    fn hear_peer(&mut self, peer: Peer) -> Option<Event<Memory>> {
+        let (notice, file) = match self.line(peer)?.hear() {
+            Heard::Nothing => return None,
+            Heard::HungUp => return Some(Event::HungUp(peer)),
+            Heard::Notice(notice, file) => (notice, file),
+        };
+        let why = match notice.kind {
+            _ if notice.version != VERSION => Failure::Version(notice.version),
+            Notice::RING => return None,
+            Notice::REFUSAL => notice.reason(),
+            Notice::WELCOME if notice.proof != self.signed(notice.kind, notice.address()).proof => {
+                Failure::JobKey
+            }
+            Notice::WELCOME => match file.and_then(|file| Memory::map(&file, MEMORY)) {
+                Some(memory) => return Some(Event::Welcome(peer, memory)),
+                None => Failure::NoSharedMemory,
+            },
+            _ => Failure::Violation,
+        };
+        Some(Event::TurnedDown(peer, why))
+    }
+}
+
+impl Switchboard for Exchange {
+    type Memory = Memory;
+
+    fn listen(&mut self, socket: Socket, address: SocketAddr) -> Result<(), OpenError> {
+        let listener = line::listen(address)
+            .and_then(|it| self.watch(&it, Source::Listener(socket)).map(|()| it))
+            .map_err(|errno| match errno {
+                Errno::ADDRINUSE => OpenError::InUse(address.port()),
+                _ => OpenError::Os(errno.raw_os_error()),
+            })?;
+        *place(&mut self.listeners, socket.0.into()) = Some((listener, address));
+        Ok(())
+    }
+
+    fn stop_listening(&mut self, socket: Socket) {
+        if let Some((listener, _)) = place(&mut self.listeners, socket.0.into()).take() {
+            self.unwatch(listener);
+        }
+        for seat in 0..SEATS {
+            if self.lobby[seat].as_ref().is_some_and(|it| it.socket == socket) {
+                self.unseat(seat).into_iter().for_each(|it| it.line.hang_up());
+            }
+        }
+    }
+
+    fn address(&self, socket: Socket) -> Option<SocketAddr> {
+        Some(self.listeners.get(usize::from(socket.0))?.as_ref()?.1)
+    }
+
+    fn call(&mut self, peer: Peer, route: &Route) -> Result<bool, Failure> {
+        let home = self.address(route.socket()).ok_or(Failure::Refused)?;
+        let line = match Line::connect(route.address()) {
+            Ok(line) if line.is_our_users() => line,
+            Ok(_) => return Err(Failure::OtherUser),
+            Err(Errno::AGAIN) => return Ok(false),
+            Err(Errno::CONNREFUSED) => return Err(Failure::Refused),
+            Err(_) => return Err(Failure::NoSharedMemory),
+        };
+        // If it has been hung up on already, the line will say so.
+        let _ = line.send(&self.signed(Notice::HELLO, home), None);
+        self.watch(&line, Source::Line(peer)).map_err(|_| Failure::NoSharedMemory)?;
+        *place(&mut self.lines, peer.0 as usize) = Some(line);
+        Ok(true)
+    }
+
+    fn memory(&mut self) -> Result<Memory, Failure> {
+        Ok(Memory::create("barewire-lanes", MEMORY).ok_or(Failure::NoSharedMemory)?.0)
+    }
+
+    fn gather(&mut self) {
+        let mut events = [MaybeUninit::uninit(); SOURCES_A_LOOK];
+        self.ready.clear();
+        if let Ok((events, _)) = epoll::wait(&self.epoll, &mut events, Some(&Timespec::default())) {
+            self.ready.extend(
+                events.iter().map(|&epoll::Event { data, .. }| Source::from_bits(data.u64())),
+            );
+        }
+    }
+
+    fn next_event(&mut self) -> Option<Event<Memory>> {
+        self.caller.take().into_iter().for_each(|(line, _)| line.hang_up());
+        loop {
+            let event = match self.ready.pop()? {
+                Source::Network => None,
+                Source::Listener(socket) => {
+                    self.seat(socket).and_then(|seat| self.hear_caller(seat)).map(Event::Call)
+                }
+                Source::Seat(seat) => self.hear_caller(seat).map(Event::Call),
+                Source::Line(peer) => self.hear_peer(peer),
+            };
+            if event.is_some() {
+                return event;
+            }
+        }
+    }
+
+    fn welcome(&mut self, peer: Peer) -> Option<Memory> {
+        let (line, home) = self.caller.as_ref()?;
+        let made = Memory::create("barewire-lanes", MEMORY).filter(|(_, file)| {
+            self.watch(line, Source::Line(peer)).is_ok()
+                && line.send(&self.signed(Notice::WELCOME, *home), Some(file.as_fd())).is_ok()
+        });
+        let Some((memory, _)) = made else {
+            self.unwatch(line);
+            self.turn_down(Failure::NoSharedMemory);
+            return None;
+        };
+        self.hang_up(peer);
+        *place(&mut self.lines, peer.0 as usize) = self.caller.take().map(|(line, _)| line);
+        Some(memory)
+    }
+
+    fn turn_down(&mut self, why: Failure) {
+        if let Some((line, _)) = self.caller.take() {
+            let _ = line.send(&Notice::refusal(why), None);
+        }
+    }
+
+    fn is_up(&self, peer: Peer) -> bool {
+        self.line(peer).is_some_and(Line::is_up)
+    }
+
+    fn ring(&mut self, peer: Peer) {
+        // A socket that is full will wake it just as well.
+        let _ = self.line(peer).map(|line| line.send(&Notice::new(Notice::RING), None));
+    }
+
+    fn hang_up(&mut self, peer: Peer) {
+        if let Some(line) = self.lines.get_mut(peer.0 as usize).and_then(Option::take) {
+            self.unwatch(&line);
+            line.hang_up();
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! The network of a worker that has none.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use barewire_drivers::{Counters, DropReason, Fault};
+use barewire_hal_core::Instant;
+use barewire_transport::datagram::{
+    Network, OpenError, Receiver, Route, SendError, Socket, Traffic, Unroutable,
+};
+
+/// The services that are picked. They lie below those that the kernel picks for UDP.
+const PICKED: std::ops::Range<u16> = 8192..32768;
+
+/// Gives endpoints addresses, which are only names, and carries nothing.
+pub struct Nowhere {
+    ip: IpAddr,
+    /// Each socket's, or zero.
+    services: Vec<u16>,
+    dice: u64,
+    counters: Counters,
+}
+
+impl Nowhere {
+    /// With room for `sockets`. `seed` decides which services are picked.
+    pub fn new(ip: IpAddr, sockets: usize, seed: u64) -> Self {
+        Self { ip, services: vec![0; sockets], dice: seed, counters: Counters::default() }
+    }
+}
+
+impl Network for Nowhere {
+    /// Whether the service is free is found when it is listened on.
+    fn open(&mut self, service: u16, traffic: Traffic) -> Result<Socket, OpenError> {
+        if traffic == Traffic::Plain {
+            return Err(OpenError::NoDatagrams);
+        }
+        let free = self.services.iter().position(|&it| it == 0);
+        let index = free.ok_or(OpenError::Limit(self.services.len()))?;
+        self.dice = self.dice.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let picked = PICKED.start + ((self.dice >> 32) as usize % PICKED.len()) as u16;
+        self.services[index] = if service == 0 { picked } else { service };
+        Ok(Socket(index as u16))
+    }
+
+    fn close(&mut self, socket: Socket) {
+        self.services[usize::from(socket.0)] = 0;
+    }
+
+    fn address(&self, socket: Socket) -> SocketAddr {
+        SocketAddr::new(self.ip, self.services[usize::from(socket.0)])
+    }
+
+    fn max_payload(&self) -> usize {
+        0
+    }
+
+    fn backlog(&self) -> usize {
+        0
+    }
+
+    fn route(&self, socket: Socket, to: SocketAddr) -> Result<Route, Unroutable> {
+        if to.ip().is_unspecified() || to.port() == 0 {
+            return Err(Unroutable::Unspecified);
+        }
+        Ok(Route::new(socket, self.address(socket).port(), to))
+    }
+
+    fn send(
+        &mut self,
+        _: &mut Route,
+        _: usize,
+        _: impl FnOnce(&mut [u8]) -> Option<usize>,
+    ) -> Result<(), SendError> {
+        Err(SendError::TooLong)
+    }
+
+    fn flush(&mut self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn receive(&mut self, _: Instant, _: &mut impl Receiver) -> Result<usize, Fault> {
+        Ok(0)
+    }
+
+    fn is_drained(&mut self) -> Result<bool, Fault> {
+        Ok(true)
+    }
+
+    fn wait(&mut self, _: Duration) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    fn count_drop(&mut self, reason: DropReason) {
+        self.counters.drops.add(reason, 1);
+    }
+}

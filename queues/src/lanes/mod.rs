@@ -1,0 +1,215 @@
+//! Lanes of fragments between two processes, in any memory that both have mapped.
+//!
+//! A fragment starts on a cache line, with a *stamp* that is written last. So a short one costs the
+//! transfer of one line, which its reader never writes. The reader says how far it has got on a line
+//! of its own, at which the writer looks only when it cares. `docs/shared-memory.md` has the layout.
+//!
+//! The peer may write anything anywhere at any time. Each position that is used to reach memory is
+//! a private copy, and each length that comes from the peer is checked first.
+
+mod read;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use core::convert::Infallible;
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+#[cfg(not(loom))]
+use core::sync::atomic::{AtomicU32, fence};
+
+#[cfg(loom)]
+use loom::sync::atomic::{AtomicU32, fence};
+
+pub use self::read::Fragment;
+use self::read::Reader;
+use self::write::Writer;
+
+/// The least room that a fragment is given.
+pub const LEAST_ROOM: usize = 5 * LINE - STAMP;
+/// The most.
+pub const MOST_ROOM: usize = u16::MAX as usize;
+
+const LINE: usize = 64;
+/// A stamp is padded to keep what follows it aligned.
+const STAMP: usize = 8;
+/// Words that change at different times are this far apart, since lines are fetched in twos.
+const APART: usize = 2 * LINE;
+/// Each side has two such blocks, and they come before the lanes.
+const HEADER: usize = 4 * APART;
+
+// A position is a lap above a line, and a stamp is the same lap above two flags and a length.
+const LAP_SHIFT: u32 = 18;
+const LINE_MASK: u32 = (1 << LAP_SHIFT) - 1;
+/// Laps are odd, so that no stamp is zero.
+const FIRST: u32 = 1 << LAP_SHIFT;
+const LAP: u32 = 2 << LAP_SHIFT;
+/// The next fragment is on the lane's first line.
+const WRAPS: u32 = 1 << 16;
+const AWAITED: u32 = 1 << 17;
+
+#[inline(always)]
+const fn lines_for(len: usize) -> u32 {
+    ((len + STAMP).div_ceil(LINE)) as u32
+}
+
+#[inline(always)]
+const fn next_lap(position: u32) -> u32 {
+    (position & !LINE_MASK).wrapping_add(LAP)
+}
+
+/// Memory that another process may have mapped too.
+///
+/// # Safety
+///
+/// The bytes stay in one place, readable and writable, until it is dropped, and no reference to them
+/// exists.
+pub unsafe trait Mapping: Send {
+    /// Where they are.
+    fn bytes(&self) -> NonNull<[u8]>;
+
+    /// loom's stand-in for the word at `address`.
+    #[cfg(loom)]
+    fn word(&self, address: NonNull<u8>) -> &AtomicU32;
+}
+
+// SAFETY: there is no such value.
+unsafe impl Mapping for Infallible {
+    fn bytes(&self) -> NonNull<[u8]> {
+        match *self {}
+    }
+
+    #[cfg(loom)]
+    fn word(&self, _: NonNull<u8>) -> &AtomicU32 {
+        match *self {}
+    }
+}
+
+/// Which half of the memory is ours to write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// The first.
+    First,
+    /// The second.
+    Second,
+    /// The first, which we read too: a process that sends to itself.
+    Alone,
+}
+
+/// The peer wrote something that no correct one would.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scribbled;
+
+/// One end of two lanes in each direction, which are numbered 0 and 1.
+#[repr(C)]
+pub struct Lanes<M> {
+    // Invariant: each pointer is into `memory`, and each lane has `lines` lines.
+    readers: [Reader; 2],
+    /// Each side's two blocks of the header.
+    ours: NonNull<u8>,
+    theirs: NonNull<u8>,
+    lines: u32,
+    /// How many lines a lane uses while its fragments are short.
+    narrow: u32,
+    writers: [Writer; 2],
+    memory: M,
+}
+
+// SAFETY: the pointers are into `memory`, which moves with them.
+unsafe impl<M: Mapping> Send for Lanes<M> {}
+
+// Where a side's words are in its blocks.
+const TAKEN: [usize; 2] = [0, 4];
+const ASLEEP: usize = APART;
+const FAREWELL: usize = APART + 4;
+
+/// How much memory gives each lane `bytes`.
+pub const fn memory_for(bytes: usize) -> usize {
+    HEADER + 4 * bytes.next_multiple_of(LINE)
+}
+
+impl<M: Mapping> Lanes<M> {
+    /// One end of `memory`, which started as zeros. Until a fragment is [split](Self::publish), a lane
+    /// touches only its first `narrow` bytes. It fails if the memory is too short or is not aligned.
+    pub fn new(memory: M, side: Side, narrow: usize) -> Option<Self> {
+        let (start, len) = (memory.bytes().cast::<u8>(), memory.bytes().len());
+        let lines = (len.checked_sub(HEADER)? / (4 * LINE)).min(LINE_MASK as usize);
+        let least = lines_for(LEAST_ROOM) as usize;
+        (lines >= least && start.addr().get().is_multiple_of(LINE)).then_some(())?;
+        let narrow = (narrow / LINE).clamp(least, lines) as u32;
+        let (ours, theirs) = match side {
+            Side::First => (0, 1),
+            Side::Second => (1, 0),
+            Side::Alone => (0, 0),
+        };
+        // SAFETY: it is given only the starts of the header's blocks, and of the four lanes.
+        let at = |offset| unsafe { start.add(offset) };
+        let lane = |side: usize, lane: usize| at(HEADER + (2 * side + lane) * lines * LINE);
+        Some(Self {
+            readers: [0, 1].map(|it| Reader::new(lane(theirs, it))),
+            writers: [0, 1].map(|it| Writer::new(lane(ours, it), narrow)),
+            ours: at(ours * 2 * APART),
+            theirs: at(theirs * 2 * APART),
+            lines: lines as u32,
+            narrow,
+            memory,
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `address` is that of a word of the header, or of a line of a lane.
+    #[inline(always)]
+    unsafe fn word(&self, address: NonNull<u8>) -> &AtomicU32 {
+        #[cfg(loom)]
+        return self.memory.word(address);
+        // SAFETY: it is aligned, and mapped for as long as `self` lasts.
+        #[cfg(not(loom))]
+        return unsafe { address.cast().as_ref() };
+    }
+
+    #[inline(always)]
+    fn ours(&self, offset: usize) -> &AtomicU32 {
+        // SAFETY: the offset is one of the constants above.
+        unsafe { self.word(self.ours.add(offset)) }
+    }
+
+    #[inline(always)]
+    fn theirs(&self, offset: usize) -> &AtomicU32 {
+        // SAFETY: the offset is one of the constants above.
+        unsafe { self.word(self.theirs.add(offset)) }
+    }
+
+    /// Asks the peer to wake us when it next publishes or acknowledges. After a [`settle`], look for
+    /// news once more before sleeping.
+    pub fn ask_to_be_woken(&self) {
+        if self.ours(ASLEEP).load(Relaxed) == 0 {
+            self.ours(ASLEEP).store(1, Relaxed);
+        }
+    }
+
+    /// Whether the peer has asked to be woken, which the caller must then do. A no is to be believed
+    /// only after a [`settle`].
+    #[inline(always)]
+    pub fn must_wake(&self) -> bool {
+        let asleep = self.theirs(ASLEEP);
+        asleep.load(Relaxed) != 0 && asleep.swap(0, Relaxed) != 0
+    }
+
+    /// Leaves a number for the peer to find once we have gone.
+    pub fn say_farewell(&self, why: u32) {
+        self.ours(FAREWELL).store(why, Release);
+    }
+
+    /// The peer's number, or zero if it left none.
+    pub fn farewell(&self) -> u32 {
+        self.theirs(FAREWELL).load(Acquire)
+    }
+}
+
+/// Goes between what one side has written to any lanes, and its look at what the other has. Of two
+/// sides that do this, at least one sees the other's writes: so no wake-up is lost.
+#[inline(always)]
+pub fn settle() {
+    fence(SeqCst);
+}

@@ -1,0 +1,242 @@
+use std::sync::Arc;
+use std::vec::Vec;
+
+use super::*;
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Line(#[expect(dead_code, reason = "it is reached by address")] [u8; LINE]);
+
+struct Block {
+    lines: NonNull<[Line]>,
+    #[cfg(loom)]
+    words: Vec<AtomicU32>,
+}
+
+// SAFETY: it is only reached as shared memory is.
+unsafe impl Send for Block {}
+// SAFETY: as above.
+unsafe impl Sync for Block {}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        // SAFETY: the lines came from a box.
+        drop(unsafe { std::boxed::Box::from_raw(self.lines.as_ptr()) });
+    }
+}
+
+// SAFETY: the block owns its lines.
+unsafe impl Mapping for Arc<Block> {
+    fn bytes(&self) -> NonNull<[u8]> {
+        NonNull::slice_from_raw_parts(self.lines.cast(), self.lines.len() * LINE)
+    }
+
+    #[cfg(loom)]
+    fn word(&self, address: NonNull<u8>) -> &AtomicU32 {
+        let offset = address.addr().get() - self.lines.addr().get();
+        &self.words[offset / LINE * 2 + offset % LINE / 4]
+    }
+}
+
+type End = Lanes<Arc<Block>>;
+
+fn pair(lines: usize, narrow: usize) -> [End; 2] {
+    let count = memory_for(lines * LINE) / LINE;
+    let block = Arc::new(Block {
+        lines: NonNull::from(std::vec![Line([0; LINE]); count].leak()),
+        #[cfg(loom)]
+        words: (0..2 * count).map(|_| AtomicU32::new(0)).collect(),
+    });
+    [Side::First, Side::Second].map(|side| Lanes::new(block.clone(), side, narrow * LINE).unwrap())
+}
+
+#[cfg(not(loom))]
+mod plain {
+    use std::collections::VecDeque;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn take(end: &mut End) -> Result<Option<Vec<u8>>, Scribbled> {
+        let mut copy = None;
+        end.read(0, |fragment| {
+            fragment.bytes.copy_to(copy.insert(std::vec![0; fragment.bytes.len()]));
+            true
+        })?;
+        end.acknowledge(0);
+        Ok(copy)
+    }
+
+    /// Sends up to `len` bytes, each word of which could pass for a stamp of a later lap.
+    fn send(end: &mut End, len: usize, is_split: bool) -> Option<Vec<u8>> {
+        end.heed(0).unwrap();
+        let forged = (0..).map(|it| next_lap(end.position(0)).wrapping_add(it % 3 * LAP) | 1);
+        let mut bytes: Vec<_> = forged.flat_map(u32::to_ne_bytes).take(len).collect();
+        let room = end.room(0, len)?.prefix(len);
+        bytes.truncate(room.len());
+        room.copy_from(&bytes);
+        end.publish(0, bytes.len(), false, is_split);
+        Some(bytes)
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_lane_is_a_queue_whatever_its_payloads_look_like(
+            steps in prop::collection::vec(
+                prop::option::of((prop_oneof![4 => 0..57usize, 1 => 0..900usize], 0..20)),
+                0..600,
+            ),
+        ) {
+            let ([mut writer, mut reader], mut model) = (pair(40, 12), VecDeque::new());
+            for step in steps {
+                if let Some((len, dice)) = step {
+                    let sent = send(&mut writer, len, dice == 0);
+                    prop_assert!(sent.is_some() || !model.is_empty());
+                    model.extend(sent);
+                } else {
+                    prop_assert_eq!(take(&mut reader), Ok(model.pop_front()));
+                    prop_assert_eq!(reader.inspect(), Ok(()));
+                }
+            }
+        }
+
+        #[test]
+        fn no_stamp_leads_outside_its_lane(sent in 0..40, flags_and_len in 0..1u32 << LAP_SHIFT) {
+            let [mut writer, mut reader] = pair(16, 16);
+            for _ in 0..sent {
+                prop_assert_eq!(Ok(send(&mut writer, 1, false)), take(&mut reader));
+            }
+            let (position, stamp) = (writer.position(0), flags_and_len & !0xfc00);
+            let offset = (position & LINE_MASK) as usize * LINE;
+            // SAFETY: it is a line of the first lane.
+            let line = unsafe { writer.word(writer.ours.add(HEADER + offset)) };
+            line.store(position & !LINE_MASK | stamp, Relaxed);
+            let end = offset + STAMP + usize::from(stamp as u16);
+            let most = if stamp & WRAPS == 0 { 15 * LINE } else { 16 * LINE };
+            prop_assert_eq!(take(&mut reader).is_ok(), end <= most);
+        }
+    }
+
+    #[test]
+    fn positions_wrap_and_short_fragments_keep_to_the_narrow_part() {
+        let [mut writer, mut reader] = pair(64, 6);
+        for _ in 0..3 << (32 - LAP_SHIFT) {
+            let sent = send(&mut writer, 8, false).unwrap();
+            assert_eq!(take(&mut reader), Ok(Some(sent)));
+            assert!(writer.position(0) & LINE_MASK < 6);
+        }
+    }
+
+    #[test]
+    fn an_acknowledgement_of_what_was_never_sent_is_refused() {
+        let [mut writer, reader] = pair(16, 16);
+        send(&mut writer, 8, false).unwrap();
+        reader.ours(TAKEN[0]).store(2, Relaxed);
+        assert_eq!(writer.heed(0), Err(Scribbled));
+    }
+}
+
+#[cfg(loom)]
+mod loom_tests {
+    use loom::cell::UnsafeCell;
+    use loom::thread;
+
+    use super::*;
+
+    /// loom cannot see a lane's payloads, so these stand in for those of its lines.
+    struct Payloads(Vec<UnsafeCell<usize>>);
+
+    // SAFETY: that is what the test checks.
+    unsafe impl Sync for Payloads {}
+
+    #[test]
+    fn a_line_passes_from_writer_to_reader_and_back_as_the_lane_wraps() {
+        loom::model(|| {
+            // Two short fragments make a lap.
+            let [mut writer, mut reader] = pair(6, 6);
+            let payloads = Arc::new(Payloads((0..2).map(|_| UnsafeCell::new(0)).collect()));
+            let theirs = payloads.clone();
+            let mut read = 0;
+            let mut take = move |reader: &mut End| {
+                let is_taken = reader.read(0, |fragment| {
+                    // SAFETY: loom checks it.
+                    let payload = theirs.0[read % 2].with(|it| unsafe { *it });
+                    assert_eq!((payload, fragment.bytes.len()), (read, read));
+                    true
+                });
+                read += usize::from(is_taken.unwrap());
+                reader.acknowledge(0);
+                read
+            };
+            let other = thread::spawn(move || {
+                (0..3).for_each(|_| _ = take(&mut reader));
+                (take, reader)
+            });
+            let mut sent = 0;
+            for _ in 0..4 {
+                writer.heed(0).unwrap();
+                if writer.room(0, 0).is_some() {
+                    // SAFETY: loom checks it.
+                    payloads.0[sent % 2].with_mut(|it| unsafe { *it = sent });
+                    writer.publish(0, sent, false, false);
+                    sent += 1;
+                }
+            }
+            let (mut take, mut reader) = other.join().unwrap();
+            assert_eq!((0..3).map(|_| take(&mut reader)).last(), Some(sent));
+        });
+    }
+
+    /// Whether `end` would sleep, having found no `news`.
+    fn sleeps(end: &End, news: impl Fn(&End) -> bool) -> bool {
+        end.ask_to_be_woken();
+        settle();
+        !news(end)
+    }
+
+    #[test]
+    fn a_reader_that_sleeps_is_woken_for_a_fragment_even_if_it_had_asked_before() {
+        loom::model(|| {
+            let [mut writer, mut reader] = pair(16, 16);
+            let wakes = Arc::new(AtomicU32::new(0));
+            let bell = wakes.clone();
+            let other = thread::spawn(move || {
+                for _ in 0..2 {
+                    writer.publish(0, 1, false, false);
+                    settle();
+                    bell.fetch_add(writer.must_wake().into(), Release);
+                }
+            });
+            // How many times it has been woken, and how many fragments it has, when it is left asleep.
+            let (mut woken, mut read) = (0, 0);
+            while read < 2 {
+                if sleeps(&reader, |it| it.has_fragment(0)) && wakes.load(Acquire) == woken {
+                    break;
+                }
+                woken = wakes.load(Acquire);
+                read += u32::from(reader.read(0, |_| true).unwrap());
+            }
+            other.join().unwrap();
+            assert!(read == 2 || wakes.load(Acquire) > woken);
+        });
+    }
+
+    #[test]
+    fn a_writer_that_sleeps_is_woken_for_its_acknowledgement() {
+        loom::model(|| {
+            let [mut writer, mut reader] = pair(16, 16);
+            writer.publish(0, 1, true, false);
+            let other = thread::spawn(move || {
+                assert_eq!(reader.read(0, |it| it.is_awaited), Ok(true));
+                reader.acknowledge(0);
+                settle();
+                reader.must_wake()
+            });
+            let is_asleep = sleeps(&writer, |it| it.has_acknowledgement(0));
+            assert!(other.join().unwrap() || !is_asleep);
+        });
+    }
+}

@@ -1,0 +1,207 @@
+//! Opening and closing channels.
+//!
+//! The side that first has something to send calls, and the other makes the memory. When calls cross,
+//! the lower address hangs up on the higher, which takes the other call in place of its own. A caller
+//! that is hung up on calls again, so every race ends in one channel.
+
+use core::time::Duration;
+
+use barewire_queues::lanes::{Lanes, Side};
+
+use super::channel::Channel;
+use super::{Event, NARROW, Shared, Switchboard};
+use crate::datagram::Route;
+use crate::link::{Engine, Failure, Lane, Peer};
+
+/// What a side that hangs up tells the other, by its place here. One that was killed tells nothing.
+const FAREWELLS: [Failure; 4] =
+    [Failure::Refused, Failure::Closed, Failure::Violation, Failure::Reset];
+/// More than the turns that it takes to empty a lane.
+const LAST_WORDS: usize = 1024;
+
+/// A call of ours that has not been answered.
+pub(super) struct Call {
+    pub peer: Peer,
+    pub route: Route,
+    /// The switchboard has a line for it. If not, it is to be made again.
+    pub is_ringing: bool,
+    pub silence: Duration,
+}
+
+/// What the link's owner must decide or know.
+#[derive(Clone, Copy, Debug)]
+pub enum News {
+    /// A peer is calling: [`accept`](Shared::accept) it, or [`refuse`](Shared::refuse) it.
+    Call(Route),
+    /// A peer that we called has a channel.
+    Opened(Peer),
+    /// A peer that we called is not to have one.
+    Unreached(Peer, Failure),
+}
+
+impl<S: Switchboard> Shared<'_, S> {
+    fn call_of(&self, peer: Peer) -> Option<u32> {
+        self.places.get(peer.0 as usize)?.call.checked_sub(1).map(u32::from)
+    }
+
+    /// Calls a peer that has no channel, unless that is under way. Says whether it has one at once.
+    pub fn call(&mut self, peer: Peer, route: Route) -> Result<bool, Failure> {
+        let is_calling = self.call_of(peer).is_some();
+        let board = self.board.as_mut().ok_or(Failure::Refused)?;
+        if board.address(route.socket()) == Some(route.address()) {
+            let memory = board.memory()?;
+            return self.open(peer, memory, Side::Alone).map(|()| true);
+        } else if !is_calling {
+            let is_ringing = board.call(peer, &route)?;
+            let call = Call { peer, route, is_ringing, silence: Duration::ZERO };
+            let key = self.calls.insert(call).map_err(|_| Failure::NotAdmitted)?;
+            self.places[peer.0 as usize].call = key.index() as u16 + 1;
+        }
+        Ok(false)
+    }
+
+    fn end_call(&mut self, peer: Peer) {
+        if let Some(call) = self.call_of(peer) {
+            self.calls.remove(call);
+            self.places[peer.0 as usize].call = 0;
+        }
+    }
+
+    /// The next thing that has come of a [`look`](Self::look).
+    pub fn next_news(&mut self, engine: &mut impl Engine) -> Option<News> {
+        while let Some(event) = self.board.as_mut()?.next_event() {
+            match event {
+                Event::Call(route) => return Some(News::Call(route)),
+                Event::Welcome(peer, memory) if self.call_of(peer).is_some() => {
+                    let opened = self.open(peer, memory, Side::Second);
+                    return Some(
+                        opened.map_or_else(|why| self.give_up(peer, why), |()| News::Opened(peer)),
+                    );
+                }
+                Event::TurnedDown(peer, why) if self.call_of(peer).is_some() => {
+                    return Some(self.give_up(peer, why));
+                }
+                Event::HungUp(peer) => self.lose(peer, engine),
+                Event::Welcome(peer, _) | Event::TurnedDown(peer, _) => {
+                    self.fail(peer, Failure::Violation, engine);
+                }
+            }
+        }
+        None
+    }
+
+    /// Makes the calls that are to be made again, and gives the first that is to be given up.
+    pub fn call_again(&mut self) -> Option<News> {
+        for index in self.calls.indices() {
+            let Some(call) = self.calls.at_mut(index) else { continue };
+            let (peer, board) = (call.peer, self.board.as_mut()?);
+            let outcome = match call.is_ringing {
+                _ if call.silence >= self.silence_limit => Err(Failure::Silent),
+                true => Ok(true),
+                false => board.call(peer, &call.route),
+            };
+            match outcome {
+                Ok(is_ringing) => call.is_ringing = is_ringing,
+                Err(why) => return Some(self.give_up(peer, why)),
+            }
+        }
+        None
+    }
+
+    fn give_up(&mut self, peer: Peer, why: Failure) -> News {
+        self.detach(peer);
+        News::Unreached(peer, why)
+    }
+
+    /// Takes the call from `peer`, along `route`. Says whether that made a channel.
+    pub fn accept(&mut self, peer: Peer, route: &Route, engine: &mut impl Engine) -> bool {
+        let Some(board) = &self.board else { return false };
+        if self.index(peer).is_some() {
+            // It cannot have two channels, so either the call or the channel is an old one.
+            if board.is_up(peer) {
+                return false;
+            }
+            self.lose(peer, engine);
+        } else if self.call_of(peer).is_some()
+            && board.address(route.socket()) < Some(route.address())
+        {
+            return false;
+        }
+        let memory = self.board.as_mut().and_then(|board| board.welcome(peer));
+        memory.is_some_and(|it| {
+            self.open(peer, it, Side::First).inspect_err(|_| self.hang_up(peer)).is_ok()
+        })
+    }
+
+    /// Turns the call down.
+    pub fn refuse(&mut self, why: Failure) {
+        self.board.iter_mut().for_each(|board| board.turn_down(why));
+    }
+
+    fn open(&mut self, peer: Peer, memory: S::Memory, side: Side) -> Result<(), Failure> {
+        let lanes = Lanes::new(memory, side, NARROW).ok_or(Failure::Violation)?;
+        let place = self.channels.len();
+        let key = self.channels.insert(Channel::new(peer, lanes, place));
+        let index = key.map_err(|_| Failure::NotAdmitted)?.index() as u16;
+        (self.order[place], self.places[peer.0 as usize].channel) = (index, index + 1);
+        self.end_call(peer);
+        self.heat(place);
+        Ok(())
+    }
+
+    /// `peer` has hung up. What it said before that still counts.
+    fn lose(&mut self, peer: Peer, engine: &mut impl Engine) {
+        self.hang_up(peer);
+        if let Some(call) = self.call_of(peer) {
+            self.calls[call].is_ringing = false;
+        }
+        let Some(index) = self.index(peer) else { return };
+        let channel = &mut self.channels[index];
+        let mut outcome = channel.heed(engine);
+        for _ in 0..LAST_WORDS {
+            let before = channel.heard;
+            outcome = outcome
+                .and_then(|()| Lane::BOTH.iter().try_for_each(|&it| channel.receive(it, engine)));
+            if channel.heard == before {
+                break;
+            }
+        }
+        let farewell = FAREWELLS.get(channel.lanes.farewell() as usize).filter(|_| outcome.is_ok());
+        self.fail(peer, farewell.copied().unwrap_or(Failure::Violation), engine);
+    }
+
+    #[cold]
+    pub(super) fn fail(&mut self, peer: Peer, why: Failure, engine: &mut impl Engine) {
+        self.close(peer, if why == Failure::Violation { why } else { Failure::Reset });
+        engine.failed(peer, why);
+    }
+
+    /// Forgets `peer`, with all that is unacknowledged, and frees its memory. The far end is told.
+    pub fn detach(&mut self, peer: Peer) {
+        if self.is_on() {
+            self.end_call(peer);
+            self.close(peer, Failure::Closed);
+        }
+    }
+
+    fn close(&mut self, peer: Peer, farewell: Failure) {
+        if let Some(index) = self.index(peer) {
+            let Channel { lanes, place, .. } = &self.channels[index];
+            lanes.say_farewell(FAREWELLS.iter().position(|&it| it == farewell).unwrap_or(0) as u32);
+            let mut place = *place;
+            if place < self.hot {
+                self.hot -= 1;
+                self.swap(place, self.hot);
+                place = self.hot;
+            }
+            self.swap(place, self.channels.len() - 1);
+            self.channels.remove(index);
+            self.places[peer.0 as usize].channel = 0;
+        }
+        self.hang_up(peer);
+    }
+
+    fn hang_up(&mut self, peer: Peer) {
+        self.board.iter_mut().for_each(|board| board.hang_up(peer));
+    }
+}

@@ -1,0 +1,219 @@
+//! Moving fragments to and from one peer.
+
+use core::time::Duration;
+
+use barewire_queues::lanes::{self, Lanes, Mapping, Scribbled};
+
+use crate::link::{Delivery, Engine, Lane, Peer, Seq};
+
+/// The room of a fragment that starts an operation. The reader can begin once that much is written.
+const FIRST_ROOM: usize = 2048 - 8;
+/// The room doubles up to this while an operation goes on, so that both cores copy at once.
+const LONGEST_ROOM: usize = 32 * 1024 - 8;
+/// The most fragments, and about the most bytes, that one poll takes from a lane.
+const FRAGMENTS_A_POLL: usize = 16;
+const BYTES_A_POLL: usize = 1024;
+/// Reading an acknowledgement takes its line from the peer. So one that nobody awaits is left until
+/// it covers this many lines, or for this many polls.
+const LAZY_LINES: u32 = 8;
+const LAZY_POLLS: u16 = 256;
+
+const _: () = assert!(lanes::LEAST_ROOM >= crate::link::LEAST_ROOM);
+
+#[repr(C)]
+pub(super) struct Channel<M> {
+    /// The engine may have something to send.
+    pub is_woken: bool,
+    /// We have written something, and have not made sure that the peer is awake to see it.
+    pub is_unsettled: bool,
+    /// The peer has asked to be woken, and has not been.
+    pub must_ring: bool,
+    /// The next acknowledgements matter at once.
+    is_urgent: bool,
+    /// In how many polls to read them, or zero if there are none to come.
+    heed_in: u16,
+    /// The engine has left a fragment for later.
+    pub is_stalled: [bool; 2],
+    pub peer: Peer,
+    /// How many fragments and acknowledgements have come.
+    pub heard: u32,
+    pub lanes: Lanes<M>,
+    rooms: [usize; 2],
+    pub sent: u64,
+    pub received: u64,
+
+    /// Its place in the link's order.
+    pub place: usize,
+    /// What `heard` was when it was last considered for cooling, and at the last patrol.
+    pub heard_before: [u32; 2],
+    pub silence: Duration,
+}
+
+impl<M: Mapping> Channel<M> {
+    pub fn new(peer: Peer, lanes: Lanes<M>, place: usize) -> Self {
+        Self {
+            is_woken: true,
+            is_unsettled: false,
+            must_ring: false,
+            is_urgent: false,
+            heed_in: 0,
+            is_stalled: [false; 2],
+            peer,
+            heard: 1,
+            lanes,
+            rooms: [FIRST_ROOM; 2],
+            sent: 0,
+            received: 0,
+            place,
+            heard_before: [0; 2],
+            silence: Duration::ZERO,
+        }
+    }
+
+    /// Takes what has come, and sends what there is. Says how many fragments and acknowledgements came.
+    #[inline(always)]
+    pub fn serve(&mut self, engine: &mut impl Engine) -> Result<u32, Scribbled> {
+        let before = self.heard;
+        // What was posted since the last poll should not wait behind what is received in this one.
+        if self.is_woken {
+            self.send(engine);
+        }
+        if self.is_unsettled {
+            self.settle();
+        }
+        if self.heed_in == 1 {
+            self.heed(engine)?;
+        } else {
+            self.heed_in = self.heed_in.saturating_sub(1);
+        }
+        for lane in Lane::BOTH {
+            if self.lanes.has_fragment(lane as usize) {
+                self.receive(lane, engine)?;
+            }
+        }
+        if self.heard != before && Lane::BOTH.iter().any(|&it| engine.has_more(self.peer, it)) {
+            self.send(engine);
+            self.settle();
+        }
+        Ok(self.heard.wrapping_sub(before))
+    }
+
+    /// Makes sure that the peer sees what we have written, or is to be woken.
+    #[inline(always)]
+    pub fn settle(&mut self) {
+        lanes::settle();
+        self.is_unsettled = false;
+        self.must_ring |= self.lanes.must_wake();
+    }
+
+    #[inline(always)]
+    pub fn receive(&mut self, lane: Lane, engine: &mut impl Engine) -> Result<(), Scribbled> {
+        let (peer, mut delivery) = (self.peer, Delivery::Taken);
+        let (mut count, mut bytes, mut is_awaited) = (0, 0, false);
+        while count < FRAGMENTS_A_POLL
+            && bytes < BYTES_A_POLL
+            && self.lanes.read(lane as usize, |fragment| {
+                // An empty one only asks whether we are alive.
+                if !fragment.bytes.is_empty() {
+                    delivery = engine.deliver(peer, lane, fragment.bytes);
+                }
+                bytes += fragment.bytes.len();
+                is_awaited |= fragment.is_awaited;
+                delivery == Delivery::Taken
+            })?
+        {
+            count += 1;
+        }
+        self.is_stalled[lane as usize] = delivery == Delivery::Later;
+        if count > 0 {
+            self.lanes.acknowledge(lane as usize);
+            self.heard = self.heard.wrapping_add(count as u32);
+            self.received += count as u64;
+            // The fence waits for a cache line, so it is left for the next poll if that will do.
+            self.is_unsettled = true;
+            if is_awaited {
+                self.settle();
+            } else {
+                self.must_ring |= self.lanes.must_wake();
+            }
+        }
+        if delivery == Delivery::Malformed { Err(Scribbled) } else { Ok(()) }
+    }
+
+    /// Reads the peer's acknowledgements.
+    #[inline(never)]
+    pub fn heed(&mut self, engine: &mut impl Engine) -> Result<(), Scribbled> {
+        for lane in Lane::BOTH {
+            if let Some(end) = self.lanes.heed(lane as usize)? {
+                self.heard = self.heard.wrapping_add(1);
+                engine.acknowledged(self.peer, lane, Seq(end));
+            }
+        }
+        self.is_urgent &= self.has_outstanding();
+        self.heed_in =
+            if self.is_urgent { 1 } else { LAZY_POLLS * u16::from(self.has_outstanding()) };
+        Ok(())
+    }
+
+    /// Fills the lanes with what the engine has. The caller [settles](Self::settle).
+    #[inline(never)]
+    pub fn send(&mut self, engine: &mut impl Engine) {
+        self.is_woken = false;
+        self.fill(Lane::Reply, engine);
+        self.fill(Lane::Request, engine);
+    }
+
+    #[inline(always)]
+    fn fill(&mut self, lane: Lane, engine: &mut impl Engine) {
+        let index = lane as usize;
+        while engine.has_more(self.peer, lane) {
+            let (seq, wanted) = (Seq(self.lanes.position(index)), self.rooms[index]);
+            let Some(room) = self.lanes.room(index, wanted) else {
+                (self.is_urgent, self.heed_in) = (true, 1);
+                return;
+            };
+            let Some(pulled) = engine.pull(self.peer, lane, seq, room) else { return };
+            self.publish(index, pulled.len, pulled.awaited, pulled.is_split);
+            let longer = (2 * wanted + 8).min(LONGEST_ROOM);
+            self.rooms[index] = if pulled.is_split { longer } else { FIRST_ROOM };
+        }
+    }
+
+    #[inline(always)]
+    fn publish(&mut self, lane: usize, len: usize, is_awaited: bool, is_split: bool) {
+        self.lanes.publish(lane, len, is_awaited, is_split);
+        self.sent += 1;
+        self.is_unsettled = true;
+        self.is_urgent |= is_awaited;
+        if is_awaited || self.lanes.unacknowledged(lane) >= LAZY_LINES {
+            self.heed_in = 1;
+        } else if self.heed_in == 0 {
+            self.heed_in = LAZY_POLLS;
+        }
+    }
+
+    /// Asks the peer for a sign of life, unless it owes one. The reply lane is never stalled.
+    pub fn probe(&mut self) {
+        let lane = Lane::Reply as usize;
+        if self.lanes.unacknowledged(lane) == 0 && self.lanes.room(lane, 0).is_some() {
+            self.publish(lane, 0, true, false);
+            self.settle();
+        }
+    }
+
+    /// Whether a fragment is not known to have been taken.
+    #[inline(always)]
+    pub fn has_outstanding(&self) -> bool {
+        self.lanes.unacknowledged(0) | self.lanes.unacknowledged(1) != 0
+    }
+
+    /// Whether the peer has written anything that we can act on. If so, the next poll does.
+    #[inline(always)]
+    pub fn has_news(&mut self) -> bool {
+        if self.heed_in > 0 && (0..2).any(|lane| self.lanes.has_acknowledgement(lane)) {
+            self.heed_in = 1;
+            return true;
+        }
+        (0..2).any(|lane| self.lanes.has_fragment(lane) && !self.is_stalled[lane])
+    }
+}

@@ -1,0 +1,222 @@
+//! Shared memory: a [link](crate::link) to the processes of one host.
+//!
+//! Each pair of endpoints that talk has a *channel*: two [lanes](barewire_queues::lanes) each way, made
+//! on first use. A [`poll`](Shared::poll) serves the *hot* channels, which have been used lately, and
+//! glances at one of the cold ones, so idle peers cost next to nothing. It reads no clock and calls no
+//! kernel. What needs either is left for an occasional [`look`](Shared::look).
+
+mod calls;
+mod channel;
+mod patrol;
+mod switchboard;
+
+use core::time::Duration;
+
+use barewire_hal_core::Instant;
+use barewire_queues::lanes::{self, Scribbled};
+use barewire_queues::{Carver, Slab};
+use zerocopy::FromZeros;
+
+use self::calls::Call;
+pub use self::calls::News;
+use self::channel::Channel;
+pub use self::switchboard::{Event, Switchboard};
+use crate::link::{Engine, Failure, Peer};
+
+/// The version of the memory's layout, and of the calls that pass it.
+pub const VERSION: u8 = 1;
+/// The bytes of a pair's memory.
+pub const MEMORY: usize = lanes::memory_for(240 << 10);
+/// The part of a lane that short messages keep to.
+const NARROW: usize = 24 << 10;
+/// While a channel is hot, one poll in this many glances at a cold one.
+const GLANCE_EVERY: u32 = 4;
+/// While none is, each poll glances at this many.
+const GLANCES: usize = 32;
+
+/// A peer's places in the link's slabs, plus one.
+#[derive(Clone, Copy, FromZeros)]
+struct Places {
+    channel: u16,
+    call: u16,
+}
+
+/// The shared-memory channels of one worker.
+pub struct Shared<'m, S: Switchboard> {
+    board: Option<S>,
+    places: &'m mut [Places],
+    channels: Slab<'m, Channel<S::Memory>>,
+    /// Every channel: the `hot` ones, then the rest.
+    order: &'m mut [u16],
+    hot: usize,
+    /// The cold channel that was glanced at last.
+    hand: usize,
+    polls: u32,
+    calls: Slab<'m, Call>,
+    silence_limit: Duration,
+    cooled_at: Instant,
+    patrolled_at: Instant,
+    arrivals: u64,
+    wake_ups: u64,
+}
+
+impl<'m, S: Switchboard> Shared<'m, S> {
+    /// Carves the tables for `peers`, which is below 65,535. It is off until it is given a switchboard.
+    pub fn new(carver: &mut Carver<'m>, peers: usize, silence_limit: Duration) -> Self {
+        Self {
+            board: None,
+            places: carver.zeroed(peers),
+            channels: carver.slab(peers),
+            order: carver.zeroed(peers),
+            hot: 0,
+            hand: 0,
+            polls: 0,
+            calls: carver.slab(peers),
+            silence_limit,
+            cooled_at: Instant::default(),
+            patrolled_at: Instant::default(),
+            arrivals: 0,
+            wake_ups: 0,
+        }
+    }
+
+    /// Whether it has a switchboard. Where none can exist, the compiler knows.
+    #[inline(always)]
+    pub const fn is_on(&self) -> bool {
+        self.board.is_some()
+    }
+
+    /// Its switchboard, if it is on.
+    #[inline(always)]
+    pub const fn board(&self) -> Option<&S> {
+        self.board.as_ref()
+    }
+
+    /// The place for that.
+    pub const fn board_mut(&mut self) -> &mut Option<S> {
+        &mut self.board
+    }
+
+    /// Whether a channel has been used lately.
+    #[inline(always)]
+    pub const fn is_hot(&self) -> bool {
+        size_of::<Option<S>>() > 0 && self.hot > 0
+    }
+
+    /// How many channels are open.
+    pub const fn channels(&self) -> usize {
+        self.channels.len()
+    }
+
+    /// How many fragments and acknowledgements have come.
+    pub const fn arrivals(&self) -> u64 {
+        self.arrivals
+    }
+
+    /// How many times a peer had to be woken.
+    pub const fn wake_ups(&self) -> u64 {
+        self.wake_ups
+    }
+
+    /// How many fragments have been sent to `peer` and received from it, if it has a channel.
+    pub fn fragments(&self, peer: Peer) -> Option<(u64, u64)> {
+        self.channels.at(self.index(peer)?).map(|it| (it.sent, it.received))
+    }
+
+    #[inline(always)]
+    fn index(&self, peer: Peer) -> Option<u32> {
+        self.places.get(peer.0 as usize)?.channel.checked_sub(1).map(u32::from)
+    }
+
+    /// The channel of `peer`, which is hot from now on.
+    #[inline(always)]
+    fn heated(&mut self, peer: Peer) -> Option<&mut Channel<S::Memory>> {
+        let index = self.index(peer)?;
+        let place = self.channels.at(index)?.place;
+        if place >= self.hot {
+            self.heat(place);
+        }
+        self.channels.at_mut(index)
+    }
+
+    #[cold]
+    fn heat(&mut self, place: usize) {
+        self.swap(place, self.hot);
+        let channel = &mut self.channels[self.order[self.hot].into()];
+        channel.heard_before[0] = channel.heard.wrapping_sub(1);
+        self.hot += 1;
+    }
+
+    fn swap(&mut self, a: usize, b: usize) {
+        self.order.swap(a, b);
+        for place in [a, b] {
+            self.channels[self.order[place].into()].place = place;
+        }
+    }
+
+    /// Has the next poll ask the engine what it has for `peer`.
+    #[inline(always)]
+    pub fn wake(&mut self, peer: Peer) {
+        if let Some(channel) = self.heated(peer) {
+            channel.is_woken = true;
+        }
+    }
+
+    /// Sends what the engine has for `peer`, as far as there is room.
+    #[inline]
+    pub fn send_now(&mut self, peer: Peer, engine: &mut impl Engine) {
+        let Some(channel) = self.heated(peer) else { return };
+        channel.send(engine);
+        channel.settle();
+        if channel.must_ring {
+            self.ring(peer);
+        }
+    }
+
+    #[cold]
+    fn ring(&mut self, peer: Peer) {
+        if let Some((index, board)) = self.index(peer).zip(self.board.as_mut()) {
+            self.channels[index].must_ring = false;
+            self.wake_ups += 1;
+            board.ring(peer);
+        }
+    }
+
+    /// Serves the hot channels, and says how many fragments and acknowledgements came.
+    #[inline(always)]
+    pub fn poll(&mut self, engine: &mut impl Engine) -> usize {
+        self.polls = self.polls.wrapping_add(1);
+        if self.hot == 0 {
+            self.glance(GLANCES);
+        } else if self.polls.is_multiple_of(GLANCE_EVERY) && self.hot < self.channels.len() {
+            self.glance(1);
+        }
+        let (mut place, mut work) = (0, 0);
+        while place < self.hot {
+            let channel = &mut self.channels[self.order[place].into()];
+            let peer = channel.peer;
+            match channel.serve(engine) {
+                Ok(heard) => work += heard as usize,
+                Err(Scribbled) => self.fail(peer, Failure::Violation, engine),
+            }
+            if self.channels.at(self.order[place].into()).is_some_and(|it| it.must_ring) {
+                self.ring(self.channels[self.order[place].into()].peer);
+            }
+            place += 1;
+        }
+        self.arrivals += work as u64;
+        work
+    }
+
+    /// Heats those of the next `count` cold channels that have news.
+    #[inline(never)]
+    pub fn glance(&mut self, count: usize) {
+        for _ in 0..count.min(self.channels.len() - self.hot) {
+            let is_inside = (self.hot..self.channels.len()).contains(&(self.hand + 1));
+            self.hand = if is_inside { self.hand + 1 } else { self.hot };
+            if self.channels[self.order[self.hand].into()].has_news() {
+                self.heat(self.hand);
+            }
+        }
+    }
+}
