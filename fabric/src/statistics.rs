@@ -64,8 +64,8 @@ pub enum Path {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PeerStatistics {
-    /// How it is reached. A worker that has shared memory chooses at first use, and again after the
-    /// peer has been lost. On shared memory a packet is a fragment, and totals run from that choice.
+    /// How it is reached, which is chosen at first use, and again after the peer
+    /// has been lost. On shared memory a packet is a fragment, and totals run from that choice.
     pub path: Option<Path>,
     /// Whether a connection is open. The figures of the path are zero if not.
     pub is_connected: bool,

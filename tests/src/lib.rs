@@ -4,6 +4,7 @@ pub mod allocator;
 pub mod frames;
 pub mod models;
 pub mod program;
+pub mod resident;
 pub mod sim;
 pub mod stream;
 pub mod testpmd;

@@ -38,8 +38,7 @@ impl<N, S: Switchboard> Worker<'_, N, S> {
 
     /// The figures of one peer.
     pub fn peer_statistics(&self, peer: Peer) -> Result<PeerStatistics, Failure> {
-        let chosen = self.engine.peers.get(peer)?.path;
-        let path = if self.local.is_on() { chosen } else { Some(Path::Network) };
+        let path = self.engine.peers.get(peer)?.path;
         if let Some((packets_sent, packets_received)) =
             self.local.fragments(link::Peer(peer.0.index()))
         {
@@ -54,7 +53,7 @@ impl<N, S: Switchboard> Worker<'_, N, S> {
         }
         let link = self.link.peer_statistics(link::Peer(peer.0.index()));
         Ok(PeerStatistics {
-            path,
+            path: path.or(link.is_connected.then_some(Path::Network)),
             is_connected: link.is_connected,
             packets_sent: link.packets_sent,
             packets_received: link.packets_received,

@@ -3,7 +3,6 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use barewire::fabric::{Worker, WorkerPlan};
@@ -12,7 +11,6 @@ use barewire::{Arena, Port, PortSpec};
 use barewire_hal_core::Clock;
 use barewire_tests::sim::net::{Links, Net};
 use barewire_tests::sim::process::{Life, Process};
-use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::Needs;
 
@@ -96,11 +94,12 @@ impl Ground for Linux {
     }
 
     fn sleep(&self, descriptors: &mut dyn Iterator<Item = i32>, longest: Duration) {
-        // SAFETY: each is a worker's, and no worker is dropped during the sleep.
-        let borrowed = descriptors.map(|it| unsafe { BorrowedFd::borrow_raw(it) });
-        let mut waits: Vec<_> =
-            borrowed.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
-        let _ = poll(&mut waits, longest.try_into().ok().as_ref());
+        let mut waits = [-1; 8].map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
+        waits.iter_mut().zip(descriptors).for_each(|(wait, fd)| wait.fd = fd);
+        let timeout =
+            libc::timespec { tv_sec: longest.as_secs() as _, tv_nsec: longest.subsec_nanos() as _ };
+        // SAFETY: the pointer and the count are the array's.
+        unsafe { libc::ppoll(waits.as_mut_ptr(), waits.len() as _, &timeout, std::ptr::null()) };
     }
 }
 

@@ -61,8 +61,14 @@ pub struct Shared<'m, S: Switchboard> {
 }
 
 impl<'m, S: Switchboard> Shared<'m, S> {
+    /// Where no switchboard can exist, this keeps the link's code out of the program.
+    const CAN_BE_ON: bool = size_of::<Option<S>>() > 0;
+
     /// Carves the tables for `peers`, which is below 65,535. It is off until it is given a switchboard.
+    #[inline(always)]
     pub fn new(carver: &mut Carver<'m>, peers: usize, silence_limit: Duration) -> Self {
+        let nothing = &mut Carver::empty();
+        let (carver, peers) = if Self::CAN_BE_ON { (carver, peers) } else { (nothing, 0) };
         Self {
             board: None,
             places: carver.zeroed(peers),
@@ -100,7 +106,7 @@ impl<'m, S: Switchboard> Shared<'m, S> {
     /// Whether a channel has been used lately.
     #[inline(always)]
     pub const fn is_hot(&self) -> bool {
-        size_of::<Option<S>>() > 0 && self.hot > 0
+        Self::CAN_BE_ON && self.hot > 0
     }
 
     /// How many channels are open.

@@ -4,6 +4,9 @@
  *
  *     libfabric listen|connect OWN_IP PEER_IP SERVICE lat|rate|bw SIZE SECONDS
  *
+ * On the shm provider the two IPs are only names. There it does what ucx_perftest does, which is the
+ * fastest: it uses one buffer for every message, and injects what it can.
+ *
  * The client prints its result as perf does. The time leaves out the connection and a warm-up, and runs
  * until the server has said that it has every message.
  */
@@ -38,6 +41,7 @@ static fi_addr_t peer;
 static size_t size, longest_inject, window;
 static struct buffer buffers[2 * WINDOW], *spare[WINDOW];
 static size_t spares;
+static bool is_shm;
 /* How many messages have come with each tag. */
 static unsigned long received[END + 1];
 
@@ -142,8 +146,12 @@ static double measure(bool is_ping_pong, double seconds)
 			for (send_alone(), count++; received[DATA] == before;)
 				progress();
 		} else {
-			for (size_t left = spares; left > 0; left--, count++)
-				send_with_buffer(left > 1 ? FI_MORE : 0);
+			for (size_t left = spares; left > 0; left--, count++) {
+				if (is_shm)
+					send_alone();
+				else
+					send_with_buffer(left > 1 ? FI_MORE : 0);
+			}
 			progress();
 		}
 	} while (now() - start < seconds);
@@ -159,7 +167,7 @@ static void open_endpoint(const char *own_ip, const char *peer_ip, const char *s
 	struct fi_info *hints = fi_allocinfo(), *info;
 	hints->caps = FI_TAGGED;
 	hints->mode = FI_CONTEXT | FI_CONTEXT2;
-	hints->addr_format = FI_SOCKADDR_IN;
+	hints->addr_format = is_shm ? FI_ADDR_STR : FI_SOCKADDR_IN;
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->domain_attr->threading = FI_THREAD_DOMAIN;
 	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
@@ -183,7 +191,9 @@ static void open_endpoint(const char *own_ip, const char *peer_ip, const char *s
 	CHECK(fi_enable(endpoint));
 
 	struct sockaddr_in address = { AF_INET, htons(atoi(service)), { inet_addr(peer_ip) }, { 0 } };
-	CHECK(fi_av_insert(addresses, &address, 1, &peer, 0, NULL) == 1 ? 0 : -FI_EINVAL);
+	char name[256];
+	snprintf(name, sizeof(name), "fi_ns://%s:%s", peer_ip, service);
+	CHECK(fi_av_insert(addresses, is_shm ? (void *)name : &address, 1, &peer, 0, NULL) == 1 ? 0 : -FI_EINVAL);
 }
 
 int main(int count, char **words)
@@ -192,9 +202,11 @@ int main(int count, char **words)
 	bool is_ping_pong = strcmp(words[5], "lat") == 0;
 	size = strtoul(words[6], NULL, 10);
 	window = size * WINDOW > WINDOW_BYTES ? WINDOW_BYTES / size : WINDOW;
+	window = window < 2 ? 2 : window;
+	is_shm = strcmp(getenv("FI_PROVIDER"), "shm") == 0;
 	open_endpoint(words[2], words[3], words[4]);
 	for (size_t at = 0; at < 2 * window; at++) {
-		buffers[at].bytes = memset(malloc(size), 1, size);
+		buffers[at].bytes = is_shm && at > 0 ? buffers[0].bytes : memset(malloc(size), 1, size);
 		if (at < window)
 			spare[spares++] = &buffers[at];
 		else

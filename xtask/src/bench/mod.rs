@@ -11,6 +11,7 @@ mod process;
 mod reliable;
 mod report;
 mod scale;
+mod shm;
 mod simulated;
 mod testpmd;
 mod udp;
@@ -37,6 +38,7 @@ const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "xdp", about: "frame rates on veth, beside DPDK's af_xdp driver", run: xdp::run },
     Benchmark { name: "datagram", about: "the datagram endpoint, beside raw frames", run: datagrams::run },
     Benchmark { name: "udp", about: "tagged messages on kernel sockets, beside libfabric's tcp and rxd", run: udp::run },
+    Benchmark { name: "shm", about: "tagged messages through shared memory, beside UCX and libfabric", run: shm::run },
     Benchmark { name: "simulated", about: "goodput under loss and incast, on the simulated network", run: simulated::run },
     Benchmark { name: "cost", about: "instructions, doorbells, register reads and system calls", run: cost::run },
     Benchmark { name: "reliable", about: "tagged messages over vhost-user, beside raw frames", run: reliable::run },

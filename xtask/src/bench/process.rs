@@ -1,10 +1,12 @@
 //! Child processes that can be pinned and paused.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, read_to_string};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
@@ -41,6 +43,20 @@ impl Process {
             bail!("{command:?} did not start: {said}");
         }
         Ok(process)
+    }
+
+    /// Runs a short `command` to success on one core, and gives what it printed.
+    pub fn output(command: &mut Command, core: usize) -> Result<String> {
+        const PATIENCE: Duration = Duration::from_secs(30);
+        let command = command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let (mut process, start) = (Self::spawn(command, core)?, Instant::now());
+        while process.0.try_wait()?.is_none() {
+            ensure!(start.elapsed() < PATIENCE, "it has not finished in {PATIENCE:?}");
+            sleep(Duration::from_millis(20));
+        }
+        let errors = read_to_string(process.0.stderr.take().context("no pipe")?)?;
+        ensure!(process.0.wait()?.success(), "{errors}");
+        Ok(read_to_string(process.0.stdout.take().context("no pipe")?)?)
     }
 
     pub fn pause(&self) -> Result<()> {

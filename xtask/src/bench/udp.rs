@@ -3,12 +3,9 @@
 //! A paused peer would look like a lossy path, so each turn is a short whole run.
 
 use std::fs;
-use std::io::read_to_string;
-use std::process::{Command, Stdio};
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
@@ -22,9 +19,8 @@ use crate::tools::{self, libfabric};
 /// The server's end, then the client's.
 const ADDRESSES: [&str; 2] = ["198.18.0.1", "198.18.0.2"];
 /// Our program for libfabric.
-const PEER: &str = "libfabric";
+pub const PEER: &str = "libfabric";
 const SECONDS: &str = "0.2";
-const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A figure's name, perf's test and the size.
 const TESTS: [(&str, &str, usize); 4] = [
@@ -75,7 +71,7 @@ fn cable(sh: &Shell, conditions: &Conditions) -> Result<[Namespace; 2]> {
     Ok(ends)
 }
 
-fn build_peer(bench: &Bench<'_>) -> Result<()> {
+pub fn build_peer(bench: &Bench<'_>) -> Result<()> {
     let (sh, program) = (bench.sh, bench.program(PEER));
     let (headers, library) = (libfabric::headers(sh)?, libfabric::library(sh)?);
     let source = "xtask/src/bench/libfabric.c";
@@ -157,15 +153,7 @@ impl Contestant for Runner<'_> {
         let _inside = self.ends[0].enter()?;
         let _server = Process::ready(&mut server, cores[0])?;
         let _inside = self.ends[1].enter()?;
-        let client = client.stdout(Stdio::piped()).stderr(Stdio::piped());
-        let (mut client, start) = (Process::spawn(client, cores[1])?, Instant::now());
-        while client.0.try_wait()?.is_none() {
-            ensure!(start.elapsed() < PATIENCE, "it has not finished in {PATIENCE:?}");
-            sleep(Duration::from_millis(50));
-        }
-        let errors = read_to_string(client.0.stderr.take().context("no pipe")?)?;
-        ensure!(client.0.wait()?.success(), "{errors}");
-        let result: Value = serde_json::from_reader(client.0.stdout.take().context("no pipe")?)?;
+        let result: Value = serde_json::from_str(&Process::output(&mut client, cores[1])?)?;
         let field = match self.test {
             "lat" => result["latency_ns"]["mean"].as_f64().map(|half| 0.5e9 / half),
             _ => result["messages_per_second"].as_f64(),

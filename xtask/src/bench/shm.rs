@@ -1,0 +1,224 @@
+//! Tagged messages through shared memory, beside UCX, libfabric's shm and the bare limits.
+//!
+//! `ucx_perftest` reports only at its end, so each turn is a short whole run. UCX and libfabric send
+//! from one buffer and receive into one. barewire sends from one, and receives into two or more.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use xshell::cmd;
+
+use super::Bench;
+use super::namespace::Namespace;
+use super::pairing::{Contestant, Series, TURN, race};
+use super::process::Process;
+use super::report::{Goal, Report};
+use super::udp::{PEER, build_peer};
+use crate::tools::{self, conda};
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+/// A size, and how many times the best peer's rate a stream of it needs.
+#[rustfmt::skip]
+const STREAMS: [(usize, f64); 12] = [
+    (8, 2.0), (64, 0.95), (256, 0.95), (512, 0.95), (2 * KIB, 0.95), (8 * KIB, 0.95), (32 * KIB, 0.95),
+    (64 * KIB, 2.0), (256 * KIB, 0.95), (MIB, 2.0), (4 * MIB, 0.95), (16 * MIB, 0.95),
+];
+const PING_PONGS: [(usize, Goal); 6] = [
+    (8, Goal::AtLeast(1.0)),
+    (256, Goal::None),
+    (2 * KIB, Goal::None),
+    (8 * KIB, Goal::None),
+    (64 * KIB, Goal::None),
+    (MIB, Goal::None),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stack {
+    /// One of `shm_load`'s.
+    Ours(&'static str),
+    /// Each peer runs with cross-memory attach, and without.
+    Ucx {
+        has_cma: bool,
+    },
+    Libfabric {
+        has_cma: bool,
+    },
+}
+
+const BAREWIRE: Stack = Stack::Ours("barewire");
+const BARE: Stack = Stack::Ours("bare");
+const PEERS: [Stack; 4] = [
+    Stack::Ucx { has_cma: true },
+    Stack::Ucx { has_cma: false },
+    Stack::Libfabric { has_cma: true },
+    Stack::Libfabric { has_cma: false },
+];
+
+impl Stack {
+    fn name(self) -> String {
+        let with = |name, has_cma| format!("{name}{}", if has_cma { "" } else { " without CMA" });
+        match self {
+            Self::Ours(name) => name.into(),
+            Self::Ucx { has_cma } => with("UCX", has_cma),
+            Self::Libfabric { has_cma } => with("libfabric", has_cma),
+        }
+    }
+}
+
+struct Runner<'a> {
+    bench: &'a Bench<'a>,
+    ucx: &'a Path,
+    stack: Stack,
+    test: &'a str,
+    size: usize,
+    /// Operations a second in its last turn.
+    last: Option<f64>,
+}
+
+fn command(program: PathBuf, line: &str) -> Command {
+    let mut command = Command::new(program);
+    command.args(line.split(' '));
+    command
+}
+
+impl Runner<'_> {
+    fn ours(&self, what: &str) -> Result<f64> {
+        let (Self { test, size, .. }, [server, client]) = (self, self.bench.cores);
+        let line = format!("{what} {test} {size} {} {server} {client}", TURN.as_secs_f64());
+        let printed = Process::output(&mut command(self.bench.program("shm_load"), &line), client)?;
+        Ok(printed.trim().parse()?)
+    }
+
+    /// It takes a count and not a time, so `rate` is a guess at the result.
+    fn ucx(&self, has_cma: bool, rate: f64) -> Result<f64> {
+        let count = (rate * TURN.as_secs_f64()) as u64 + 8;
+        let options =
+            format!("-t tag_{} -s {} -n {count} -w {} -f -v", self.test, self.size, count / 5);
+        let [mut server, mut client] =
+            [options.clone(), format!("127.0.0.1 {options}")].map(|line| {
+                let mut command = command(self.ucx.join("bin/ucx_perftest"), &line);
+                command.env("UCX_TLS", if has_cma { "posix,cma,self" } else { "posix,self" });
+                command
+            });
+        let quiet = server.stdout(Stdio::null()).stderr(Stdio::null());
+        let (mut server, start) = (Process::spawn(quiet, self.bench.cores[0])?, Instant::now());
+        // Its port, 13337, in the state of listening.
+        while !fs::read_to_string("/proc/thread-self/net/tcp")?.contains(":3419 00000000:0000 0A") {
+            ensure!(start.elapsed() < Duration::from_secs(10), "its server did not start");
+            sleep(Duration::from_millis(2));
+        }
+        let printed = Process::output(&mut client, self.bench.cores[1])?;
+        server.0.wait()?;
+        let last = printed.lines().last().and_then(|it| it.rsplit(',').next()?.trim().parse().ok());
+        let rate: f64 = last.with_context(|| format!("it printed no rate: {printed}"))?;
+        // In a ping-pong it counts the messages of both directions.
+        Ok(if self.test == "lat" { rate / 2.0 } else { rate })
+    }
+
+    fn libfabric(&self, has_cma: bool) -> Result<f64> {
+        let (Self { test, size, .. }, service) = (self, std::process::id());
+        let sides = [["listen", "server", "client"], ["connect", "client", "server"]];
+        let [mut server, mut client] = sides.map(|side| {
+            let line = format!("{} {service} {test} {size} {}", side.join(" "), TURN.as_secs_f64());
+            let mut command = command(self.bench.program(PEER), &line);
+            command
+                .env("FI_PROVIDER", "shm")
+                .env("FI_SHM_DISABLE_CMA", if has_cma { "0" } else { "1" });
+            command
+        });
+        let printed = Process::ready(&mut server, self.bench.cores[0])
+            .and_then(|_server| Process::output(&mut client, self.bench.cores[1]));
+        for name in ["server", "client"] {
+            let _ = fs::remove_file(format!("/dev/shm/{name}:{service}"));
+        }
+        let result: Value = serde_json::from_str(&printed?)?;
+        let round_trips = result["latency_ns"]["mean"].as_f64().map(|half| 0.5e9 / half);
+        round_trips.or(result["messages_per_second"].as_f64()).context("it printed no rate")
+    }
+}
+
+impl Contestant for Runner<'_> {
+    fn turn(&mut self) -> Result<f64> {
+        let rate = match (self.stack, self.last) {
+            (Stack::Ours(what), _) => self.ours(what),
+            (Stack::Ucx { has_cma }, Some(last)) => self.ucx(has_cma, last),
+            (Stack::Ucx { has_cma }, None) => {
+                self.ucx(has_cma, self.ucx(has_cma, 1e9 / (self.size + 1000) as f64)?)
+            }
+            (Stack::Libfabric { has_cma }, _) => self.libfabric(has_cma),
+        }?;
+        self.last = Some(rate);
+        Ok(if self.test == "bw" && self.size > 8 { rate * self.size as f64 } else { rate })
+    }
+}
+
+fn bytes(size: usize) -> String {
+    match size {
+        MIB.. => format!("{} MiB", size / MIB),
+        KIB.. => format!("{} KiB", size / KIB),
+        _ => format!("{size} B"),
+    }
+}
+
+pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
+    // `ucx_perftest` listens on every interface.
+    tools::need_root("cargo xtask bench shm")?;
+    tools::need(bench.sh, &[tools::IP, tools::CC])?;
+    let ucx = &conda::environment(bench.sh, "ucx-1.22", &["ucx=1.22"])?;
+    build_peer(bench)?;
+    let _inside = Namespace::new()?.enter()?;
+    cmd!(bench.sh, "ip link set lo up").quiet().run()?;
+
+    let runner = |stack, test, size| Runner { bench, ucx, stack, test, size, last: None };
+    let run = |stacks: &[Stack], test, size| -> Result<Vec<Series>> {
+        let runners = stacks.iter().map(|&it| (it.name(), runner(it, test, size)));
+        race(runners.collect(), bench.options.rounds)
+    };
+    let ping_pongs = PING_PONGS.map(|(size, goal)| ("lat", size, goal));
+    let streams = STREAMS.map(|(size, needed)| ("bw", size, Goal::AtLeast(needed)));
+    for (test, size, goal) in ping_pongs.into_iter().chain(streams) {
+        let (what, unit) = match (test, size) {
+            ("lat", _) => ("round trips", "/s"),
+            (_, 8) => ("rate", "/s"),
+            _ => ("bandwidth", "B/s"),
+        };
+        let name = format!("shm: {} {what}", bytes(size));
+        let has_limit = size == 8 || (test == "bw" && [64 * KIB, MIB].contains(&size));
+        if bench.wants(&name) {
+            let stacks = [&[BAREWIRE][..], &PEERS, &[BARE][..usize::from(has_limit)]].concat();
+            let mut results = run(&stacks, test, size)?;
+            let bare = results.split_off(1 + PEERS.len());
+            report.add_ratio(&format!("{name}, over the best peer's"), &results, goal, unit)?;
+            if has_limit {
+                results.splice(1.., bare);
+                report.add_ratio(
+                    &format!("{name}, over the bare limit"),
+                    &results,
+                    Goal::None,
+                    unit,
+                )?;
+            }
+        }
+    }
+
+    let name = "shm: round trip with an idle port and 30 idle peers, over without";
+    if bench.wants(name) {
+        let results = run(&[BAREWIRE, Stack::Ours("crowded")], "lat", 8)?;
+        report.add_ratio(name, &results, Goal::AtMost(1.15), "/s")?;
+    }
+    for (size, most) in [(8, 128.0), (MIB, 1024.0)] {
+        let name = format!("shm: resident KiB of a pair, after ping-pongs of {}", bytes(size));
+        if bench.wants(&name) {
+            let resident = runner(BAREWIRE, "lat", size).ours("resident")?;
+            report.add(&name, resident / KIB as f64, Goal::AtMost(most), "by mincore");
+        }
+    }
+    Ok(())
+}
