@@ -44,6 +44,8 @@ struct Probe {
     /// As a receive's.
     serial: u64,
     seen: Option<Offer>,
+    /// A peek has given what it has seen.
+    is_shown: bool,
     is_claimed: bool,
     /// The receive of its claim.
     arrival: Option<u32>,
@@ -55,17 +57,52 @@ impl Probe {
     }
 }
 
-pub struct Probes<'m>(Slab<'m, Probe>);
+/// How many peeks the one that is next for a probe may let go by, before it loses its turn.
+const PATIENCE: u32 = 1024;
+
+pub struct Probes<'m> {
+    slab: Slab<'m, Probe>,
+    /// The first peek that found no room, and how many have found none since.
+    next: Option<(Endpoint, Filter)>,
+    misses: u32,
+}
 
 impl<'m> Probes<'m> {
     pub fn new(carver: &mut Carver<'m>, limits: &Limits) -> Self {
-        Self(carver.slab(limits.receives.div_ceil(4).min(256)))
+        Self { slab: carver.slab(limits.receives.div_ceil(4).min(256)), next: None, misses: 0 }
+    }
+
+    /// Adds a probe, and says whether it could. In a full table peeks take turns, so an application
+    /// that goes round more filters than there are probes gets to each.
+    fn add(&mut self, probe: Probe, has_each_been_swept: impl FnOnce() -> bool) -> bool {
+        let peek = (probe.endpoint, probe.filter);
+        if self.slab.room() == 0 {
+            let is_next = *self.next.get_or_insert(peek) == peek;
+            if !has_each_been_swept() {
+                return false;
+            }
+            self.misses += 1;
+            let is_overdue = self.misses > PATIENCE;
+            if is_next || is_overdue {
+                self.remove(|it| {
+                    !it.is_claimed && (it.seen.is_none() || it.is_shown || is_overdue)
+                });
+            }
+            if is_overdue {
+                (self.next, self.misses) = (None, 0);
+            }
+        }
+        let is_added = self.slab.insert(probe).is_ok();
+        if is_added && self.next == Some(peek) {
+            (self.next, self.misses) = (None, 0);
+        }
+        is_added
     }
 
     /// Shows a refused message to the probes from before `mark`, which saw all that came before it.
     pub(super) fn sight(&mut self, endpoint: Endpoint, offer: &Offer, mark: u64) {
-        for index in self.0.indices() {
-            if let Some(probe @ Probe { seen: None, .. }) = self.0.at_mut(index)
+        for index in self.slab.indices() {
+            if let Some(probe @ Probe { seen: None, .. }) = self.slab.at_mut(index)
                 && probe.endpoint == endpoint
                 && probe.serial < mark
                 && probe.filter.accepts(&offer.envelope)
@@ -91,17 +128,17 @@ impl<'m> Probes<'m> {
 
     #[inline]
     fn remove(&mut self, test: impl Fn(&Probe) -> bool) {
-        for index in self.0.indices() {
-            if self.0.is_empty() {
+        for index in self.slab.indices() {
+            if self.slab.is_empty() {
                 break;
-            } else if self.0.at(index).is_some_and(&test) {
-                self.0.remove(index);
+            } else if self.slab.at(index).is_some_and(&test) {
+                self.slab.remove(index);
             }
         }
     }
 
     fn find(&self, test: impl Fn(&Probe) -> bool) -> Option<u32> {
-        self.0.iter().find(|(_, probe)| test(probe)).map(|(index, _)| index)
+        self.slab.iter().find(|(_, probe)| test(probe)).map(|(index, _)| index)
     }
 }
 
@@ -142,35 +179,32 @@ impl Engine<'_> {
             return None;
         };
         // A receive that was posted before this peek has the first right to the message.
-        let seen = self.probes.0[index]
+        let seen = self.probes.slab[index]
             .seen
             .filter(|it| self.find_receive(endpoint, &it.envelope).is_none())?;
+        self.probes.slab[index].is_shown = true;
         if claims {
-            self.probes.0[index].is_claimed = true;
+            self.probes.slab[index].is_claimed = true;
             self.probes.forget(&seen);
         }
-        Some((seen.envelope, Claim(self.probes.0.key(index).to_bits() | PROBE)))
+        Some((seen.envelope, Claim(self.probes.slab.key(index).to_bits() | PROBE)))
     }
 
     fn add_probe(&mut self, endpoint: Endpoint, filter: &Filter) {
         let talks = &self.talks.slab;
         let is_settled =
             |talk| matches!(talks[talk].taking, Taking::Matches(_)) && talks[talk].sweep_left == 0;
-        // Those that have had their sweep make way, and first those that saw nothing.
-        if self.probes.0.room() == 0 && self.talks.holding.iter(talks, 0).all(is_settled) {
-            let any_blind = self.probes.find(|probe| probe.seen.is_none()).is_some();
-            self.probes.remove(|probe| !probe.is_claimed && (probe.seen.is_none() || !any_blind));
-        }
         let serial = self.receives.next_serial();
         let probe = Probe {
             endpoint,
             filter: *filter,
             serial,
             seen: None,
+            is_shown: false,
             is_claimed: false,
             arrival: None,
         };
-        if self.probes.0.insert(probe).is_ok() {
+        if self.probes.add(probe, || self.talks.holding.iter(talks, 0).all(is_settled)) {
             self.sweep_for(endpoint, filter);
         }
     }
@@ -178,7 +212,7 @@ impl Engine<'_> {
     pub(super) fn check_claim(&self, endpoint: Endpoint, claim: Claim) -> Result<(), Failure> {
         let owner = if claim.is_held() {
             self.probes
-                .0
+                .slab
                 .get(claim.key())
                 .filter(|it| it.is_claimed && it.arrival.is_none())
                 .map(|it| it.endpoint)
@@ -197,8 +231,8 @@ impl Engine<'_> {
             {
                 self.unstore(index, arrival);
             }
-        } else if let Some(Offer { envelope, .. }) = self.probes.0[index].seen {
-            self.probes.0[index].arrival =
+        } else if let Some(Offer { envelope, .. }) = self.probes.slab[index].seen {
+            self.probes.slab[index].arrival =
                 self.reserve(posted, &envelope).map(|(arrival, _)| arrival);
             let talk = self.talk(envelope.peer.0.index());
             self.sweep(talk);
@@ -208,11 +242,11 @@ impl Engine<'_> {
     /// Deals with a message of a sweep, if it is one that has been claimed.
     pub(super) fn divert_claimed(&mut self, talk: u32, offer: &Offer) -> Option<Target> {
         let index = self.probes.find(|probe| probe.is_claimed && probe.has_seen(offer))?;
-        let Probe { seen, arrival, .. } = self.probes.0[index];
+        let Probe { seen, arrival, .. } = self.probes.slab[index];
         // A peer that changes the message under its id gets no further with it.
         Some(match arrival.filter(|_| seen.is_some_and(|it| it.envelope == offer.envelope)) {
             Some(arrival) => {
-                self.probes.0.remove(index);
+                self.probes.slab.remove(index);
                 self.expect(arrival, Some(talk), offer, 0)
             }
             None => {

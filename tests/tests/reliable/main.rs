@@ -107,6 +107,7 @@ const EVERYWHERE: Cases = cases![
     peers::a_full_table_of_peers_refuses_a_stranger,
     peers::a_peer_that_does_not_poll_holds_up_nobody_else,
     huge::a_region_can_be_reached_past_4_gib,
+    store::peeks_that_go_round_many_tags_each_find_their_held_message,
 ];
 
 const WITH_PACKETS: Cases =

@@ -1,5 +1,7 @@
 //! When the store of unexpected messages is full.
 
+use std::collections::BTreeSet;
+
 use barewire::fabric::{Buffer, Operation, WorkerPlan};
 
 use crate::bed::{Bed, PROTOCOLS};
@@ -72,4 +74,16 @@ pub fn one_peers_flood_does_not_block_anothers_messages(bed: &Bed) {
     c.peer = c.meet(&b);
     PROTOCOLS.into_iter().for_each(|len| c.deliver(&b, len));
     drain(&a, &b, 0);
+}
+
+pub fn peeks_that_go_round_many_tags_each_find_their_held_message(bed: &Bed) {
+    let (a, b) = bed.pair_with(&WorkerPlan::new().stored_bytes(0).receives(8));
+    (20..24).for_each(|tag| a.send(tag, 1, 4));
+    let mut found = BTreeSet::new();
+    bed.until(|| {
+        let mut worker = b.worker();
+        found.extend((0..24).filter(|&tag| worker.peek(b.endpoint).tag(tag).look() != Ok(None)));
+        found.len() == 4
+    });
+    assert!(found.into_iter().eq(20..24));
 }
