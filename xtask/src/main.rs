@@ -6,6 +6,7 @@
 mod bare_metal;
 mod bench;
 mod hil;
+mod sim;
 mod steps;
 mod tools;
 mod workspace;
@@ -20,6 +21,8 @@ use clap::Parser;
 enum Chore {
     /// Run every check and suite, or the steps named
     Test(steps::Options),
+    /// Run the whole stack on a simulated network, under faults that seeds decide
+    Sim(sim::Options),
     /// Run the suites on NICs through VFIO: in QEMU, or on a device of this host
     Hil(hil::Options),
     /// Build the example kernel and boot it in QEMU
@@ -32,6 +35,7 @@ fn main() -> ExitCode {
     let chore = Chore::parse();
     let outcome = workspace::shell().and_then(|sh| match chore {
         Chore::Test(options) => steps::run(&sh, &options),
+        Chore::Sim(options) => sim::run(&sh, &options),
         Chore::Hil(options) => hil::run(&sh, &options),
         Chore::BareMetal(options) => bare_metal::run(&sh, &options),
         Chore::Bench(options) => bench::run(&sh, &options),

@@ -1,7 +1,9 @@
 //! Deterministic simulation on virtual time.
 
 pub mod cluster;
+pub mod matcher;
 pub mod net;
 pub mod payload;
 pub mod process;
 pub mod random;
+pub mod stack;

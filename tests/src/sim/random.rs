@@ -1,5 +1,7 @@
 //! Random numbers that a seed replays, on any machine.
 
+use std::time::Duration;
+
 /// SplitMix64.
 #[derive(Clone, Debug)]
 pub struct Random(u64);
@@ -23,6 +25,16 @@ impl Random {
         ((u128::from(self.word()) * u128::from(limit)) >> 64) as u64
     }
 
+    /// As [`below`](Self::below).
+    pub fn index(&mut self, limit: usize) -> usize {
+        self.below(limit as u64) as usize
+    }
+
+    /// A time shorter than `longest`.
+    pub fn span(&mut self, longest: Duration) -> Duration {
+        Duration::from_nanos(self.below(longest.as_nanos() as u64))
+    }
+
     /// True with the probability `chance`.
     pub fn chance(&mut self, chance: f64) -> bool {
         chance > 0.0 && ((self.word() >> 11) as f64) < chance * (1u64 << 53) as f64
@@ -30,6 +42,6 @@ impl Random {
 
     /// One of `choices`.
     pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.below(choices.len() as u64) as usize]
+        choices[self.index(choices.len())]
     }
 }

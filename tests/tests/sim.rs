@@ -1,0 +1,47 @@
+//! The whole-stack simulator, on fixed seeds.
+
+use std::process::Command;
+
+fn sim(arguments: &[&str]) -> String {
+    let output = Command::new(env!("CARGO_BIN_EXE_sim")).args(arguments).output().unwrap();
+    let [report, errors] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    assert!(output.status.success(), "{errors}{report}`cargo xtask sim --replay SEED` traces it");
+    report
+}
+
+#[test]
+fn a_thousand_seeds_break_no_rule_and_meet_every_kind_of_trouble() {
+    let report = sim(&["0", "1000"]);
+    let count = |what: &str| {
+        let line = report.lines().find_map(|line| line.strip_suffix(what)?.strip_suffix("  "));
+        line.map_or(0, |count| count.trim().parse::<u64>().unwrap())
+    };
+    let events = [
+        "whole messages",
+        "truncated messages",
+        "messages in multi-receives",
+        "messages held back by a full store",
+        "peeks that found a message",
+        "cancellations",
+        "posts refused",
+        "writes, reads and atomics",
+        "flushes",
+        "denials",
+        "deaths",
+        "operations that failed with their peer",
+        "retransmits",
+        "packets that overflowed the switch",
+        "corrupt packets dropped",
+        "stale packets dropped",
+    ];
+    for what in events {
+        assert!(count(what) >= 100, "too few {what}:\n{report}");
+    }
+}
+
+#[test]
+fn a_seed_replays_packet_for_packet() {
+    let trace = |seed| sim(&[seed, "3", "--trace"]);
+    assert!(trace("7") == trace("7"));
+    assert!(trace("7") != trace("8"));
+}

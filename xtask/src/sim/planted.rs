@@ -1,0 +1,110 @@
+//! Bugs that the simulator must catch. They are only ever planted in a copy of the checkout.
+
+use anyhow::{Result, bail, ensure};
+use xshell::{Shell, cmd};
+
+use super::{Outcome, outcome};
+use crate::workspace::side_target;
+
+struct Bug {
+    name: &'static str,
+    file: &'static str,
+    /// Text that is in the file exactly once, and what takes its place.
+    right: &'static str,
+    wrong: &'static str,
+}
+
+const BUGS: [Bug; 5] = [
+    Bug {
+        name: "a sequence comparison that ignores wrap",
+        file: "transport/src/link.rs",
+        right: "(*self - *other).cast_signed().cmp(&0)",
+        wrong: "self.0.cmp(&other.0)",
+    },
+    // One that has to wait for a slot to answer with is applied each time that it is offered.
+    Bug {
+        name: "a fetch-add applied twice",
+        file: "fabric/src/protocol/remote.rs",
+        right: "self.await_notice(header.data)?;\n        if fetches {",
+        wrong: "self.await_notice(header.data)?;
+            if fetches && self.await_answer(talk).is_err() {
+                self.take_atomic(talk, Header { kind: Kind::Atomic, ..header }, payload.into())?;
+            }
+            if fetches {",
+    },
+    // A lane moves past a fragment that the engine put off, and that there was no room to keep.
+    Bug {
+        name: "an ACK for a dropped packet",
+        file: "transport/src/reliable/deliver.rs",
+        right: "insert(held, seq, fragment).ok_or(DropReason::NoRoom)",
+        wrong: "insert(held, seq, fragment).ok_or_else(|| {
+                let expected = &mut self.it.lanes[lane as usize].expected;
+                *expected = *expected + u32::from(seq == *expected);
+                DropReason::NoRoom
+            })",
+    },
+    Bug {
+        name: "a packet accepted from an old incarnation",
+        file: "transport/src/reliable/mod.rs",
+        right: "is_named(from, packet.prefix.token.get())",
+        wrong: "is_named(from, session.it.token)",
+    },
+    Bug {
+        name: "a message that overtakes a held one",
+        file: "fabric/src/protocol/message.rs",
+        right: "found.serial < mark",
+        wrong: "found.serial != mark",
+    },
+];
+
+impl Bug {
+    fn plant(&self, source: &str) -> Result<String> {
+        let Self { name, file, right, wrong } = self;
+        let places = source.matches(right).count();
+        ensure!(places == 1, "{file} has {places} of {right:?}; find another place for {name}");
+        Ok(source.replace(right, wrong))
+    }
+}
+
+pub fn run(checkout: &Shell, first: u64, count: u64) -> Result<()> {
+    // The same place each time, so that what is built there can be used again.
+    let (sh, target) = (checkout.clone(), side_target(checkout, "planted"));
+    let copy = target.join("checkout");
+    sh.remove_path(&copy)?;
+    let files = cmd!(sh, "git ls-files -z --cached --others --exclude-standard").read()?;
+    for file in files.split_terminator('\0').filter(|it| sh.path_exists(it)) {
+        sh.write_file(copy.join(file), sh.read_binary_file(file)?)?;
+    }
+    sh.change_dir(&copy);
+    sh.set_var("CARGO_TARGET_DIR", &target);
+
+    if let Outcome::Failed { seed, why } = outcome(&sh, first, count)? {
+        bail!("seed {seed} fails with no bug planted: {why}");
+    }
+    println!("with no bug: {count} seeds pass");
+    for bug in &BUGS {
+        let source = sh.read_file(bug.file)?;
+        sh.write_file(bug.file, bug.plant(&source)?)?;
+        let caught = outcome(&sh, first, count)?;
+        let Outcome::Failed { seed, why } = &caught else {
+            bail!("none of {count} seeds catches {}", bug.name);
+        };
+        ensure!(outcome(&sh, *seed, 1)? == caught, "seed {seed} does not fail alike on its own");
+        println!("{}: caught by seed {seed}: {why}", bug.name);
+        sh.write_file(bug.file, source)?;
+    }
+    Ok(sh.remove_path(&copy)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_bug_still_has_its_place() {
+        let sh = crate::workspace::shell().unwrap();
+        for bug in &BUGS {
+            bug.plant(&sh.read_file(bug.file).unwrap()).unwrap();
+        }
+    }
+}
