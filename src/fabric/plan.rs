@@ -81,7 +81,7 @@ impl WorkerPlan {
         eager_size;
         /// Messages that wait here for their receives: 10,240 (32). More wait at their senders.
         stored_messages;
-        /// The bytes of those, counted in steps of 256: 3 MiB (16 KiB).
+        /// The bytes of those, counted in steps of 256, and free up to 16: 3 MiB (16 KiB).
         stored_bytes;
         /// Peers' reads and fetching atomics that are being answered, and as many completions that peers
         /// cause: 256 (8). More wait at their senders.

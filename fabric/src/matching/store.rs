@@ -1,6 +1,8 @@
 //! Messages that came before their receives: the unexpected store.
 //!
-//! Each is in three lists, all in order of arrival, so that only a receive with a mask has to search.
+//! Each is in up to three lists, all in order of arrival, so that only a receive with a mask has to
+//! search. With many messages the cost is in cache misses, so a hash table is kept only once a receive
+//! has needed it, and a very short message stays in its record.
 
 use barewire_dma::borrowed::{Room, View};
 use barewire_queues::{Carver, Slab};
@@ -11,6 +13,8 @@ use crate::{Endpoint, Limits};
 
 /// The unit in which bytes are stored.
 const CELL: usize = 256;
+/// The longest message that needs no cell.
+const INLINE: usize = 16;
 
 const BY_ENDPOINT: usize = 0;
 const BY_TAG: usize = 1;
@@ -22,19 +26,29 @@ pub struct Stored {
     /// What its sender calls it.
     pub id: u32,
     /// How many of its bytes are sent without a grant.
-    pub eager: usize,
+    pub eager: u32,
     /// How many of those have come.
-    pub filled: usize,
+    pub filled: u32,
     /// It is in no list, and waits for the receive that has its claim.
     pub is_claimed: bool,
-    cells: Fifo,
+    bytes: Bytes,
     neighbours: [Neighbours; 3],
+}
+
+enum Bytes {
+    Inline([u8; INLINE]),
+    Cells(Fifo),
+}
+
+/// How many cells hold `eager` bytes.
+const fn cells_for(eager: usize) -> usize {
+    if eager <= INLINE { 0 } else { eager.div_ceil(CELL) }
 }
 
 impl Stored {
     /// Whether its sender has more of it to send.
     pub fn is_partial(&self) -> bool {
-        (self.filled as u64) < self.envelope.len
+        u64::from(self.filled) < self.envelope.len
     }
 }
 
@@ -57,6 +71,8 @@ pub struct Store<'m> {
     pub slab: Slab<'m, Stored>,
     by_endpoint: &'m mut [Chain],
     hashed: [Buckets<'m, Chain>; 2],
+    /// Which of the lists are kept.
+    is_kept: [bool; 3],
     cells: Slab<'m, Cell>,
     bytes: &'m mut [[u8; CELL]],
     /// The cells that stored messages have, or will need for the rest of their eager bytes.
@@ -72,6 +88,7 @@ impl<'m> Store<'m> {
             slab: carver.slab(limits.stored_messages),
             by_endpoint: carver.zeroed(limits.endpoints),
             hashed: [(); 2].map(|()| Buckets::new(carver, limits.stored_messages)),
+            is_kept: [true, false, false],
             cells: carver.slab(cells),
             bytes: carver.zeroed(cells),
             reserved: 0,
@@ -95,19 +112,22 @@ impl<'m> Store<'m> {
         id: u32,
         eager: usize,
     ) -> Option<u32> {
-        let reserved = self.reserved + eager.div_ceil(CELL);
+        let reserved = self.reserved + cells_for(eager);
         let vacancy = self.slab.vacancy().filter(|_| reserved <= self.cells.capacity())?;
         self.reserved = reserved;
-        let (cells, neighbours) = Default::default();
         let stored = Stored {
             endpoint,
             envelope,
             id,
-            eager,
+            eager: eager as u32,
             filled: 0,
             is_claimed: false,
-            cells,
-            neighbours,
+            bytes: if eager <= INLINE {
+                Bytes::Inline([0; _])
+            } else {
+                Bytes::Cells(Fifo::default())
+            },
+            neighbours: Default::default(),
         };
         let index = vacancy.fill(stored).0.index();
         self.each_chain(index, Chain::push);
@@ -116,37 +136,61 @@ impl<'m> Store<'m> {
 
     /// Appends to a message's bytes, which must stay within its eager ones.
     pub fn append(&mut self, index: u32, mut bytes: View) {
-        let stored = &mut self.slab[index];
+        let Stored { filled, bytes: place, .. } = &mut self.slab[index];
         while !bytes.is_empty() {
-            let offset = stored.filled % CELL;
-            if offset == 0
-                && let Ok(cell) = self.cells.insert(Cell(Link::NONE))
-            {
-                stored.cells.push(&mut self.cells, cell.index());
-            }
-            let Some(cell) = stored.cells.last() else { return };
-            let Some(now) = bytes.take(bytes.len().min(CELL - offset)) else { return };
-            Room::from(&mut self.bytes[cell as usize][offset..][..now.len()]).copy_from(now);
-            stored.filled += now.len();
+            let offset = *filled as usize % CELL;
+            let room = match place {
+                Bytes::Inline(inline) => &mut inline[offset..],
+                Bytes::Cells(cells) => {
+                    if offset == 0
+                        && let Ok(cell) = self.cells.insert(Cell(Link::NONE))
+                    {
+                        cells.push(&mut self.cells, cell.index());
+                    }
+                    let Some(cell) = cells.last() else { return };
+                    &mut self.bytes[cell as usize][offset..]
+                }
+            };
+            let len = bytes.len().min(room.len());
+            let Some(now) = bytes.take(len).filter(|_| len > 0) else { return };
+            Room::from(&mut room[..len]).copy_from(now);
+            *filled += len as u32;
         }
     }
 
     /// The oldest message that `filter` accepts.
     #[inline(always)]
-    pub fn find(&self, endpoint: Endpoint, filter: &Filter) -> Option<u32> {
+    pub fn find(&mut self, endpoint: Endpoint, filter: &Filter) -> Option<u32> {
         if self.slab.is_empty() { None } else { self.search(endpoint, filter) }
     }
 
-    fn search(&self, endpoint: Endpoint, filter: &Filter) -> Option<u32> {
+    fn search(&mut self, endpoint: Endpoint, filter: &Filter) -> Option<u32> {
         let by = if filter.source.is_some() { BY_TAG_AND_SOURCE } else { BY_TAG };
         let (chain, by) = match filter.key(endpoint) {
-            Some(key) => (*self.hashed[by - BY_TAG].at(key), by),
+            Some(key) => {
+                if !self.is_kept[by] {
+                    self.start_keeping(by);
+                }
+                (*self.hashed[by - BY_TAG].at(key), by)
+            }
             None => (self.by_endpoint[endpoint.0.index() as usize], BY_ENDPOINT),
         };
         chain.iter(&self.slab, by).find(|&index| {
             let stored = &self.slab[index];
             stored.endpoint == endpoint && filter.accepts(&stored.envelope)
         })
+    }
+
+    #[cold]
+    fn start_keeping(&mut self, by: usize) {
+        self.is_kept[by] = true;
+        for endpoint in 0..self.by_endpoint.len() {
+            let mut next = self.by_endpoint[endpoint].first();
+            while let Some(index) = next {
+                self.on_chain(index, by, Chain::push);
+                next = Chain::after(&self.slab, BY_ENDPOINT, index);
+            }
+        }
     }
 
     /// Hides a message from every filter.
@@ -159,14 +203,19 @@ impl<'m> Store<'m> {
     /// Removes a message, and gives `take` each run of its bytes, with its offset.
     pub fn remove(&mut self, index: u32, mut take: impl FnMut(usize, &[u8])) {
         self.claim(index);
-        let Some(Stored { mut cells, filled, eager, .. }) = self.slab.remove(index) else { return };
-        let mut offset = 0;
-        while let Some(cell) = cells.pop(&mut self.cells) {
-            take(offset, &self.bytes[cell as usize][..CELL.min(filled - offset)]);
-            self.cells.remove(cell);
-            offset += CELL;
+        let Some(Stored { bytes, filled, eager, .. }) = self.slab.remove(index) else { return };
+        let (mut offset, filled) = (0, filled as usize);
+        match bytes {
+            Bytes::Inline(inline) => take(0, &inline[..filled]),
+            Bytes::Cells(mut cells) => {
+                while let Some(cell) = cells.pop(&mut self.cells) {
+                    take(offset, &self.bytes[cell as usize][..CELL.min(filled - offset)]);
+                    self.cells.remove(cell);
+                    offset += CELL;
+                }
+            }
         }
-        self.reserved -= eager.div_ceil(CELL);
+        self.reserved -= cells_for(eager as usize);
         self.has_shrunk = true;
     }
 
@@ -180,11 +229,25 @@ impl<'m> Store<'m> {
     }
 
     #[inline(always)]
-    fn each_chain(&mut self, index: u32, act: impl Fn(&mut Chain, &mut Slab<Stored>, usize, u32)) {
+    fn each_chain(&mut self, index: u32, act: Act) {
+        for by in [BY_ENDPOINT, BY_TAG, BY_TAG_AND_SOURCE] {
+            if self.is_kept[by] {
+                self.on_chain(index, by, act);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn on_chain(&mut self, index: u32, by: usize, act: Act) {
         let Stored { endpoint, envelope: Envelope { tag, peer, .. }, .. } = self.slab[index];
-        let ([by_tag, by_source], slab) = (&mut self.hashed, &mut self.slab);
-        act(&mut self.by_endpoint[endpoint.0.index() as usize], slab, BY_ENDPOINT, index);
-        act(by_tag.at_mut(key(endpoint, tag, None)), slab, BY_TAG, index);
-        act(by_source.at_mut(key(endpoint, tag, Some(peer))), slab, BY_TAG_AND_SOURCE, index);
+        let chain = match by {
+            BY_ENDPOINT => &mut self.by_endpoint[endpoint.0.index() as usize],
+            BY_TAG => self.hashed[0].at_mut(key(endpoint, tag, None)),
+            _ => self.hashed[1].at_mut(key(endpoint, tag, Some(peer))),
+        };
+        act(chain, &mut self.slab, by, index);
     }
 }
+
+/// [`Chain::push`] or [`Chain::unlink`].
+type Act = fn(&mut Chain, &mut Slab<Stored>, usize, u32);

@@ -112,8 +112,8 @@ impl<'m> Engine<'m> {
     pub(super) fn unstore(&mut self, index: u32, arrival: u32) {
         let stored = &self.store.slab[index];
         let offer =
-            Offer { envelope: stored.envelope, id: stored.id, eager: Some(stored.eager as u64) };
-        let filled = stored.filled as u64;
+            Offer { envelope: stored.envelope, id: stored.id, eager: Some(stored.eager.into()) };
+        let filled = u64::from(stored.filled);
         let talk = stored.is_partial().then(|| self.talk(offer.envelope.peer.0.index()));
         let (target, regions) = (&mut self.arrivals[arrival], &mut self.regions);
         self.store
