@@ -150,6 +150,16 @@ impl<'m> Frame<'m> {
         barrier::prefetch(self.data());
     }
 
+    /// Starts fetching a short frame that is about to be read, freed and filled again. Taking its lines
+    /// for writing now spares a second trip to whoever wrote them.
+    #[doc(hidden)]
+    #[inline]
+    pub fn prefetch_to_reuse(&self) {
+        for offset in (0..self.len().min(256)).step_by(64) {
+            barrier::prefetch_to_write(self.data().wrapping_add(offset));
+        }
+    }
+
     /// Whether the NIC found the UDP or TCP checksum right. False means only that it did not say.
     #[inline]
     pub const fn checksum_verified(&self) -> bool {

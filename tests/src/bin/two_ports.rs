@@ -1,6 +1,6 @@
 //! Both ends of a cable on one thread, for `cargo xtask bench reliable`.
 //!
-//! `two_ports frames|tagged rate|trips SOCKET SOCKET` opens two vhost-user ports that a back end joins.
+//! `two_ports frames|touched|tagged rate|trips SOCKET SOCKET` opens two vhost-user ports that a back end joins.
 //! For each line of its input it works for a turn, and prints a rate.
 
 use barewire::fabric::{Buffer, CompletionQueue, Endpoint, EndpointOptions, Peer, Worker};
@@ -31,14 +31,16 @@ fn stream_frames<'m>([a, b]: &mut [Queue<'m>; 2]) -> Result {
     Ok(())
 }
 
-fn bounce_frame<'m>([a, b]: &mut [Queue<'m>; 2]) -> Result {
+/// With `TOUCHES`, each side reads the frame's first byte and changes it before it sends the frame on.
+fn bounce_frame<'m, const TOUCHES: bool>(queues: &mut [Queue<'m>; 2]) -> Result {
     let mut burst = Burst::new();
-    let _ = burst.push(a.allocate(FRAME).ok_or("no frame")?);
-    for _ in 0..TRIPS {
-        a.send(&mut burst)?;
-        while b.receive(&mut burst)? == 0 {}
-        b.send(&mut burst)?;
-        while a.receive(&mut burst)? == 0 {}
+    let _ = burst.push(queues[0].allocate(FRAME).ok_or("no frame")?);
+    for hop in 0..2 * TRIPS {
+        queues[hop % 2].send(&mut burst)?;
+        while queues[1 - hop % 2].receive(&mut burst)? == 0 {}
+        if TOUCHES {
+            burst[0][0] = burst[0][0].wrapping_add(2);
+        }
     }
     Ok(())
 }
@@ -131,16 +133,20 @@ fn bounce_message([a, b]: &mut [Side; 2]) -> Result {
 fn main() -> Result {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let [what, test, near, far] = &arguments[..] else {
-        return Err("usage: two_ports frames|tagged rate|trips SOCKET SOCKET".into());
+        return Err("usage: two_ports frames|touched|tagged rate|trips SOCKET SOCKET".into());
     };
     let spec = |socket, host| format!("vhost-user:{socket},ip=10.0.0.{host}/24").parse();
     let (specs, is_stream): ([PortSpec; 2], _) = ([spec(near, 1)?, spec(far, 2)?], test == "rate");
     let each = if is_stream { STREAM } else { TRIPS };
-    if what == "frames" {
+    if what != "tagged" {
         let arena = specs.iter().fold(ArenaPlan::new(), ArenaPlan::port).build()?;
         let open = |side: usize| Port::open(&specs[side], &arena)?.queue(0);
         let mut queues = [open(0)?, open(1)?];
-        let work = if is_stream { stream_frames } else { bounce_frame };
+        let work = match what.as_str() {
+            _ if is_stream => stream_frames,
+            "touched" => bounce_frame::<true>,
+            _ => bounce_frame::<false>,
+        };
         return take_turns(each, || timed(|| work(&mut queues)));
     }
     let receives = if is_stream { MESSAGES_IN_FLIGHT } else { 1 };

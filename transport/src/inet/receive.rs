@@ -16,7 +16,11 @@ impl<'m> Stack<'m> {
         let had_turn = core::mem::take(&mut self.arrived_by_loop);
         if self.looped.is_empty() || had_turn {
             self.queue.receive(&mut self.arrived)?;
-            self.arrived.iter().for_each(Frame::prefetch);
+            match &self.arrived[..] {
+                // Its buffer will be the next that is sent, most likely with the answer.
+                [lone] => lone.prefetch_to_reuse(),
+                several => several.iter().for_each(Frame::prefetch),
+            }
         }
         if !self.looped.is_empty() && self.arrived.is_empty() {
             let mut looped = self.looped.drain();

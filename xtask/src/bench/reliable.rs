@@ -11,6 +11,8 @@ use super::report::{Goal, Report};
 use super::testpmd::Testpmd;
 use crate::tools;
 
+const TRIP: Goal = Goal::AtMost(1.4);
+
 struct Rig {
     // The ports go first, or they would see their device vanish.
     load: Load,
@@ -44,7 +46,8 @@ pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
     // Rates are compared, so the ratio of round-trip times has the frames' on top.
     for (name, test, order, goal) in [
         ("32 B tagged rate, over raw frames", "rate", ["tagged", "frames"], Goal::AtLeast(1.0)),
-        ("tagged round trip, over a frame's", "trips", ["frames", "tagged"], Goal::AtMost(1.4)),
+        ("tagged round trip, over an unread frame's", "trips", ["frames", "tagged"], TRIP),
+        ("tagged round trip, over a rewritten frame's", "trips", ["touched", "tagged"], TRIP),
     ] {
         if bench.wants(name) {
             let rigs = order.into_iter().map(|what| Rig::start(bench, what, test));

@@ -27,8 +27,8 @@ pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
     }
     for (name, port, case, count) in [
         ("cost of an idle poll with 16,384 peers, over one", "udp", "idle", PEERS),
-        ("cost of a match among 10,000 posted tags, over one", "udp", "posted", "10000"),
-        ("cost of a match among 10,000 stored tags, over one", "udp", "stored", "10000"),
+        ("cost of a match among 10,000 posted tags, over one", "shm", "posted", "10000"),
+        ("cost of a match among 10,000 stored tags, over one", "shm", "stored", "10000"),
     ] {
         if bench.wants(name) {
             let loads = ["1", count].into_iter().map(|count| {
