@@ -76,6 +76,14 @@ impl EndpointState {
     pub const fn outlet(&self, operation: Operation) -> Outlet {
         self.outlets[operation as usize]
     }
+
+    pub fn report_to(&mut self, queue: u32, reports: &mut Reports<'_>) {
+        for outlet in &mut self.outlets {
+            reports.bind(*outlet, -1);
+            outlet.queue = queue;
+            reports.bind(*outlet, 1);
+        }
+    }
 }
 
 /// A socket outlives its endpoint while connections that were accepted on it last. Then it is

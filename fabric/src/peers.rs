@@ -107,13 +107,17 @@ impl<'m> Peers<'m> {
         self.link(BY_INDEX, index_key(endpoint, *lowest), peer);
     }
 
-    pub fn remove(&mut self, peer: u32, lowest: &mut u32) {
-        let PeerState { route, endpoint, index, .. } = self.slab[peer];
-        self.unlink(BY_ROUTE, route.hash(self.seed), peer);
-        if let Some(index) = index.get() {
-            self.unlink(BY_INDEX, index_key(endpoint, index), peer);
+    /// Frees the index of `peer`, if it has one.
+    pub fn unnumber(&mut self, peer: u32, lowest: &mut u32) {
+        if let Some(index) = core::mem::replace(&mut self.slab[peer].index, Link::NONE).get() {
+            self.unlink(BY_INDEX, index_key(self.slab[peer].endpoint, index), peer);
             *lowest = index.min(*lowest);
         }
+    }
+
+    pub fn remove(&mut self, peer: u32, lowest: &mut u32) {
+        self.unnumber(peer, lowest);
+        self.unlink(BY_ROUTE, self.slab[peer].route.hash(self.seed), peer);
         self.slab.remove(peer);
     }
 

@@ -93,6 +93,15 @@ impl<'m> Worker<'m> {
         Ok(self.inner.address(endpoint)?)
     }
 
+    /// Has all that completes on `endpoint` from now on go to `queue`.
+    pub fn report_to(
+        &mut self,
+        endpoint: Endpoint,
+        queue: &CompletionQueue<'m>,
+    ) -> Result<(), Error> {
+        Ok(self.inner.report_to(endpoint, &queue.inner)?)
+    }
+
     /// Waits up to `linger` for what `endpoint` has sent, then closes it and removes its peers. Each
     /// operation that is left completes as [cancelled](super::Failure::Cancelled).
     pub fn close(&mut self, endpoint: Endpoint, linger: Duration) -> Result<(), Error> {
@@ -137,6 +146,12 @@ impl Worker<'_> {
     /// [cancelled](super::Failure::Cancelled).
     pub fn remove(&mut self, peer: Peer) -> Result<(), Error> {
         Ok(self.inner.remove(peer)?)
+    }
+
+    /// Frees a peer's index, and disturbs nothing that is under way with it. It is then like a peer that
+    /// was never inserted, whose entry is reused once it has gone. A datagram peer is removed.
+    pub fn forget(&mut self, peer: Peer) -> Result<(), Error> {
+        Ok(self.inner.forget(peer)?)
     }
 
     /// The peer of `endpoint` that has `address`.

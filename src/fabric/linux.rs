@@ -1,8 +1,9 @@
 //! What Linux finds for a worker: its memory, its randomness, its port and its peers' names.
 
 use std::hash::{BuildHasher, RandomState};
-use std::net::{Ipv4Addr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
 use std::os::fd::BorrowedFd;
+use std::string::{String, ToString};
 use std::sync::Arc;
 
 use barewire_fabric::Links;
@@ -14,7 +15,7 @@ use barewire_transport::datagram::Network;
 use barewire_transport::inet;
 
 use super::backend::Backend;
-use super::plan::{inet_config, on_queue};
+use super::plan::{inet_config, on_queue, payload_of};
 use super::{Address, Worker, WorkerPlan};
 use crate::{Arena, Error, ErrorKind, Port, PortKind, PortSpec, Queue};
 
@@ -51,9 +52,8 @@ impl WorkerPlan {
 
     fn open_nowhere<'m>(&self, spec: &PortSpec) -> Result<Worker<'m>, Error> {
         self.limits.check()?;
-        let ip = spec.ip().map(|(ip, _)| ip.to_canonical()).filter(|ip| !ip.is_unspecified());
-        let ip = ip.unwrap_or(Ipv4Addr::LOCALHOST.into());
-        let nowhere = shm::Nowhere::new(ip, self.limits.endpoints, random() as u64);
+        let nowhere =
+            shm::Nowhere::new(ip_of_nowhere(spec), self.limits.endpoints, random() as u64);
         let mut plan = self.clone();
         plan.settings.links = Links::SharedMemory;
         plan.in_fresh_memory(STANDARD_MTU.into(), random(), |_| Backend::Nowhere(nowhere))
@@ -74,22 +74,7 @@ impl WorkerPlan {
 
     fn open_sockets<'m>(&self, spec: &PortSpec) -> Result<Worker<'m>, Error> {
         self.limits.check()?;
-        let config = udp::Config {
-            ip: spec.ip(),
-            iface: spec.iface(),
-            mtu: spec.mtu(),
-            sockets: self.limits.endpoints,
-        };
-        let sockets = udp::Sockets::new(&config).map_err(|error| {
-            let kind = match error {
-                udp::Error::NoInterface { .. } | udp::Error::NoAddress { .. } => {
-                    ErrorKind::NotFound
-                }
-                udp::Error::Mtu { .. } => ErrorKind::Unsupported,
-                _ => ErrorKind::Host,
-            };
-            Error::new(kind, error).about(spec.kind())
-        })?;
+        let sockets = sockets(spec, self.limits.endpoints)?;
         self.in_fresh_memory(sockets.max_payload(), random(), |_| Backend::Sockets(sockets))
     }
 
@@ -134,6 +119,55 @@ impl WorkerPlan {
         worker.holdings.memory = Some(Arc::new(memory));
         Ok(worker)
     }
+}
+
+fn ip_of_nowhere(spec: &PortSpec) -> IpAddr {
+    let ip = spec.ip().map(|(ip, _)| ip.to_canonical()).filter(|ip| !ip.is_unspecified());
+    ip.unwrap_or(Ipv4Addr::LOCALHOST.into())
+}
+
+fn sockets(spec: &PortSpec, sockets: usize) -> Result<udp::Sockets, Error> {
+    let config = udp::Config { ip: spec.ip(), iface: spec.iface(), mtu: spec.mtu(), sockets };
+    udp::Sockets::new(&config).map_err(|error| {
+        let kind = match error {
+            udp::Error::NoInterface { .. } | udp::Error::NoAddress { .. } => ErrorKind::NotFound,
+            udp::Error::Mtu { .. } => ErrorKind::Unsupported,
+            _ => ErrorKind::Host,
+        };
+        Error::new(kind, error).about(spec.kind())
+    })
+}
+
+/// Where a worker on some port would be.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Location {
+    /// The interface of a `udp` port, and otherwise the port without its keys.
+    pub name: String,
+    /// The address that peers would reach it at.
+    pub ip: IpAddr,
+    /// The bytes of its longest datagram, or 0 if it has none.
+    pub max_datagram: usize,
+}
+
+/// Finds where a worker on `spec` would be, and takes no device.
+///
+/// ```
+/// let location = barewire::fabric::locate(&"udp,mtu=1500".parse()?)?;
+/// assert_eq!((location.name.as_str(), location.max_datagram), ("lo", 1472));
+/// # Ok::<(), barewire::Error>(())
+/// ```
+pub fn locate(spec: &PortSpec) -> Result<Location, Error> {
+    if spec.kind() == PortKind::Udp {
+        let it = sockets(spec, 0)?;
+        let (name, ip) = (it.interface().into(), it.ip());
+        return Ok(Location { name, ip, max_datagram: it.max_payload() });
+    }
+    let (ip, max_datagram) = match spec.kind() {
+        PortKind::Shm => (ip_of_nowhere(spec), 0),
+        _ => (inet_config(spec, 0)?.ip.into(), payload_of(spec)),
+    };
+    Ok(Location { name: spec.kind().to_string(), ip, max_datagram })
 }
 
 /// A keyed hash, whose key the standard library took from the kernel. A forked child has the same

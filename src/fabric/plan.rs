@@ -124,7 +124,7 @@ impl WorkerPlan {
 
     /// How many bytes [`build_in`](Self::build_in) needs for the port that `spec` names.
     pub fn memory_needed(&self, spec: &PortSpec) -> Result<usize, Error> {
-        self.measure(usize::from(spec.mtu().unwrap_or(STANDARD_MTU)).saturating_sub(HEADERS))
+        self.measure(payload_of(spec))
     }
 
     /// Makes a worker on `queue`, in the caller's memory, for a platform with no allocator.
@@ -196,6 +196,11 @@ pub(super) fn on_queue<'m>(
     let config = inet_config(spec, seed)?;
     let payload = usize::from(queue.info().mtu).saturating_sub(HEADERS);
     Ok((payload, move |tables| Backend::Frames(Stack::new(queue, tables, config))))
+}
+
+/// The longest payload of our own UDP on the port that `spec` names.
+pub(super) fn payload_of(spec: &PortSpec) -> usize {
+    usize::from(spec.mtu().unwrap_or(STANDARD_MTU)).saturating_sub(HEADERS)
 }
 
 pub(super) fn inet_config(spec: &PortSpec, seed: u128) -> Result<inet::Config, Error> {

@@ -57,6 +57,18 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
         })
     }
 
+    /// Has all that completes on `endpoint` from now on go to `queue`.
+    pub fn report_to(
+        &mut self,
+        endpoint: Endpoint,
+        queue: &CompletionQueue<'m>,
+    ) -> Result<(), SetupError> {
+        let Engine { endpoints, reports, .. } = &mut self.engine;
+        let queue = reports.outlet(queue, None)?.queue;
+        endpoints.get_mut(endpoint)?.report_to(queue, reports);
+        Ok(())
+    }
+
     /// Closes an endpoint, cancelling its operations and removing its peers.
     pub fn close(&mut self, endpoint: Endpoint) -> Result<(), SetupError> {
         self.engine.endpoints.get(endpoint)?;
@@ -134,6 +146,17 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
         self.engine.peers.get(peer)?;
         self.remove_peer(peer.0.index());
         self.flush();
+        Ok(())
+    }
+
+    /// Takes a peer out of its address vector, and leaves it as if it had come to us unasked.
+    pub fn forget(&mut self, peer: Peer) -> Result<(), Failure> {
+        let Engine { peers, endpoints, .. } = &mut self.engine;
+        let endpoint = endpoints.get_mut(peers.get(peer)?.endpoint)?;
+        if endpoint.kind == EndpointKind::Datagram {
+            return self.remove(peer);
+        }
+        peers.unnumber(peer.0.index(), &mut endpoint.lowest_index);
         Ok(())
     }
 

@@ -99,3 +99,28 @@ fn nodes_and_services_are_looked_up() {
     assert_fails(resolve("10.0.0.1"), ErrorKind::Invalid, "NODE:SERVICE");
     assert_fails(resolve("10.0.0.1:no-such-service"), ErrorKind::Invalid, "/etc/services");
 }
+
+#[test]
+fn an_endpoint_can_move_to_another_queue() {
+    let subnet = Subnet::new();
+    let mut host = subnet.host(1);
+    let mut other = host.worker.completion_queue(4).unwrap();
+    host.expect(8);
+    host.worker.report_to(host.endpoint, &other).unwrap();
+    assert!(host.worker.cancel(host.endpoint, 0));
+    assert!(host.queue.pop().is_none());
+    assert_eq!(other.pop().unwrap().result(), Err(Failure::Cancelled));
+}
+
+#[test]
+fn a_forgotten_peer_frees_its_index_and_keeps_its_traffic() {
+    let subnet = Subnet::new();
+    let mut host = subnet.host(1);
+    let endpoint = host.worker.endpoint(EndpointOptions::reliable(&host.queue)).unwrap();
+    let myself = host.worker.insert(endpoint, host.worker.address(endpoint).unwrap()).unwrap();
+    host.worker.send(myself, b"under way").post().unwrap();
+    host.worker.forget(myself).unwrap();
+    let next = host.worker.insert(endpoint, address(2)).unwrap();
+    assert_eq!([myself, next].map(|it| host.worker.peer_index(it)), [None, Some(0)]);
+    assert_eq!(host.next(&mut []).result(), Ok(()));
+}
