@@ -1,0 +1,201 @@
+//! Sends and receives, plain and tagged.
+
+use super::{Unused, buffer, memory, null, one, submit};
+use crate::abi::*;
+use crate::c;
+use crate::objects::{Ep, Object};
+use crate::station::{Action, Memory, Order, Wanted};
+use crate::status::{Result, Status, guard, only};
+
+pub const PLAIN: &fi_ops_msg =
+    table!(fi_ops_msg { recv, recvv, recvmsg, send, sendv, sendmsg, inject, senddata, injectdata });
+pub const TAGGED: &fi_ops_tagged = table!(fi_ops_tagged {
+    recv: trecv,
+    recvv: trecvv,
+    recvmsg: trecvmsg,
+    send: tsend,
+    sendv: tsendv,
+    sendmsg: tsendmsg,
+    inject: tinject,
+    senddata: tsenddata,
+    injectdata: tinjectdata,
+});
+
+/// Where a send goes, and what it says.
+struct Envelope {
+    to: fi_addr_t,
+    tag: Option<u64>,
+    data: Option<u64>,
+}
+
+/// # Safety
+///
+/// `list` has `count` buffers, which are the send's until it completes.
+#[inline(never)]
+unsafe fn transmit(
+    ep: &Ep,
+    list: *const iovec,
+    count: usize,
+    it: Envelope,
+    context: Context,
+    flags: u64,
+) -> Status {
+    // SAFETY: the caller's promise.
+    guard(|| unsafe {
+        let (action, memory) = (Action::Send { tag: it.tag }, memory(list, count, flags)?);
+        let flags = flags | it.data.map_or(0, |_| FI_REMOTE_CQ_DATA);
+        submit(
+            ep,
+            Order {
+                action,
+                memory,
+                to: it.to,
+                data: it.data.unwrap_or(0),
+                context: Some(context),
+                flags,
+            },
+        )
+    })
+}
+
+/// # Safety
+///
+/// `start` has `len` bytes.
+#[inline(always)]
+unsafe fn copy(ep: &Ep, start: *const u8, len: usize, it: Envelope) -> Status {
+    guard(|| {
+        // SAFETY: the caller's promise.
+        let bytes = unsafe { c::array(start, len) }?;
+        ep.station.with(|state| state.inject(ep.site, bytes, it.to, it.tag, it.data))
+    })
+}
+
+/// # Safety
+///
+/// `list` has `count` buffers, which are the receive's until it completes.
+#[inline(never)]
+unsafe fn receive(ep: &Ep, list: *const iovec, count: usize, wanted: &Wanted) -> Status {
+    // SAFETY: the caller's promise.
+    guard(|| unsafe {
+        match c::array(list, count)? {
+            [it] if wanted.flags & !(FI_COMPLETION | FI_MORE) == 0 => {
+                let buffer = buffer(it.iov_base, it.iov_len)?;
+                ep.station.with(|state| state.receive(ep.site, buffer, wanted))
+            }
+            parts => receive_otherwise(ep, parts, wanted),
+        }
+    })
+}
+
+/// # Safety
+///
+/// As for [`receive`].
+#[inline(never)]
+unsafe fn receive_otherwise(ep: &Ep, parts: &[iovec], wanted: &Wanted) -> Result {
+    let has = |flag| wanted.flags & flag != 0;
+    let special = if wanted.tag.is_some() { FI_PEEK | FI_CLAIM | FI_DISCARD } else { 0 };
+    // Programs pass FI_REMOTE_CQ_DATA to say that they expect some, and it is always given.
+    only(wanted.flags, FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA | FI_MULTI_RECV | special)?;
+    require!(
+        !has(FI_DISCARD) || has(FI_PEEK) != has(FI_CLAIM),
+        FI_EBADFLAGS,
+        "FI_DISCARD needs one of FI_PEEK and FI_CLAIM"
+    );
+    // SAFETY: the caller's promise.
+    ep.station.with(|state| unsafe {
+        match parts {
+            _ if has(FI_PEEK) => state.peek(ep.site, wanted),
+            _ if has(FI_DISCARD) => state.receive_any(ep.site, Memory::Parts(Vec::new()), wanted),
+            [it] if has(FI_MULTI_RECV) => state.receive_many(
+                ep.site,
+                buffer(it.iov_base, it.iov_len)?,
+                it.iov_base.expose_provenance(),
+                wanted,
+            ),
+            _ if has(FI_MULTI_RECV) => {
+                Err(refusal!(libc::EINVAL, "a multi-receive has one buffer"))
+            }
+            [it] if !has(FI_CLAIM) => {
+                state.receive(ep.site, buffer(it.iov_base, it.iov_len)?, wanted)
+            }
+            _ => state.receive_any(ep.site, memory(parts.as_ptr(), parts.len(), 0)?, wanted),
+        }
+    })
+}
+
+/// A tagged receive is for many messages only if its own call says so.
+fn tagged_flags(ep: &Ep) -> u64 {
+    ep.receive_flags() & !FI_MULTI_RECV
+}
+
+entries! {
+    fn recv(ep, start: *mut u8, len: usize, _: Unused, from: fi_addr_t, context: Context) {
+        receive(ep, &one(start, len), 1, &Wanted { from, tag: None, context, flags: ep.receive_flags() })
+    }
+    fn recvv(ep, list: *const iovec, _: Unused, count: usize, from: fi_addr_t, context: Context) {
+        receive(ep, list, count, &Wanted { from, tag: None, context, flags: ep.receive_flags() })
+    }
+    fn recvmsg(ep, it: Option<&fi_msg>, flags: u64) {
+        let Some(it) = it else { return null() };
+        receive(ep, it.msg_iov, it.iov_count, &Wanted { from: it.addr, tag: None, context: it.context, flags })
+    }
+    fn trecv(ep, start: *mut u8, len: usize, _: Unused, from: fi_addr_t, tag: u64, ignore: u64, context: Context) {
+        let wanted = Wanted { from, tag: Some((tag, ignore)), context, flags: tagged_flags(ep) };
+        receive(ep, &one(start, len), 1, &wanted)
+    }
+    fn trecvv(ep, list: *const iovec, _: Unused, count: usize, from: fi_addr_t, tag: u64, ignore: u64, context: Context) {
+        receive(ep, list, count, &Wanted { from, tag: Some((tag, ignore)), context, flags: tagged_flags(ep) })
+    }
+    fn trecvmsg(ep, it: Option<&fi_msg_tagged>, flags: u64) {
+        let Some(it) = it else { return null() };
+        let wanted = Wanted { from: it.addr, tag: Some((it.tag, it.ignore)), context: it.context, flags };
+        // The list of a peek, or of a discard, need not be one.
+        let count = if flags & (FI_PEEK | FI_DISCARD) == 0 { it.iov_count } else { 0 };
+        receive(ep, it.msg_iov, count, &wanted)
+    }
+
+    fn send(ep, start: *mut u8, len: usize, _: Unused, to: fi_addr_t, context: Context) {
+        transmit(ep, &one(start, len), 1, Envelope { to, tag: None, data: None }, context, ep.transmit_flags())
+    }
+    fn sendv(ep, list: *const iovec, _: Unused, count: usize, to: fi_addr_t, context: Context) {
+        transmit(ep, list, count, Envelope { to, tag: None, data: None }, context, ep.transmit_flags())
+    }
+    fn senddata(ep, start: *mut u8, len: usize, _: Unused, data: u64, to: fi_addr_t, context: Context) {
+        let envelope = Envelope { to, tag: None, data: Some(data) };
+        transmit(ep, &one(start, len), 1, envelope, context, ep.transmit_flags())
+    }
+    fn sendmsg(ep, it: Option<&fi_msg>, flags: u64) {
+        let Some(it) = it else { return null() };
+        let data = (flags & FI_REMOTE_CQ_DATA != 0).then_some(it.data);
+        transmit(ep, it.msg_iov, it.iov_count, Envelope { to: it.addr, tag: None, data }, it.context, flags)
+    }
+    fn inject(ep, start: *const u8, len: usize, to: fi_addr_t) {
+        copy(ep, start, len, Envelope { to, tag: None, data: None })
+    }
+    fn injectdata(ep, start: *const u8, len: usize, data: u64, to: fi_addr_t) {
+        copy(ep, start, len, Envelope { to, tag: None, data: Some(data) })
+    }
+
+    fn tsend(ep, start: *mut u8, len: usize, _: Unused, to: fi_addr_t, tag: u64, context: Context) {
+        let envelope = Envelope { to, tag: Some(tag), data: None };
+        transmit(ep, &one(start, len), 1, envelope, context, ep.transmit_flags())
+    }
+    fn tsendv(ep, list: *const iovec, _: Unused, count: usize, to: fi_addr_t, tag: u64, context: Context) {
+        transmit(ep, list, count, Envelope { to, tag: Some(tag), data: None }, context, ep.transmit_flags())
+    }
+    fn tsenddata(ep, start: *mut u8, len: usize, _: Unused, data: u64, to: fi_addr_t, tag: u64, context: Context) {
+        let envelope = Envelope { to, tag: Some(tag), data: Some(data) };
+        transmit(ep, &one(start, len), 1, envelope, context, ep.transmit_flags())
+    }
+    fn tsendmsg(ep, it: Option<&fi_msg_tagged>, flags: u64) {
+        let Some(it) = it else { return null() };
+        let data = (flags & FI_REMOTE_CQ_DATA != 0).then_some(it.data);
+        transmit(ep, it.msg_iov, it.iov_count, Envelope { to: it.addr, tag: Some(it.tag), data }, it.context, flags)
+    }
+    fn tinject(ep, start: *const u8, len: usize, to: fi_addr_t, tag: u64) {
+        copy(ep, start, len, Envelope { to, tag: Some(tag), data: None })
+    }
+    fn tinjectdata(ep, start: *const u8, len: usize, data: u64, to: fi_addr_t, tag: u64) {
+        copy(ep, start, len, Envelope { to, tag: Some(tag), data: Some(data) })
+    }
+}

@@ -1,0 +1,149 @@
+//! An address vector's entries. One that is named is also kept in a file, for other processes to read.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, File};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::PathBuf;
+
+use barewire::fabric::Address;
+use libc::{EACCES, EBUSY, EINVAL, ENOSYS};
+
+use crate::abi::fi_addr_t;
+use crate::status::Result;
+
+#[derive(Default)]
+pub struct Book {
+    /// Each address, and how many times it has been inserted.
+    entries: Vec<Option<(Address, usize)>>,
+    indices: HashMap<Address, usize>,
+    vacant: BTreeSet<usize>,
+    shared: Option<Shared>,
+}
+
+/// The file has each address in turn. It only grows, so that what a reader has seen stays true.
+struct Shared {
+    file: File,
+    /// The writer removes the file when it closes.
+    written_at: Option<PathBuf>,
+}
+
+impl Book {
+    /// The one that this user's processes on this host call `name`. One of them writes it.
+    pub fn shared(name: &str, writes: bool) -> Result<Self> {
+        let user = rustix::process::geteuid().as_raw();
+        let spelled: String = name.bytes().map(|it| format!("{it:02x}")).collect();
+        let path = PathBuf::from(format!("/dev/shm/barewire-av-{user}-{spelled}"));
+        let mut options = File::options();
+        options.read(true).write(writes).create(writes).mode(0o600);
+        let file = options.custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(&path)?;
+        require!(file.metadata()?.uid() == user, EACCES, "{} is another user's", path.display());
+        if writes {
+            require!(file.try_lock().is_ok(), EBUSY, "{name:?} has a writer; open it with FI_READ");
+            // A writer that was killed has left its entries.
+            file.set_len(0)?;
+        }
+        let shared = Some(Shared { file, written_at: writes.then_some(path) });
+        let mut book = Self { shared, ..Self::default() };
+        book.catch_up();
+        Ok(book)
+    }
+
+    /// Gives `address` the lowest free index, unless it has one.
+    pub fn insert(&mut self, address: Address) -> Result<fi_addr_t> {
+        let is_whole = !address.ip().is_unspecified() && address.service() != 0;
+        require!(is_whole, EINVAL, "{address} lacks a host or a service");
+        if let Some(Shared { file, written_at }) = &self.shared {
+            require!(written_at.is_some(), EACCES, "the address vector was opened with FI_READ");
+            if !self.indices.contains_key(&address) {
+                file.write_all_at(
+                    &address.to_bytes(),
+                    (self.entries.len() * Address::BYTES) as u64,
+                )?;
+            }
+        }
+        Ok(self.enter(address) as fi_addr_t)
+    }
+
+    fn enter(&mut self, address: Address) -> usize {
+        let next = || self.vacant.pop_first().unwrap_or(self.entries.len());
+        let index = *self.indices.entry(address).or_insert_with(next);
+        self.entries.resize(self.entries.len().max(index + 1), None);
+        self.entries[index].get_or_insert((address, 0)).1 += 1;
+        index
+    }
+
+    /// Undoes one insert, and says whether that was the last.
+    pub fn remove(&mut self, index: fi_addr_t) -> Result<bool> {
+        require!(self.shared.is_none(), ENOSYS, "a shared address vector only grows");
+        let (address, index) = (self.get(index)?, index as usize);
+        let entry = &mut self.entries[index];
+        *entry = entry.map(|(address, count)| (address, count - 1)).filter(|it| it.1 > 0);
+        if entry.is_none() {
+            self.indices.remove(&address);
+            self.vacant.insert(index);
+        }
+        Ok(entry.is_none())
+    }
+
+    pub fn get(&mut self, index: fi_addr_t) -> Result<Address> {
+        if index as usize >= self.entries.len() {
+            self.catch_up();
+        }
+        let entry = self.entries.get(index as usize).copied().flatten();
+        Ok(entry.ok_or_else(|| refusal!(EINVAL, "the address vector has no entry {index}"))?.0)
+    }
+
+    pub fn index_of(&self, address: Address) -> Option<fi_addr_t> {
+        Some(*self.indices.get(&address)? as fi_addr_t)
+    }
+
+    /// Reads what the writer has added.
+    fn catch_up(&mut self) {
+        let mut bytes = [0; Address::BYTES];
+        while let Some(Shared { file, .. }) = &self.shared
+            && file.read_exact_at(&mut bytes, (self.entries.len() * Address::BYTES) as u64).is_ok()
+            && let Ok(address) = Address::from_bytes(&bytes)
+            && !self.indices.contains_key(&address)
+        {
+            self.enter(address);
+        }
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.written_at.as_ref().map(fs::remove_file);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::status::Errno;
+
+    fn at(service: u16) -> Address {
+        Address::new([10, 0, 0, 1].into(), service)
+    }
+
+    #[test]
+    fn the_lowest_free_index_is_reused_once_every_insert_is_undone() {
+        let mut book = Book::default();
+        assert_eq!([1, 2, 3, 1].map(|it| book.insert(at(it)).unwrap()), [0, 1, 2, 0]);
+        assert_eq!([2, 0, 0].map(|it| book.remove(it).unwrap()), [true, false, true]);
+        assert_eq!((book.get(0), book.index_of(at(1))), (Err(Errno(EINVAL)), None));
+        assert_eq!([4, 5, 6].map(|it| book.insert(at(it)).unwrap()), [0, 2, 3]);
+    }
+
+    #[test]
+    fn a_reader_sees_what_the_one_writer_adds_until_that_closes() {
+        let name = format!("../test {}", std::process::id());
+        let mut writer = Book::shared(&name, true).unwrap();
+        let mut reader = Book::shared(&name, false).unwrap();
+        assert_eq!(Book::shared(&name, true).err(), Some(Errno(EBUSY)));
+        assert_eq!(reader.insert(at(1)), Err(Errno(EACCES)));
+        assert_eq!([7, 7, 8].map(|it| writer.insert(at(it)).unwrap()), [0, 0, 1]);
+        assert_eq!(reader.get(1), Ok(at(8)));
+        drop(writer);
+        assert_eq!(Book::shared(&name, false).err(), Some(Errno(libc::ENOENT)));
+    }
+}

@@ -1,0 +1,198 @@
+//! The life of an endpoint, and the peers that its address vector names.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use barewire::fabric::{Address, Counter, Endpoint, EndpointOptions, Operation, Peer};
+
+use super::{Events, State};
+use crate::abi::*;
+use crate::status::{Errno, Result};
+
+/// How long a close waits for what has been sent.
+const LINGER: Duration = Duration::from_secs(2);
+
+/// What an endpoint has been bound to.
+#[derive(Clone, Default)]
+pub struct Bindings {
+    pub transmit_queue: Option<usize>,
+    pub receive_queue: Option<usize>,
+    /// Only operations that have `FI_COMPLETION` report success.
+    pub picks_transmits: bool,
+    pub picks_receives: bool,
+    pub counters: Vec<(Operation, Counter)>,
+    pub book: Option<usize>,
+    pub events: Option<Arc<Events>>,
+    /// The site of a shared receive context.
+    pub inbox: Option<usize>,
+}
+
+/// An endpoint, or a shared receive context.
+#[derive(Default)]
+pub struct Site {
+    /// The worker's, once it is enabled.
+    pub endpoint: Option<Endpoint>,
+    /// The worker's peer for each index of the address vector that has been used.
+    pub peers: Vec<Option<Peer>>,
+    pub connection: Option<Peer>,
+    pub bound: Bindings,
+    pub kind: i32,
+    pub caps: u64,
+    /// What events call it. A shared receive context has 0.
+    pub fid: usize,
+    pub context: Context,
+    /// Its address, if that is known before it is enabled, or is its listener's.
+    pub name: Option<Address>,
+    /// The handle of the request that it is to accept.
+    pub request: usize,
+    /// It has been told that its connection is open, and not yet that it is over.
+    pub is_connected: bool,
+    /// `FI_OPT_MIN_MULTI_RECV`.
+    pub least_room: usize,
+}
+
+impl Site {
+    #[inline(always)]
+    pub fn endpoint(&self) -> Result<Endpoint> {
+        self.endpoint.ok_or_else(|| refusal!(FI_EOPBADSTATE, "the endpoint is not enabled"))
+    }
+}
+
+impl State {
+    /// Opens the worker's endpoint, with all that has been bound.
+    pub fn enable(&mut self, site: usize) -> Result {
+        let Site { endpoint, ref bound, kind, caps, name, request, .. } = self.sites[site];
+        if endpoint.is_some() {
+            return Ok(());
+        }
+        let (transmit, receive) = (bound.transmit_queue, bound.receive_queue);
+        let lacks = |queue: Option<usize>, uses: u64| queue.is_none() && caps & uses != 0;
+        require!(
+            !lacks(transmit, FI_SEND | FI_READ | FI_WRITE),
+            FI_ENOCQ,
+            "the endpoint has no queue for its transmits"
+        );
+        require!(!lacks(receive, FI_RECV), FI_ENOCQ, "the endpoint has no queue for its receives");
+        require!(
+            kind == FI_EP_MSG || bound.book.is_some(),
+            FI_ENOAV,
+            "the endpoint has no address vector"
+        );
+        require!(
+            kind != FI_EP_MSG || bound.events.is_some(),
+            FI_ENOEQ,
+            "the endpoint has no event queue"
+        );
+        let either =
+            transmit.or(receive).ok_or_else(|| refusal!(FI_ENOCQ, "the endpoint has no queue"))?;
+        let [transmit, receive] = [transmit, receive].map(|it| it.unwrap_or(either));
+
+        let ring = &self.queues[transmit].ring;
+        let options = match kind {
+            FI_EP_DGRAM => EndpointOptions::datagram(ring),
+            FI_EP_MSG => EndpointOptions::connected(ring),
+            _ => EndpointOptions::reliable(ring),
+        };
+        // A connection that is accepted keeps its listener's service.
+        let service = name.filter(|_| request == 0).map_or(0, |it| it.service());
+        let mut options = options.receive_queue(&self.queues[receive].ring).service(service);
+        for &(operation, counter) in &bound.counters {
+            options = options.count(operation, counter);
+        }
+        let (inbox, picks_receives) = (bound.inbox, bound.picks_receives);
+        if let Some(inbox) = inbox {
+            options = options.share_receives(self.sites[inbox].endpoint()?);
+        }
+        self.sites[site].endpoint = Some(self.worker.endpoint(options)?);
+        if let Some(inbox) = inbox.filter(|&it| self.sites[it].bound.receive_queue.is_none()) {
+            self.serve_inbox(inbox, receive, picks_receives)?;
+        }
+        Ok(())
+    }
+
+    /// Makes a shared receive context, which takes receives from the start.
+    pub fn open_inbox(&mut self, mut site: Site) -> Result<usize> {
+        let options = match site.kind {
+            FI_EP_DGRAM => EndpointOptions::datagram(&self.spare_queue),
+            _ => EndpointOptions::connected(&self.spare_queue),
+        };
+        site.endpoint = Some(self.worker.endpoint(options)?);
+        Ok(self.sites.insert(site))
+    }
+
+    /// Gives a shared receive context a queue for what no endpoint receives: cancels, peeks and releases.
+    pub fn serve_inbox(&mut self, inbox: usize, queue: usize, picks_receives: bool) -> Result {
+        let site = &mut self.sites[inbox];
+        self.worker.report_to(site.endpoint()?, &self.queues[queue].ring)?;
+        (site.bound.receive_queue, site.bound.picks_receives) = (Some(queue), picks_receives);
+        Ok(())
+    }
+
+    /// Takes a queue that is closing away from the shared receive contexts that borrowed it.
+    pub(super) fn leave_queue(&mut self, queue: usize) {
+        for (_, site) in &mut self.sites {
+            if site.bound.receive_queue.take_if(|it| *it == queue).is_some() {
+                site.endpoint.map(|it| self.worker.report_to(it, &self.spare_queue));
+            }
+        }
+    }
+
+    pub fn close_site(&mut self, site: usize) {
+        self.triggered.retain(|it| it.site != site);
+        let Site { endpoint, bound, fid, .. } = self.sites.remove(site);
+        if let Some(endpoint) = endpoint {
+            let _ = self.worker.close(endpoint, LINGER);
+            self.discard_cancelled(endpoint);
+        }
+        bound.events.inspect(|it| it.discard(fid));
+    }
+
+    /// Where others reach it.
+    pub fn name(&self, site: usize) -> Result<Address> {
+        match &self.sites[site] {
+            &Site { name: Some(name), endpoint, request, .. }
+                if endpoint.is_none() || request != 0 =>
+            {
+                Ok(name)
+            }
+            site => Ok(self.worker.address(site.endpoint()?)?),
+        }
+    }
+
+    pub(super) fn site_of(&self, endpoint: Endpoint) -> Option<usize> {
+        self.sites.iter().find(|(_, it)| it.endpoint == Some(endpoint)).map(|(index, _)| index)
+    }
+
+    /// The peer that `address` names. A connected endpoint has only one.
+    #[inline(always)]
+    pub(super) fn peer(&mut self, site: usize, address: fi_addr_t) -> Result<Peer> {
+        let it = &self.sites[site];
+        match it.peers.get(address as usize) {
+            Some(&Some(peer)) => Ok(peer),
+            _ => it.connection.map_or_else(|| self.meet(site, address), Ok),
+        }
+    }
+
+    #[cold]
+    fn meet(&mut self, site: usize, index: fi_addr_t) -> Result<Peer> {
+        let site = &mut self.sites[site];
+        let endpoint = site.endpoint()?;
+        let book =
+            site.bound.book.filter(|_| site.kind != FI_EP_MSG).ok_or(Errno(libc::ENOTCONN))?;
+        let peer = self.worker.insert(endpoint, self.books[book].get(index)?)?;
+        site.peers.resize(site.peers.len().max(index as usize + 1), None);
+        Ok(*site.peers[index as usize].insert(peer))
+    }
+
+    /// Removes an entry of an address vector. What is under way with its peer goes on.
+    pub fn remove_address(&mut self, book: usize, index: fi_addr_t) -> Result {
+        if self.books[book].remove(index)? {
+            for (_, site) in self.sites.iter_mut().filter(|(_, it)| it.bound.book == Some(book)) {
+                if let Some(peer) = site.peers.get_mut(index as usize).and_then(Option::take) {
+                    self.worker.forget(peer)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

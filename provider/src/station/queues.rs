@@ -1,0 +1,250 @@
+//! Completions, as libfabric's entries.
+
+use std::collections::VecDeque;
+
+use barewire::fabric::{Address, Completion, CompletionQueue, Endpoint, Failure, Operation};
+
+use super::{State, tickets};
+use crate::abi::*;
+use crate::settings::RING;
+use crate::status::{AGAIN, Errno, Result, number_of};
+
+/// An entry of either kind.
+#[derive(Clone, Copy)]
+pub struct Report {
+    pub entry: fi_cq_tagged_entry,
+    pub source: fi_addr_t,
+    /// 0 for a success.
+    pub errno: i32,
+    pub reason: i32,
+    pub overflow: usize,
+}
+
+impl Report {
+    #[inline(always)]
+    pub fn of(entry: fi_cq_tagged_entry) -> Self {
+        Self { entry, source: FI_ADDR_NOTAVAIL, errno: 0, reason: 0, overflow: 0 }
+    }
+
+    #[cold]
+    pub fn failed(self, failure: Failure, overflow: u64) -> Self {
+        let (errno, reason) = (Errno::from(failure).0, number_of(failure));
+        Self { errno, reason, overflow: overflow as usize, ..self }
+    }
+}
+
+pub struct Queue {
+    pub ring: CompletionQueue<'static>,
+    /// What comes before the ring: an error that waits to be read, and the provider's own entries.
+    ahead: VecDeque<Report>,
+    is_signalled: bool,
+}
+
+impl State {
+    pub fn open_queue(&mut self) -> Result<usize> {
+        let ring = self.worker.completion_queue(RING)?;
+        Ok(self.queues.insert(Queue { ring, ahead: VecDeque::new(), is_signalled: false }))
+    }
+
+    pub fn close_queue(&mut self, queue: usize) {
+        self.leave_queue(queue);
+        self.queues.remove(queue);
+    }
+
+    /// Gives `take` up to `most` successes, and polls if none is ready. With `sources`, it finds those.
+    #[inline(always)]
+    pub fn read(
+        &mut self,
+        queue: usize,
+        most: usize,
+        sources: bool,
+        mut take: impl FnMut(usize, &Report),
+    ) -> Result<usize> {
+        let (mut count, mut has_polled) = (0, false);
+        loop {
+            while count < most
+                && let Some(report) = self.next_report(queue, sources)
+            {
+                if report.errno != 0 {
+                    self.put_back(queue, report);
+                    return if count > 0 { Ok(count) } else { Err(Errno(FI_EAVAIL)) };
+                }
+                take(count, &report);
+                count += 1;
+            }
+            if count > 0 {
+                return Ok(count);
+            } else if has_polled {
+                return if most == 0 { self.peek_at(queue) } else { Err(AGAIN) };
+            }
+            self.advance();
+            has_polled = true;
+        }
+    }
+
+    /// How a read of no entries ends.
+    fn peek_at(&mut self, queue: usize) -> Result<usize> {
+        match self.front(queue).ok_or(AGAIN)?.errno {
+            0 => Ok(0),
+            _ => Err(Errno(FI_EAVAIL)),
+        }
+    }
+
+    pub fn read_error(&mut self, queue: usize) -> Option<Report> {
+        self.front(queue).filter(|it| it.errno != 0)?;
+        self.queues[queue].ahead.pop_front()
+    }
+
+    /// Adds an entry of the provider's own.
+    pub(super) fn report(&mut self, queue: usize, report: Report) {
+        self.queues[queue].ahead.push_back(report);
+    }
+
+    pub fn signal(&mut self, queue: usize) {
+        self.queues[queue].is_signalled = true;
+    }
+
+    pub fn take_signal(&mut self, queue: usize) -> bool {
+        std::mem::take(&mut self.queues[queue].is_signalled)
+    }
+
+    pub(super) fn has_news(&mut self, queue: usize) -> bool {
+        self.front(queue).is_some() || self.queues[queue].is_signalled
+    }
+
+    fn front(&mut self, queue: usize) -> Option<Report> {
+        self.next_report(queue, true).inspect(|&report| self.put_back(queue, report))
+    }
+
+    #[cold]
+    fn put_back(&mut self, queue: usize, report: Report) {
+        self.queues[queue].ahead.push_front(report);
+    }
+
+    #[inline(always)]
+    fn next_report(&mut self, queue: usize, sources: bool) -> Option<Report> {
+        loop {
+            let it = &mut self.queues[queue];
+            if let Some(report) = it.ahead.pop_front() {
+                return Some(report);
+            }
+            let done = it.ring.pop()?;
+            if let Some(report) = self.translate(&done, sources) {
+                return Some(report);
+            }
+        }
+    }
+
+    /// Frees the tickets of silent operations, which must not hold their places until a queue is read.
+    #[inline(never)]
+    pub(super) fn collect_tickets(&mut self) {
+        self.move_ahead(RING, |_| true);
+    }
+
+    /// Drops what closing `endpoint` has cancelled, since libfabric reports none of that.
+    pub(super) fn discard_cancelled(&mut self, endpoint: Endpoint) {
+        let is_kept =
+            |it: &Completion| it.endpoint() != endpoint || it.result() != Err(Failure::Cancelled);
+        while self.move_ahead(usize::MAX, is_kept) > 0 {
+            let _ = self.worker.poll();
+        }
+    }
+
+    /// Empties each ring, or until `most` entries are ahead of it. Says how many completions that took.
+    fn move_ahead(&mut self, most: usize, is_kept: impl Fn(&Completion) -> bool) -> usize {
+        let mut count = 0;
+        for queue in 0..self.queues.capacity() {
+            while let Some(it) = self.queues.get_mut(queue).filter(|it| it.ahead.len() < most)
+                && let Some(done) = it.ring.pop()
+            {
+                count += 1;
+                let report = self.translate(&done, true).filter(|_| is_kept(&done));
+                self.queues[queue].ahead.extend(report);
+            }
+        }
+        while let Some(done) = self.spare_queue.pop() {
+            count += 1;
+            self.translate(&done, false);
+        }
+        count
+    }
+
+    /// The entry for `done`, unless it is to have none.
+    #[inline(always)]
+    fn translate(&mut self, done: &Completion, sources: bool) -> Option<Report> {
+        let mut report = Report::of(fi_cq_tagged_entry {
+            op_context: 0,
+            flags: flags_of(done.operation()) | done.data().map_or(0, |_| FI_REMOTE_CQ_DATA),
+            len: done.len(),
+            buf: 0,
+            data: done.data().unwrap_or(0),
+            tag: done.tag().unwrap_or(0),
+        });
+        if sources {
+            report.source = self.source_of(done);
+        }
+        match tickets::unpack(done.context()) {
+            _ if done.operation() == Operation::RemoteWrite => {}
+            Some((context, is_tagged)) => report.entry = named(report.entry, context, is_tagged),
+            None => return self.redeem(done, report),
+        }
+        Some(done.result().map_or_else(|why| report.failed(why, done.overflow()), |()| report))
+    }
+
+    #[inline(never)]
+    fn redeem(&mut self, done: &Completion, mut report: Report) -> Option<Report> {
+        let ticket = self.tickets.get(done.context())?;
+        let (is_release, many) = (done.operation() == Operation::Release, ticket.many);
+        let is_wanted = !ticket.is_silent || is_release;
+        let mut outcome = done.result();
+        report.entry = named(report.entry, ticket.context, ticket.is_tagged && !is_release);
+        if ticket.discards && outcome == Err(Failure::Truncated) {
+            (outcome, report.entry.len) = (Ok(()), done.overflow() as usize);
+        }
+        match many {
+            Some((_, start)) if !is_release => report.entry.buf = start + done.offset(),
+            _ => {
+                self.tickets.end(done.context());
+                many.map(|(region, _)| self.worker.deregister(region));
+            }
+        }
+        match outcome {
+            Ok(()) => is_wanted.then_some(report),
+            Err(why) => Some(report.failed(why, done.overflow())),
+        }
+    }
+
+    #[inline(never)]
+    fn source_of(&self, done: &Completion) -> fi_addr_t {
+        let peer = || self.worker.peer_address(done.peer()?);
+        self.index_of(done.endpoint(), done.sender().map(|it| it.address()).or_else(peer))
+    }
+
+    /// What the address vector of `endpoint` calls `address`.
+    pub(super) fn index_of(&self, endpoint: Endpoint, address: Option<Address>) -> fi_addr_t {
+        let find =
+            || self.books[self.sites[self.site_of(endpoint)?].bound.book?].index_of(address?);
+        find().unwrap_or(FI_ADDR_NOTAVAIL)
+    }
+}
+
+#[inline(always)]
+fn named(entry: fi_cq_tagged_entry, op_context: Context, is_tagged: bool) -> fi_cq_tagged_entry {
+    let flags = if is_tagged { entry.flags ^ (FI_MSG | FI_TAGGED) } else { entry.flags };
+    fi_cq_tagged_entry { op_context, flags, ..entry }
+}
+
+#[inline(always)]
+fn flags_of(operation: Operation) -> u64 {
+    match operation {
+        Operation::Send => FI_SEND | FI_MSG,
+        Operation::Receive => FI_RECV | FI_MSG,
+        Operation::Write => FI_RMA | FI_WRITE,
+        Operation::Read => FI_RMA | FI_READ,
+        Operation::Atomic => FI_ATOMIC | FI_WRITE,
+        Operation::FetchAtomic => FI_ATOMIC | FI_READ,
+        Operation::RemoteWrite => FI_RMA | FI_REMOTE_WRITE,
+        Operation::Release => FI_MULTI_RECV,
+        _ => 0,
+    }
+}
