@@ -6,6 +6,8 @@
 mod bare_metal;
 mod bench;
 mod hil;
+mod namespace;
+mod provider;
 mod sim;
 mod steps;
 mod tools;
@@ -29,6 +31,10 @@ enum Chore {
     BareMetal(bare_metal::Options),
     /// Measure barewire beside DPDK
     Bench(bench::Options),
+    /// Build the libfabric provider, and install it
+    InstallProvider(provider::Install),
+    /// Run libfabric's fabtests on the provider
+    Fabtests(provider::fabtests::Options),
 }
 
 fn main() -> ExitCode {
@@ -39,6 +45,8 @@ fn main() -> ExitCode {
         Chore::Hil(options) => hil::run(&sh, &options),
         Chore::BareMetal(options) => bare_metal::run(&sh, &options),
         Chore::Bench(options) => bench::run(&sh, &options),
+        Chore::InstallProvider(options) => provider::install(&sh, &options),
+        Chore::Fabtests(options) => provider::fabtests::run(&sh, &options),
     });
     outcome.map_or_else(
         |error| {

@@ -29,6 +29,8 @@ const STEPS: &[Step] = &[
     Step { name: "xdp", about: "conformance on AF_XDP, and its own suite", run: xdp },
     Step { name: "host", about: "the udp port between namespaces, and the dissector", run: host },
     Step { name: "tools", about: "the program against testpmd, with its captures read by tshark", run: program_with_tools },
+    Step { name: "provider", about: "the libfabric provider, in two releases of libfabric", run: crate::provider::suite::interface },
+    Step { name: "mpi", about: "Open MPI and MPICH on the provider", run: crate::provider::suite::mpi },
     Step { name: "hil", about: "conformance and the guest suite, through VFIO in QEMU", run: hil::every_machine },
     Step { name: "install", about: "cargo install of the last commit, and its demo", run: install },
 ];

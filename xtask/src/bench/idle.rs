@@ -9,10 +9,10 @@ use anyhow::{Context, Result, ensure};
 use xshell::cmd;
 
 use super::Bench;
-use super::namespace::Namespace;
 use super::packets::{Device, Work};
 use super::process::Process;
 use super::report::{Goal, Report};
+use crate::namespace::Namespace;
 use crate::tools;
 
 const SETTLE: Duration = Duration::from_millis(300);

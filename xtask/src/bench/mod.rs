@@ -4,7 +4,7 @@ mod cost;
 mod datagrams;
 mod idle;
 mod load;
-mod namespace;
+mod mpi;
 mod packets;
 mod pairing;
 mod process;
@@ -40,6 +40,7 @@ const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "udp", about: "tagged messages on kernel sockets, beside libfabric's tcp and rxd", run: udp::run },
     Benchmark { name: "shm", about: "tagged messages through shared memory, beside UCX and libfabric", run: shm::run },
     Benchmark { name: "simulated", about: "goodput under loss and incast, on the simulated network", run: simulated::run },
+    Benchmark { name: "mpi", about: "Open MPI on the provider, beside its sm, UCX, tcp and rxd", run: mpi::run },
     Benchmark { name: "cost", about: "instructions, doorbells, register reads and system calls", run: cost::run },
     Benchmark { name: "reliable", about: "tagged messages over vhost-user, beside raw frames", run: reliable::run },
     Benchmark { name: "scale", about: "memory and time with many peers, receives and stored messages", run: scale::run },
@@ -89,8 +90,7 @@ impl Bench<'_> {
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     let bench = Bench { sh, options, cores: process::two_cores()? };
     if !options.no_build {
-        cmd!(sh, "cargo build --release --bins --package barewire-cli --package barewire-tests")
-            .run()?;
+        cmd!(sh, "cargo build --release --workspace --exclude xtask").run()?;
     }
     let mut report = Report::default();
     let chosen = |it: &&Benchmark| {

@@ -14,11 +14,11 @@ use serde_json::Value;
 use xshell::cmd;
 
 use super::Bench;
-use super::namespace::Namespace;
 use super::pairing::{Contestant, Series, TURN, race};
 use super::process::Process;
 use super::report::{Goal, Report};
 use super::udp::{PEER, build_peer};
+use crate::namespace::Namespace;
 use crate::tools::{self, conda};
 
 const KIB: usize = 1 << 10;

@@ -10,10 +10,10 @@ use serde_json::Value;
 use xshell::{Shell, cmd};
 
 use super::Bench;
-use super::namespace::Namespace;
 use super::pairing::{Contestant, race};
 use super::process::Process;
 use super::report::{Goal, Report};
+use crate::namespace::Namespace;
 use crate::tools::{self, libfabric};
 
 /// The server's end, then the client's.

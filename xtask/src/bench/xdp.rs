@@ -11,12 +11,12 @@ use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use super::Bench;
-use super::namespace::Namespace;
 use super::packets::Work;
 use super::pairing::{Contestant, TURN, race};
 use super::process::Process;
 use super::report::{Goal, Report};
 use super::testpmd::Testpmd;
+use crate::namespace::Namespace;
 use crate::tools;
 
 /// DPDK's settings: its busy-polling budget, which zero turns off, and its burst.

@@ -5,13 +5,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use xshell::Shell;
 
-use super::apt::Apt;
-use super::{cached, conda};
+use super::{conda, unpacked};
 
 /// The directory that has `rdma/fabric.h`.
 pub fn headers(sh: &Shell) -> Result<PathBuf> {
-    let root = cached("libfabric-dev", |root| Apt::new(sh, &["libfabric-dev"])?.unpack(root))?;
-    Ok(root.join("usr/include"))
+    Ok(unpacked(sh, "libfabric-dev", &["libfabric-dev"])?.join("usr/include"))
 }
 
 /// The directory that has version 2.6 of `libfabric.so.1`.

@@ -26,6 +26,7 @@ pub struct Tool {
 
 pub const CC: Tool = Tool { program: "cc", package: "gcc libc6-dev" };
 pub const ETHTOOL: Tool = Tool { program: "ethtool", package: "ethtool" };
+pub const FI_INFO: Tool = Tool { program: "fi_info", package: "libfabric-bin" };
 pub const IP: Tool = Tool { program: "ip", package: "iproute2" };
 pub const NFT: Tool = Tool { program: "nft", package: "nftables" };
 pub const TESTPMD: Tool = Tool { program: "dpdk-testpmd", package: "dpdk dpdk-dev" };
@@ -101,6 +102,11 @@ fn cache() -> Result<PathBuf> {
     let cache = caches.context("neither XDG_CACHE_HOME nor HOME is set")?.join("barewire");
     fs::create_dir_all(&cache).with_context(|| format!("making {}", cache.display()))?;
     Ok(cache)
+}
+
+/// The cache's directory `name`, with Debian's `packages` unpacked in it and none that they depend on.
+pub fn unpacked(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
+    cached(name, |root| Apt::new(sh, packages)?.unpack(root))
 }
 
 /// The cache's directory `name`, which `fill` makes if it is not there. It appears whole or not at
