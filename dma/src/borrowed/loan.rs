@@ -2,6 +2,8 @@ use core::fmt;
 use core::marker::PhantomData;
 use core::ptr::NonNull;
 
+use barewire_hal_core::barrier;
+
 use super::view::copy_bytes;
 use super::{Buffer, Buffers, RawBuffer, Room, View};
 
@@ -104,6 +106,20 @@ impl<'m> Loan<'m> {
         self.runs(offset, to.len(), |run, done, len| unsafe {
             copy_bytes(run, to.as_ptr().add(done), len);
         });
+    }
+
+    /// Says that `len` bytes were read at `offset`, and that the rest will be, in steps like that.
+    ///
+    /// The work between packets keeps the processor from fetching ahead by itself.
+    #[inline]
+    pub fn read_ahead(&self, offset: usize, len: usize) {
+        const AHEAD: usize = 4096;
+        if self.is_contiguous() && len <= AHEAD {
+            let end = self.len().min(offset + AHEAD + len);
+            for at in (offset + AHEAD..end).step_by(64) {
+                barrier::prefetch(self.start.as_ptr().wrapping_add(at));
+            }
+        }
     }
 
     /// Copies `from` to `offset`. It panics if that passes the end, or the loan is read-only.

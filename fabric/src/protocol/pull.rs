@@ -220,9 +220,11 @@ fn write_record<const LANE: usize>(
     if left <= room.len() && whole.len() <= room.len() - left {
         copy(whole.write(room, left));
         Written::All
-    } else if room.len() >= LEAST_ROOM {
+    } else if room.len() >= LEAST_ROOM || (left > LEAST_ROOM && room.len() > LONGEST_HEADER) {
+        // What is long may start in a corner, since only full packets share a system call.
         let split = header(true);
         let len = room.len() - split.len();
+        region.flatten().map_or(&op.loan, |window| &window.loan).read_ahead(op.start + at, len);
         copy(split.write(room, len));
         Written::Upto(offset + len)
     } else {
