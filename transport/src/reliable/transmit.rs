@@ -1,17 +1,19 @@
 //! Serving a ready peer: repeats, new fragments, and then an acknowledgement if none rode on those.
 
+use core::mem::offset_of;
+
 use zerocopy::IntoBytes;
 
 use super::clock::Span;
 use super::connection::{Marks, Session, State};
 use super::sent::Sent;
-use super::wire::{self, Flags, HEADER_LEN, Kind, OVERHEAD, SPAN};
+use super::wire::{self, Flags, HEADER_LEN, Header, Kind, OVERHEAD, SPAN};
 use crate::datagram::{Network, SendError};
 use crate::link::{Engine, Failure, Lane, Seq};
 
-/// The most packets that a peer sends before the others have a turn.
+/// The most packets that a peer sends before the others have a turn. If none is waiting, twice that.
 const QUANTUM: u16 = 128;
-/// A stream asks for an acknowledgement every so many packets.
+/// A stream asks for an acknowledgement every so many packets, or every eighth of a larger window.
 const ACK_EVERY: u16 = 16;
 /// How long an acknowledgement that nobody waits for may wait to ride on a fragment.
 pub(super) const ACK_DELAY: Span = Span::micros(25);
@@ -79,7 +81,8 @@ impl Session<'_, '_> {
         engine: &mut impl Engine,
     ) -> Result<(), SendError> {
         let (window, before) = (self.it.window.packets(), self.it.in_flight);
-        let limit = window.min(before + QUANTUM);
+        let quantum = QUANTUM << u16::from(self.shared.ready.is_empty());
+        let limit = window.min(before + quantum);
         let outcome = self.fill_flight(limit, network, engine);
         if before == 0 && self.it.in_flight > 0 {
             self.restart_probes();
@@ -138,9 +141,11 @@ impl Session<'_, '_> {
     #[inline]
     pub fn pressure(&self, seq: Seq) -> Flags {
         let in_flight = self.it.in_flight + 1;
-        if in_flight >= self.it.window.packets() {
+        let window = self.it.window.packets();
+        let every = ACK_EVERY.max((window / 8).next_power_of_two());
+        if in_flight >= window {
             Flags::ACK_NOW | Flags::LIMITED
-        } else if in_flight >= ACK_EVERY / 2 && seq.0.is_multiple_of(ACK_EVERY.into())
+        } else if in_flight >= ACK_EVERY / 2 && seq.0 & u32::from(every - 1) == 0
             || usize::from(in_flight) + 1 >= self.shared.ledger.room()
         {
             Flags::ACK_NOW
@@ -158,14 +163,16 @@ impl Session<'_, '_> {
         engine: &mut impl Engine,
     ) -> Result<bool, SendError> {
         let (peer, seq) = (self.peer(), self.it.lanes[lane as usize].next);
-        let mut header = self.header(Kind::Data, Flags::of(lane) | self.pressure(seq), seq);
+        let header = self.header(Kind::Data, Flags::of(lane) | self.pressure(seq), seq);
         let (mut pulled, most) = (None, usize::from(self.it.path_payload));
         network.send(&mut self.it.route, most, |room| {
-            pulled =
-                engine.pull(peer, lane, seq, (&mut room[HEADER_LEN..][..most - OVERHEAD]).into());
+            let (head, body) = room.split_at_mut(HEADER_LEN);
+            head.copy_from_slice(header.as_bytes());
+            pulled = engine.pull(peer, lane, seq, (&mut body[..most - OVERHEAD]).into());
             let pulled = pulled?;
-            header.flags |= if pulled.awaited { Flags::ACK_NOW.bits() } else { 0 };
-            room[..HEADER_LEN].copy_from_slice(header.as_bytes());
+            if pulled.awaited {
+                head[offset_of!(Header, flags)] |= Flags::ACK_NOW.bits();
+            }
             Some(wire::seal(room, HEADER_LEN + pulled.len))
         })?;
         let Some(pulled) = pulled else { return Ok(false) };
