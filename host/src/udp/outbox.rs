@@ -18,8 +18,8 @@ const MESSAGES: usize = 64;
 /// The most datagrams, and the most bytes, that the kernel cuts one message into.
 const SEGMENTS: u16 = 64;
 const LONGEST_MESSAGE: usize = 65_507;
-/// Small enough to stay in the CPU's cache.
-const BYTES: usize = 96 << 10;
+/// Room for a message to fill up behind two that ended short. It stays in the CPU's cache.
+const BYTES: usize = 3 * LONGEST_MESSAGE;
 
 /// Datagrams to one address that lie end to end. All but the last are `size` long.
 #[derive(Clone, Copy)]
