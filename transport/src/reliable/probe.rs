@@ -13,6 +13,8 @@ use crate::link::{Engine, Failure, Lane};
 
 /// The first wait on a path whose round trip is not known.
 const FIRST_WAIT: Span = Span::micros(100);
+/// About what a packet takes through the kernel, or at 10 Gbit/s.
+const TIME_TO_LEAVE: Span = Span::micros(2);
 /// After this many probes with no progress, all that is in flight is given up for lost.
 const TIMEOUT_AFTER: u8 = 8;
 /// By then the wait is as long as it gets.
@@ -49,6 +51,14 @@ impl Session<'_, '_> {
         } else {
             self.shared.clock.longest_wait
         });
+    }
+
+    /// Puts the first probe off while `packets` leave, since the clock stands still in a poll.
+    #[inline]
+    pub fn allow_for_burst(&mut self, packets: u16) {
+        if packets > 1 && self.it.backoff == 0 {
+            self.expect_news(Span(self.patience().0 + u32::from(packets) * TIME_TO_LEAVE.0));
+        }
     }
 
     /// Sets the time of the probe after this one, unless `limit` or the limit on silence has run out.

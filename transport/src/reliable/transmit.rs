@@ -87,6 +87,7 @@ impl Session<'_, '_> {
         if before == 0 && self.it.in_flight > 0 {
             self.restart_probes();
         }
+        self.allow_for_burst(self.it.in_flight.saturating_sub(before));
         if self.it.in_flight == limit && limit < window {
             self.wake();
         }
