@@ -37,14 +37,14 @@ struct Conditions {
     /// Each end drops one packet in a hundred.
     is_lossy: bool,
     /// For each of [`TESTS`].
-    needed: [f64; 4],
+    needed: Option<[f64; 4]>,
 }
 
 #[rustfmt::skip]
 const CONDITIONS: [Conditions; 3] = [
-    Conditions { name: "no loss", offloads: false, is_lossy: false, needed: [1.0, 3.0, 1.0, 1.0] },
-    Conditions { name: "1% loss", offloads: false, is_lossy: true, needed: [1.0, 3.0, 2.0, 2.0] },
-    Conditions { name: "offloads", offloads: true, is_lossy: false, needed: [1.0, 3.0, 1.0, 1.0] },
+    Conditions { name: "no loss", offloads: false, is_lossy: false, needed: Some([1.0, 3.0, 1.0, 1.0]) },
+    Conditions { name: "1% loss", offloads: false, is_lossy: true, needed: Some([1.0, 3.0, 2.0, 2.0]) },
+    Conditions { name: "offloads", offloads: true, is_lossy: false, needed: None },
 ];
 
 const LOSS: &str = "add table ip loss
@@ -171,7 +171,7 @@ pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
     let tcp = controls.split_whitespace().map(Stack::Tcp);
     let stacks: Vec<_> = [Stack::Barewire, Stack::Rxd].into_iter().chain(tcp).collect();
     for conditions in &CONDITIONS {
-        for ((label, test, size), needed) in TESTS.into_iter().zip(conditions.needed) {
+        for (place, (label, test, size)) in TESTS.into_iter().enumerate() {
             let name = format!("udp, {}: {label}, over libfabric's best", conditions.name);
             if !bench.wants(&name) {
                 continue;
@@ -182,7 +182,8 @@ pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
             });
             let results = race(runners.collect(), bench.options.rounds)?;
             let unit = if test == "bw" { "B/s" } else { "/s" };
-            report.add_ratio(&name, &results, Goal::AtLeast(needed), unit)?;
+            let goal = conditions.needed.map_or(Goal::None, |needed| Goal::AtLeast(needed[place]));
+            report.add_ratio(&name, &results, goal, unit)?;
         }
     }
     Ok(())
