@@ -5,6 +5,7 @@
 
 mod atomics;
 mod bed;
+mod churn;
 mod completions;
 mod connections;
 mod costs;
@@ -139,6 +140,7 @@ const ALONE: Cases<fn()> = cases![
     forgeries::an_acknowledgement_of_what_was_never_sent_completes_nothing,
     forgeries::a_peer_of_another_wire_version_is_refused_with_the_reason,
     forgeries::a_peer_that_scribbles_on_its_records_harms_only_itself,
+    churn::opening_and_closing_at_random_loses_no_operation_and_no_event,
 ];
 
 fn main() -> ExitCode {
