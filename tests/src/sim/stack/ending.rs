@@ -32,10 +32,10 @@ impl Run {
         self.cancel_receives();
         self.finish_everything();
         // One exchange may still meet a connection that has ended at its far end. The next may not.
-        for is_calm in [false, true] {
-            self.is_calm = is_calm;
-            self.exchange();
-        }
+        self.exchange();
+        self.is_calm = true;
+        self.idle(self.scenario.idling[1]);
+        self.exchange();
         self.settle(|run| run.living().find_map(|node| run.pool_in_use(node)));
         self.ledger.check_returned_buffers();
         for node in self.living() {

@@ -57,6 +57,7 @@ impl Tally {
 /// broken.
 pub fn simulate(seed: u64, traces: bool) -> Tally {
     let mut run = Run::new(seed, traces);
+    run.idle(run.scenario.idling[0]);
     for _ in 0..run.scenario.steps {
         run.step();
         if run.random.chance(0.7) {
@@ -189,6 +190,16 @@ impl Run {
         let end = self.net.now() + span;
         while self.advance(end) {}
         self.net.advance_to(end);
+    }
+
+    /// As [`pass`](Self::pass), with a poll each second, since a link's clock stands still without.
+    fn idle(&mut self, mut span: Duration) {
+        while !span.is_zero() {
+            let step = span.min(Duration::from_secs(1));
+            self.nodes.iter_mut().for_each(|it| it.is_stirred = true);
+            self.pass(step);
+            span -= step;
+        }
     }
 
     /// Goes to the next moment at which anything happens, unless there is none until after `end`.

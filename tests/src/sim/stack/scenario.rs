@@ -73,6 +73,8 @@ const WEIGHTS: [(Action, usize); 20] = {
 pub const LONGEST: usize = 48 << 10;
 /// A limit on silence that pauses and partitions can outlast.
 const IMPATIENT: Duration = Duration::from_millis(50);
+/// The stamps of packets wrap after this long.
+const CLOCK_WRAP: Duration = Duration::from_nanos(1 << 38);
 
 #[derive(Debug)]
 pub struct Scenario {
@@ -88,6 +90,8 @@ pub struct Scenario {
     pub eager_size: usize,
     pub silence_limit: Duration,
     pub weights: Vec<(Action, usize)>,
+    /// How long the nodes idle before the first step, and again before their last exchange.
+    pub idling: [Duration; 2],
     pub steps: usize,
     /// The longest time between two steps.
     pub pace: Duration,
@@ -140,6 +144,8 @@ impl Scenario {
             eager_size,
             silence_limit,
             weights: weights.into_iter().filter(|it| it.1 > 0).collect(),
+            idling: [CLOCK_WRAP - random.span(Duration::from_millis(3)), random.span(CLOCK_WRAP)]
+                .map(|span| if random.chance(0.2) { span } else { Duration::ZERO }),
             steps: random.pick(&[30, 100, 300]),
             pace: Duration::from_micros(random.pick(&[2, 30, 300, 5000])),
             incast: random.pick(&[0.0, 0.0, 0.9]),
