@@ -10,10 +10,10 @@ use barewire_transport::link::{LEAST_ROOM, Lane, Pulled, Room, Seq, Ticket};
 use super::conversation::{Conversation, Objection, Outbox, REPLIES, REQUESTS, Sending, Taking};
 use super::outbound::{Marks, Outbound, Outbounds};
 use super::wire::{Header, Kind, LONGEST_HEADER};
-use crate::Atomic;
 use crate::engine::Engine;
 use crate::list::Link;
-use crate::regions::Regions;
+use crate::regions::{Regions, Window};
+use crate::{Atomic, Failure};
 
 /// A record's length has 16 bits.
 const MOST_ROOM: usize = u16::MAX as usize;
@@ -161,7 +161,11 @@ fn write_run<const LANE: usize>(
             Written::All => {
                 (outbox.cursor, outbox.offset) = (op.next[LANE], 0);
                 marks |= op.marks;
-                outbound.slab[index].seq[LANE] = seq;
+                let op = &mut outbound.slab[index];
+                op.seq[LANE] = seq;
+                if matches!(region_of::<LANE>(op, regions), Some(None)) {
+                    op.failure = Some(Failure::Access);
+                }
             }
         }
     }
@@ -173,6 +177,16 @@ fn write_run<const LANE: usize>(
 
 fn is_fenced(talk: &Conversation, outbound: &Outbounds) -> bool {
     talk.requests.cursor.get().is_some_and(|op| !talk.may_send(&outbound.slab[op]))
+}
+
+/// If `op` answers a read, the region that it reads, unless that has been deregistered.
+#[inline(always)]
+fn region_of<'a, 'm, const LANE: usize>(
+    op: &Outbound,
+    regions: &'a Regions<'m>,
+) -> Option<Option<&'a Window<'m>>> {
+    let is_read = LANE == REPLIES && op.kind == Kind::Result && !op.marks.contains(Marks::COPIED);
+    is_read.then(|| regions.slab.get(Key::from_bits(op.tag)))
 }
 
 /// How much of an operation a record took.
@@ -196,9 +210,7 @@ fn write_record<const LANE: usize>(
     let (first, end) =
         if LANE == REQUESTS { (0, op.eager) } else { (op.offset as usize, op.reach) };
     let (at, left) = (first + offset, end - first - offset);
-    let is_from_region =
-        LANE == REPLIES && op.kind == Kind::Result && !op.marks.contains(Marks::COPIED);
-    let region = is_from_region.then(|| regions.slab.get(Key::from_bits(op.tag)));
+    let region = region_of::<LANE>(op, regions);
     let header = |is_split| match (LANE, op.kind, region) {
         (REQUESTS, ..) if offset == 0 => op.header(index, is_split),
         (REQUESTS, ..) => Header::new(Kind::More, index),

@@ -125,7 +125,10 @@ pub fn keys_follow_no_pattern_within_a_worker_or_between_two(bed: &Bed) {
 
 pub fn a_region_that_is_closed_in_mid_transfer_is_left_alone(bed: &Bed) {
     const LEN: usize = 8 << 20;
-    let (a, b) = bed.pair();
+    let (mut a, mut b) = bed.pair();
+    let reads = b.worker().counter().unwrap();
+    b.endpoint = b.open(|it| EndpointOptions::reliable(it).count(Operation::RemoteRead, reads));
+    a.pair(&mut b);
     let memory = vec![0; LEN].leak();
     let register = |memory: Buffer<'static>| {
         let region = b.worker().register(memory, Access::ReadWrite).post().unwrap();
@@ -139,7 +142,7 @@ pub fn a_region_that_is_closed_in_mid_transfer_is_left_alone(bed: &Bed) {
     // The same memory in the same place of the table must not be taken for the same region.
     let (region, remote) = register(memory);
     assert_eq!(a.next().result(), Err(Failure::Access));
-    assert!(b.contents(region) == [2; 1].repeat(LEN));
+    assert!(b.contents(region) == vec![2; LEN]);
 
     a.worker().read(a.peer, Buffer::zeroed(LEN), remote).post().unwrap();
     bed.until(|| b.statistics().replies == 1);
@@ -150,6 +153,8 @@ pub fn a_region_that_is_closed_in_mid_transfer_is_left_alone(bed: &Bed) {
     assert_eq!(done.result(), Err(Failure::Access));
     assert!(!done.into_buffer().unwrap().contains(&3));
     a.deliver(&b, 8);
+    b.assert_whole();
+    assert_eq!(b.worker().count(reads), Ok(Count { succeeded: 0, failed: 1 }));
 }
 
 pub fn the_target_counts_accesses_and_reports_those_with_data(bed: &Bed) {
