@@ -9,6 +9,7 @@ mod churn;
 mod completions;
 mod connections;
 mod costs;
+mod crowds;
 mod forgeries;
 mod host;
 mod huge;
@@ -109,6 +110,8 @@ const EVERYWHERE: Cases = cases![
     peers::a_peer_that_does_not_poll_holds_up_nobody_else,
     huge::a_region_can_be_reached_past_4_gib,
     store::peeks_that_go_round_many_tags_each_find_their_held_message,
+    crowds::a_hundred_peers_take_turns,
+    crowds::each_of_65_535_regions_is_reached_by_its_own_key,
 ];
 
 const WITH_PACKETS: Cases =
@@ -141,6 +144,7 @@ const ALONE: Cases<fn()> = cases![
     forgeries::a_peer_of_another_wire_version_is_refused_with_the_reason,
     forgeries::a_peer_that_scribbles_on_its_records_harms_only_itself,
     churn::opening_and_closing_at_random_loses_no_operation_and_no_event,
+    crowds::sixteen_thousand_peers_take_turns_on_a_lossy_network,
 ];
 
 fn main() -> ExitCode {

@@ -103,8 +103,7 @@ pub fn a_cancel_at_any_step_of_arrival_gives_one_completion(bed: &Bed) {
         b.receive(1, len);
         a.send(1, polls, len);
         // The last of each length is cancelled after it has completed.
-        let mut left = polls..11;
-        left.end = if polls == 11 { usize::MAX } else { 2 * polls };
+        let mut left = 0..if polls == 11 { usize::MAX } else { polls };
         bed.until(|| left.next().is_none() || b.statistics().receives == 0);
 
         let is_cancelled = b.worker().cancel(b.endpoint, 1);
