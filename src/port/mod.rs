@@ -38,7 +38,7 @@ impl<'m> Port<'m> {
             PortKind::VhostUser(path) => linux::vhost_user(path, &config, arena),
             PortKind::Xdp(interface) => xdp::open(interface, spec, &config, arena),
             #[cfg(feature = "mock")]
-            PortKind::Mock(model) => return Self::from_pci(mock::looped(model), spec, arena),
+            PortKind::Mock(model) => return Self::from_pci(mock::looped(model, spec), spec, arena),
             #[cfg(not(feature = "mock"))]
             PortKind::Mock(_) => return refusal("mock ports need barewire's `mock` feature"),
             PortKind::Udp | PortKind::Shm => {

@@ -113,3 +113,12 @@ fn an_absent_back_end_and_a_silent_neighbour_fail_by_name() {
     assert_eq!(ended.expect(1, &[&socket]).output, "");
     run("gen --port mock:virtio --to 10.0.0.1:9").expect(1, &["10.0.0.1", "ARP", "--to-mac"]);
 }
+
+#[test]
+fn every_mock_takes_jumbo_frames_on_several_queues() {
+    for model in ["virtio", "e1000e", "igb"] {
+        let sent =
+            run(&format!("gen --port mock:{model},mtu=9000,queues=2 --size 8k --count 99 --json"));
+        assert_eq!(sent.json()["tx_bytes"], 99 * 8192);
+    }
+}
