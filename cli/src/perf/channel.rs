@@ -37,7 +37,7 @@ pub struct Channel<'a> {
     /// The length of the buffers that are posted as receives.
     receive_len: usize,
     idle: Idle,
-    vigil: Vigil<'a>,
+    pub vigil: Vigil<'a>,
     /// It grows whenever there is reason to think that the peer is alive.
     progress: u64,
     polls: u32,

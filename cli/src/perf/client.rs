@@ -132,6 +132,7 @@ impl Client<'_> {
     }
 
     fn measure(&mut self, trial: Trial) -> Result<Measured> {
+        self.channel.vigil.allow_for(trial.size);
         let is_ping_pong = trial.test == Test::Lat && !trial.op.is_one_sided();
         self.channel.expect(1, if is_ping_pong { trial.size } else { 0 })?;
         let (Reply::Ready { key }, _) = self.ask(&Request::Begin(trial))? else {

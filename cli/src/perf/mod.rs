@@ -102,8 +102,10 @@ impl Trial {
     /// How many buffers are under way at once: enough to fill the pipe, and few enough to stay in cache.
     fn window(self) -> usize {
         const BYTES: usize = 4 << 20;
+        const HUGE: usize = 256 << 20;
         match (self.test, self.op) {
             (Test::Lat, _) => 1,
+            _ if self.size >= HUGE => 1,
             (_, Op::Dgram) => 64,
             (_, Op::Msg | Op::Tagged) => 1000,
             (_, Op::Write | Op::Read | Op::Atomic) => 256,

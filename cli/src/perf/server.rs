@@ -136,6 +136,7 @@ impl<'a> Server<'a> {
         }
         self.end_trial()?;
         self.trial = Some(trial);
+        self.channel.vigil.allow_for(trial.size);
         if !trial.op.is_one_sided() {
             return self.channel.expect(trial.window(), trial.size).map(|()| 0);
         }
