@@ -8,7 +8,7 @@ use barewire::{ErrorKind, Fault};
 
 use crate::console;
 
-pub type Result<T = ()> = std::result::Result<T, Failure>;
+pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
 #[derive(Debug)]
 pub struct Failure {

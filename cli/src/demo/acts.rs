@@ -8,12 +8,13 @@ use crate::pattern;
 
 type Act = fn(&mut Stage<'_>) -> Result<String>;
 
-pub const ALL: [(&str, Act); 5] = [
+pub const ALL: [(&str, Act); 6] = [
     ("datagrams", datagrams),
     ("bad cable", bad_cable),
     ("messages", messages),
     ("RMA", remote_memory),
     ("atomics", atomics),
+    ("shm", shared_memory),
 ];
 
 fn payload(len: usize, number: u32) -> Buffer<'static> {
@@ -87,4 +88,10 @@ fn atomics(stage: &mut Stage<'_>) -> Result<String> {
         }
     }
     Ok(format!("{COUNT} fetch-adds, each applied exactly once"))
+}
+
+fn shared_memory(stage: &mut Stage<'_>) -> Result<String> {
+    stage.leave_the_nics()?;
+    messages(stage).and_then(|_| remote_memory(stage)).and_then(|_| atomics(stage))?;
+    Ok("the same messages, RMA and atomics through real shared memory, with no NIC".into())
 }

@@ -51,7 +51,7 @@ pub fn run(options: &Options) -> Result {
     for (name, act) in acts::ALL {
         let before = stage.retransmits();
         let result = act(&mut stage)?;
-        let retransmits = stage.retransmits() - before;
+        let retransmits = stage.retransmits().saturating_sub(before);
         let cost =
             if retransmits > 0 { format!("; {retransmits} packets resent") } else { "".into() };
         say(&format!("  ok  {name:<10} {result}{cost}"))?;

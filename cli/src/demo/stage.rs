@@ -1,6 +1,6 @@
 //! Two workers that one thread polls in turn.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use barewire::Port;
 use barewire::fabric::{
@@ -10,8 +10,8 @@ use barewire::mock::{Cable, Impairments, Lab};
 
 use crate::failure::{Failure, Result};
 
-/// In the lab's virtual time.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// In the lab's virtual time, which passes only while its NICs are polled, and in real time.
+const PATIENCE: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(120)];
 
 pub struct Stage<'m> {
     lab: Lab,
@@ -32,15 +32,22 @@ pub struct End {
 }
 
 impl<'m> Node<'m> {
-    fn new(port: &Port<'m>) -> Result<Self> {
-        let mut worker = WorkerPlan::new().build(port.queue(0)?, port.spec())?;
+    fn new(mut worker: Worker<'m>) -> Result<Self> {
         Ok(Self { completions: worker.completion_queue(256)?, worker })
     }
 }
 
 impl<'m> Stage<'m> {
     pub fn new(lab: Lab, cable: Cable, [a, b]: &[Port<'m>; 2]) -> Result<Self> {
-        Ok(Self { lab, cable, a: Node::new(a)?, b: Node::new(b)? })
+        let on = |port: &Port<'m>| Node::new(WorkerPlan::new().build(port.queue(0)?, port.spec())?);
+        Ok(Self { lab, cable, a: on(a)?, b: on(b)? })
+    }
+
+    /// Replaces both nodes with ones on the `shm` port.
+    pub fn leave_the_nics(&mut self) -> Result {
+        let local = || Node::new(Worker::open(&"shm".parse()?)?);
+        (self.a, self.b) = (local()?, local()?);
+        Ok(())
     }
 
     /// From now on the cable loses a frame in ten, and repeats, delays and damages others.
@@ -81,14 +88,14 @@ impl<'m> Stage<'m> {
         &mut self,
         pop: impl Fn(&mut Self) -> Option<Completion<'m>>,
     ) -> Result<Completion<'m>> {
-        let deadline = self.lab.elapsed() + PATIENCE;
-        while self.lab.elapsed() < deadline {
+        let (deadline, start) = (self.lab.elapsed() + PATIENCE[0], Instant::now());
+        while self.lab.elapsed() < deadline && start.elapsed() < PATIENCE[1] {
             if let Some(done) = pop(self) {
                 return done.result().map(|()| done).map_err(Failure::new);
             }
             self.a.worker.poll()?;
             self.b.worker.poll()?;
         }
-        Err(Failure::new("an operation on the mock NICs never completed"))
+        Err(Failure::new("an operation never completed"))
     }
 }

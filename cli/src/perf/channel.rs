@@ -28,6 +28,8 @@ pub struct Channel<'a> {
     pub completions: CompletionQueue<'static>,
     pub endpoint: Endpoint,
     pub peer: Peer,
+    /// What errors call it.
+    pub name: String,
     pub is_reliable: bool,
     /// Whether sends wait for the next poll, so that they share packets and doorbells.
     pub batches: bool,
@@ -71,6 +73,7 @@ impl<'a> Channel<'a> {
         let Door { mut worker, completions, endpoint, is_reliable } = door;
         let mut channel = Self {
             peer: worker.insert(endpoint, peer)?,
+            name: peer.to_string(),
             worker,
             completions,
             endpoint,
@@ -205,7 +208,9 @@ impl<'a> Channel<'a> {
             (false, Idle::Sleep) => _ = self.worker.wait(NAP)?,
         }
         // A long message, or a peer's access to our memory, is heard only as packets.
-        let packets = if self.progress > 0 { self.worker.statistics().packets_received } else { 0 };
+        let heard = self.worker.statistics();
+        let packets =
+            if self.progress > 0 { heard.packets_received + heard.local_arrivals } else { 0 };
         let Some(quiet) = self.vigil.overdue(self.progress + packets) else { return Ok(()) };
         let advice = match self.progress {
             0 if self.arp_failed => "it does not answer ARP; check the link and both addresses",
@@ -217,9 +222,6 @@ impl<'a> Channel<'a> {
 
     #[cold]
     pub fn failure(&self, why: impl std::fmt::Display) -> Failure {
-        match self.worker.peer_address(self.peer) {
-            Some(address) => Failure::new(format_args!("{address}: {why}")),
-            None => Failure::new(why),
-        }
+        Failure::new(format_args!("{}: {why}", self.name))
     }
 }

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use barewire::fabric::{self, Atomic, Endpoint, Operation, Peer, Worker};
+use barewire::PortKind;
+use barewire::fabric::{Atomic, Endpoint, Operation, Peer, Worker};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::channel::Channel;
@@ -10,7 +11,7 @@ use super::control::{self, Reply, Request};
 use super::door::Door;
 use super::length::Length;
 use super::results::{self, Measured};
-use super::{Op, Options, Test, Trial, messages, remote};
+use super::{Op, Options, Test, Trial, messages, place, remote};
 use crate::failure::{Failure, Result};
 use crate::traffic::Stop;
 use crate::{console, units};
@@ -21,14 +22,18 @@ const BETWEEN_REQUESTS: Duration = Duration::from_millis(20);
 /// The server ends once it has answered a goodbye, so it cannot repeat an answer that was lost.
 const GOODBYES: usize = 25;
 
-pub fn run(options: &Options, server: &str, stop: &Stop) -> Result {
-    let candidates = fabric::resolve(server)?;
+pub fn run(options: &Options, name: &str, stop: &Stop) -> Result {
+    let is_local = options.port.kind() == PortKind::Shm;
+    if is_local && options.op == Op::Dgram {
+        return Err(Failure::usage("--op dgram: the shm port has no datagrams; try --op tagged"));
+    }
+    let candidates = place::resolve(&options.port, name)?;
     let worker = Worker::open(&options.port)?;
     // Only now, so that a mistake does not use up the server's one client.
     sizes(options, worker.max_datagram())?;
     let mut door = Door::open(worker, options.op != Op::Dgram, 0)?;
     let own = door.address()?;
-    let server = candidates.iter().find(|it| it.ip().is_ipv4() == own.ip().is_ipv4());
+    let server = candidates.iter().find(|it| is_local || it.ip().is_ipv4() == own.ip().is_ipv4());
     let &server = server.ok_or_else(|| {
         Failure::usage(format_args!(
             "--connect: the port is at {}, and the server has no address of that IP version; \
@@ -38,8 +43,11 @@ pub fn run(options: &Options, server: &str, stop: &Stop) -> Result {
     })?;
     console::note(format_args!("ready {} at {own}", options.port));
 
-    let knocker = door.is_reliable.then(|| door.knocker(server)).transpose()?;
-    let channel = Channel::new(door, server, options.traffic.idle, stop)?;
+    let knocker = (door.is_reliable && !is_local).then(|| door.knocker(server)).transpose()?;
+    let mut channel = Channel::new(door, server, options.traffic.idle, stop)?;
+    if is_local {
+        channel.name = format!("{:?}", name.trim());
+    }
     let mut client = Client { options, stop, channel, knocker, requests: 0 };
     let max_datagram = client.greet()?;
     let results = match sizes(options, max_datagram) {

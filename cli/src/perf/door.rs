@@ -1,7 +1,8 @@
 //! How a client and a server find each other on one service, whatever the operation.
 //!
 //! The server listens for datagrams. A hello that names a reliable operation makes it open the same
-//! service again, as a reliable endpoint, where the client says hello once more.
+//! service again, as a reliable endpoint, where the client says hello once more. The `shm` port has no
+//! datagrams, so there it is reliable from the start.
 
 use std::time::Duration;
 
@@ -25,7 +26,11 @@ pub struct Door {
 }
 
 impl Door {
-    pub fn open(mut worker: Worker<'static>, is_reliable: bool, service: u16) -> Result<Self> {
+    pub fn open(
+        mut worker: Worker<'static>,
+        is_reliable: bool,
+        service: u16,
+    ) -> Result<Self, barewire::Error> {
         let completions = worker.completion_queue(COMPLETIONS)?;
         let kind = if is_reliable { EndpointOptions::reliable } else { EndpointOptions::datagram };
         let endpoint = worker.endpoint(kind(&completions).service(service))?;

@@ -6,6 +6,7 @@ mod control;
 mod door;
 mod length;
 mod messages;
+mod place;
 mod remote;
 mod results;
 mod server;
@@ -30,10 +31,10 @@ pub struct Options {
     /// The port to measure; a NIC needs its address, as in ip=10.0.0.2/24
     #[arg(long)]
     port: PortSpec,
-    /// Serve one client on this UDP port number, or on any that is free with 0
-    #[arg(long, value_name = "SERVICE", group = "role", value_parser = values::service)]
-    listen: Option<u16>,
-    /// Measure against the server at IP:SERVICE; this side chooses the test
+    /// Serve one client on this UDP port number, or on any that is free with 0; on shm, under any name
+    #[arg(long, value_name = "SERVICE", group = "role")]
+    listen: Option<String>,
+    /// Measure against the server at IP:SERVICE, or on shm with this name; this side chooses the test
     #[arg(long, value_name = "PEER", group = "role")]
     connect: Option<String>,
     /// What to measure
@@ -121,6 +122,6 @@ pub fn run(options: &Options) -> Result {
     let stop = &Stop::on_signals()?;
     match &options.connect {
         Some(server) => client::run(options, server, stop),
-        None => server::run(options, options.listen.unwrap_or_default(), stop),
+        None => server::run(options, options.listen.as_deref().unwrap_or_default(), stop),
     }
 }

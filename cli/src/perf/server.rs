@@ -2,20 +2,20 @@
 
 use std::time::{Duration, Instant};
 
-use barewire::fabric::{Completion, Operation, Region, Worker};
+use barewire::fabric::{Completion, Operation, Region};
 use serde_json::json;
 
 use super::channel::Channel;
 use super::control::{self, Reply, Request, Tally};
-use super::door::{self, Door};
-use super::{LARGEST, Options, Test, Trial, remote};
+use super::door;
+use super::{LARGEST, Options, Test, Trial, place, remote};
 use crate::failure::Result;
 use crate::traffic::Stop;
 use crate::{console, pattern};
 
-pub fn run(options: &Options, service: u16, stop: &Stop) -> Result {
-    let mut door = Door::open(Worker::open(&options.port)?, false, service)?;
-    console::note(format_args!("ready {} at {}", options.port, door.address()?));
+pub fn run(options: &Options, service: &str, stop: &Stop) -> Result {
+    let (mut door, place) = place::listen(&options.port, service)?;
+    console::note(format_args!("ready {} at {place}", options.port));
 
     let (start, limit) = (Instant::now(), options.traffic.seconds.unwrap_or(Duration::MAX));
     let is_waiting = || !stop.is_requested() && start.elapsed() < limit;

@@ -76,6 +76,22 @@ fn every_operation_and_test_delivers_its_count_verified() {
 }
 
 #[test]
+fn on_shared_memory_a_server_has_any_name_and_serves_every_reliable_operation() {
+    let name = format!("Größe/{}", std::process::id());
+    let [listen, connect] = ["listen", "connect"]
+        .map(|role| format!("perf --port shm --{role} {name} --idle sleep --json"));
+    for (op, test) in OPS[1..].iter().zip(["lat", "bw", "bw", "rate", "lat"]) {
+        let (server, size) = (start(&listen), if *op == "atomic" { 8 } else { 70_000 });
+        run(&listen).expect(1, &["another server", &name]);
+        let arguments = format!("--op {op} --test {test} --size {size} --count 40 --verify");
+        let result = run(&format!("{connect} {arguments}")).json();
+        assert!(result["verified"] == true && result["messages"] == 40, "{result}");
+        assert_eq!(server.wait().json()["damaged"], 0);
+    }
+    run(&format!("{connect} --op dgram")).expect(2, &["dgram", "shm"]);
+}
+
+#[test]
 fn latency_is_half_a_round_trip_and_only_a_check_is_called_verified() {
     let result = measure("--op dgram --size 0 --count 100");
     let [mean, p50, p99, p999] =
