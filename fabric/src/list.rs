@@ -93,6 +93,21 @@ impl<const N: usize> Fifo<N> {
         Some(index)
     }
 
+    /// Where the oldest record is.
+    #[inline(always)]
+    pub fn front(&self) -> Option<Place> {
+        Some(Place { before: Link::NONE, index: self.first()? })
+    }
+
+    /// Forgets the records before `first`, which have left their slab.
+    #[inline(always)]
+    pub fn skip_to(&mut self, first: Link) {
+        self.head = first;
+        if first == Link::NONE {
+            self.tail = Link::NONE;
+        }
+    }
+
     /// Where the oldest record that satisfies `test` is.
     #[inline(always)]
     pub fn find<T: Queued<N>>(
@@ -100,13 +115,13 @@ impl<const N: usize> Fifo<N> {
         slab: &Slab<T>,
         mut test: impl FnMut(u32, &T) -> bool,
     ) -> Option<Place> {
-        let mut place = Place { before: Link::NONE, index: self.first()? };
+        let mut place = self.front()?;
         loop {
             let record = &slab[place.index];
             if test(place.index, record) {
                 return Some(place);
             }
-            place = Place { before: Link::to(place.index), index: record.next().get()? };
+            place = place.then(record.next())?;
         }
     }
 
@@ -140,6 +155,14 @@ impl<const N: usize> Fifo<N> {
 pub struct Place {
     before: Link,
     pub index: u32,
+}
+
+impl Place {
+    /// The place after it, given its record's link.
+    #[inline(always)]
+    pub fn then(self, next: Link) -> Option<Self> {
+        Some(Self { before: Link::to(self.index), index: next.get()? })
+    }
 }
 
 /// The buckets of a hash table, which are all empty when they are zero.

@@ -163,7 +163,12 @@ impl<'m> Reports<'m> {
     /// Ends an operation that holds a `slot`, and that nobody is to be told of.
     #[inline(always)]
     pub fn release(&mut self, slot: Slot) {
-        self.free[slot as usize] += 1;
+        self.release_many(slot, 1);
+    }
+
+    #[inline(always)]
+    pub fn release_many(&mut self, slot: Slot, count: usize) {
+        self.free[slot as usize] += count;
     }
 
     /// Ends an operation that holds a `slot`.

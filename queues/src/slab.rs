@@ -202,6 +202,12 @@ impl<'m, T> Slab<'m, T> {
 pub struct Vacancy<'a, 'm, T>(&'a mut Slab<'m, T>);
 
 impl<'a, T> Vacancy<'a, '_, T> {
+    /// Where it is.
+    #[inline(always)]
+    pub const fn index(&self) -> u32 {
+        self.0.first_free
+    }
+
     /// Stores `value`.
     #[inline(always)]
     pub fn fill(self, value: T) -> (Key, &'a mut T) {

@@ -1,5 +1,6 @@
 use core::fmt;
 use core::marker::PhantomData;
+use core::mem::ManuallyDrop;
 use core::ptr::NonNull;
 
 use barewire_hal_core::barrier;
@@ -82,7 +83,11 @@ impl<'m> Loan<'m> {
     /// How many bytes it has.
     #[inline(always)]
     pub fn len(&self) -> usize {
-        if self.is_contiguous() { self.items::<u8>().len() } else { self.sum_of_parts() }
+        if self.is_contiguous() {
+            self.items::<u8>().len()
+        } else {
+            Self::sum_of_parts(self.alias())
+        }
     }
 
     /// Whether it has no bytes.
@@ -102,9 +107,10 @@ impl<'m> Loan<'m> {
     #[inline(always)]
     pub fn read<'a>(&self, offset: usize, to: impl Into<Room<'a>>) {
         let to = to.into();
+        let start = to.as_ptr();
         // SAFETY: the run is readable, and `to` is exclusive, so they do not overlap.
-        self.runs(offset, to.len(), |run, done, len| unsafe {
-            copy_bytes(run, to.as_ptr().add(done), len);
+        self.runs(offset, to.len(), move |run, done, len| unsafe {
+            copy_bytes(run, start.add(done), len);
         });
     }
 
@@ -127,9 +133,10 @@ impl<'m> Loan<'m> {
     pub fn write<'a>(&mut self, offset: usize, from: impl Into<View<'a>>) {
         let from = from.into();
         assert!(self.is_writable());
+        let start = from.as_ptr();
         // SAFETY: the run is writable, and no reference to it exists, so `from` is elsewhere.
-        self.runs(offset, from.len(), |run, done, len| unsafe {
-            copy_bytes(from.as_ptr().add(done), run, len);
+        self.runs(offset, from.len(), move |run, done, len| unsafe {
+            copy_bytes(start.add(done), run, len);
         });
     }
 
@@ -153,19 +160,26 @@ impl<'m> Loan<'m> {
             assert!(offset <= whole && len <= whole - offset);
             visit(self.start.as_ptr().wrapping_add(offset), 0, len);
         } else {
-            self.scattered_runs(offset, len, visit);
+            Self::scattered_runs(self.alias(), offset, len, visit);
         }
+    }
+
+    /// A copy for a call that is not inlined. A reference would keep whatever holds the loan out of
+    /// registers.
+    #[inline(always)]
+    const fn alias(&self) -> ManuallyDrop<Loan<'_>> {
+        ManuallyDrop::new(Loan { start: self.start, shape: self.shape, memory: PhantomData })
     }
 
     #[inline(never)]
     fn scattered_runs(
-        &self,
+        this: ManuallyDrop<Loan<'_>>,
         mut offset: usize,
         len: usize,
         mut visit: impl FnMut(*mut u8, usize, usize),
     ) {
         let mut done = 0;
-        for part in self.parts() {
+        for part in this.parts() {
             let skip = offset.min(part.len());
             let step = (part.len() - skip).min(len - done);
             visit(part.cast::<u8>().as_ptr().wrapping_add(skip), done, step);
@@ -175,8 +189,8 @@ impl<'m> Loan<'m> {
     }
 
     #[inline(never)]
-    fn sum_of_parts(&self) -> usize {
-        self.parts().fold(0, |sum, part| sum.saturating_add(part.len()))
+    fn sum_of_parts(this: ManuallyDrop<Loan<'_>>) -> usize {
+        this.parts().fold(0, |sum, part| sum.saturating_add(part.len()))
     }
 
     fn parts(&self) -> impl Iterator<Item = NonNull<[u8]>> {

@@ -76,6 +76,15 @@ impl Found {
     }
 }
 
+#[inline(always)]
+fn older(a: Option<Found>, b: Option<Found>) -> Option<Found> {
+    match (a, b) {
+        (Some(a), Some(b)) if a.serial < b.serial => Some(a),
+        (_, None) => a,
+        _ => b,
+    }
+}
+
 pub struct Receives<'m> {
     pub slab: Slab<'m, Posted<'m>>,
     exact: Buckets<'m, Fifo>,
@@ -145,25 +154,56 @@ impl<'m> Receives<'m> {
     /// The oldest receive that accepts `message`. `is_directed` says whether any names its sender.
     #[inline(always)]
     pub fn find(&self, endpoint: Endpoint, message: &Envelope, is_directed: bool) -> Option<Found> {
-        let search = |list: &Fifo, key| {
-            let test = |_, it: &Posted| it.endpoint == endpoint && it.filter.accepts(message);
-            let place = list.find(&self.slab, test)?;
-            Some(Found { key, place, serial: self.slab[place.index].serial })
-        };
-        let exact = |source| {
-            let key = key(endpoint, message.tag, source);
-            search(self.exact.at(key), Some(key))
-        };
-        let older = |a: Option<Found>, b: Option<Found>| match (a, b) {
-            (Some(a), Some(b)) => Some(if a.serial < b.serial { a } else { b }),
-            _ => a.or(b),
-        };
-        let mut oldest = exact(None);
+        let mut oldest = self.search(endpoint, message, Some(key(endpoint, message.tag, None)));
         if is_directed {
-            oldest = older(oldest, exact(Some(message.peer)));
+            let key = key(endpoint, message.tag, Some(message.peer));
+            oldest = older(oldest, self.search(endpoint, message, Some(key)));
         }
-        let masked = &self.listed[endpoint.0.index() as usize];
-        if masked.is_empty() { oldest } else { older(oldest, search(masked, None)) }
+        older(oldest, self.search(endpoint, message, None))
+    }
+
+    /// Removes the receive that [`find`](Self::find) gives, unless that is a multi-receive. `directed`
+    /// counts those that name the message's sender.
+    #[inline(always)]
+    pub fn take(
+        &mut self,
+        endpoint: Endpoint,
+        message: &Envelope,
+        directed: &mut u32,
+    ) -> Option<Posted<'m>> {
+        // With no other list to look in, the first of its own is all but sure to be the one.
+        if *directed == 0 && self.listed[endpoint.0.index() as usize].is_empty() {
+            let list = self.exact.at_mut(key(endpoint, message.tag, None));
+            let index = list.first()?;
+            let it = &self.slab[index];
+            if it.endpoint == endpoint && it.many.is_none() && it.filter.accepts(message) {
+                list.skip_to(it.next);
+                return self.slab.remove(index);
+            }
+        }
+        let found = self.find(endpoint, message, *directed > 0)?;
+        let it = &self.slab[found.index()];
+        it.many.is_none().then_some(())?;
+        *directed -= u32::from(it.filter.source.is_some());
+        self.delist(endpoint, found);
+        self.slab.remove(found.index())
+    }
+
+    /// The oldest that accepts `message` in the list that `key` leads to.
+    #[inline(always)]
+    fn search(&self, endpoint: Endpoint, message: &Envelope, key: Option<u64>) -> Option<Found> {
+        let list = match key {
+            Some(key) => self.exact.at(key),
+            None => &self.listed[endpoint.0.index() as usize],
+        };
+        let mut place = list.front()?;
+        loop {
+            let it = &self.slab[place.index];
+            if it.endpoint == endpoint && it.filter.accepts(message) {
+                return Some(Found { key, place, serial: it.serial });
+            }
+            place = place.then(it.next)?;
+        }
     }
 
     /// The oldest receive of those that wait and satisfy `test`.

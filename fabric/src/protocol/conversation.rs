@@ -124,14 +124,21 @@ impl Conversation {
         self.taking != Taking::All || self.sweep_left > 0
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.requests.queue.is_empty()
-            && self.replies.queue.is_empty()
-            && (self.lingering, self.owed, self.taken) == (0, 0, 0)
-            && self.sending == Sending::Freely
+    /// Whether its next request is a new one, and can be taken as it comes.
+    #[inline(always)]
+    pub fn is_undisturbed(&self) -> bool {
+        self.taken == 0
             && self.inbound.offset == self.inbound.end
             && self.objection.is_none()
             && !self.is_holding()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.requests.queue.is_empty()
+            && self.replies.queue.is_empty()
+            && (self.lingering, self.owed) == (0, 0)
+            && self.sending == Sending::Freely
+            && self.is_undisturbed()
     }
 }
 

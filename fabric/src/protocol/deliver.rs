@@ -16,22 +16,29 @@ pub fn valid<T>(value: Option<T>) -> Step<T> {
 }
 
 impl Engine<'_> {
+    #[inline(always)]
     pub(super) fn take_fragment(&mut self, peer: u32, lane: Lane, fragment: View) -> Step {
         valid(self.peers.slab.at_mut(peer))?.is_known = true;
         let talk = self.talk(peer);
         match lane {
-            Lane::Request => self.take_requests(talk, fragment)?,
+            Lane::Request => {
+                let rest = self.take_expected(talk, fragment);
+                if !rest.is_empty() {
+                    self.take_requests(talk, fragment.len(), rest)?;
+                }
+            }
             Lane::Reply => self.take_replies(talk, fragment)?,
         }
         self.work += 1;
         Ok(())
     }
 
-    #[inline(always)]
-    fn take_requests(&mut self, talk: u32, fragment: View) -> Step {
-        let mut rest = valid(fragment.skip(core::mem::take(&mut self.talks.slab[talk].taken)))?;
+    /// Takes the `rest` of a fragment of `len` bytes, from where it was left.
+    #[inline(never)]
+    fn take_requests(&mut self, talk: u32, len: usize, rest: View) -> Step {
+        let mut rest = valid(rest.skip(core::mem::take(&mut self.talks.slab[talk].taken)))?;
         loop {
-            let taken = fragment.len() - rest.len();
+            let taken = len - rest.len();
             let step = match self.talks.slab[talk].objection {
                 Some(_) => Err(Delivery::Later),
                 None if rest.is_empty() => return Ok(()),
@@ -44,6 +51,7 @@ impl Engine<'_> {
                 self.talks.slab[talk].taken = taken;
                 return step;
             }
+            rest = self.take_expected(talk, rest);
         }
     }
 
@@ -82,6 +90,7 @@ impl Engine<'_> {
         Ok(())
     }
 
+    #[inline(never)]
     fn take_replies(&mut self, talk: u32, mut rest: View) -> Step {
         while !rest.is_empty() {
             let (header, payload) = valid(Header::read(&mut rest))?;

@@ -2,14 +2,14 @@
 
 use barewire_transport::link::{Delivery, View};
 
-use super::conversation::{Inbound, Taking, Target};
+use super::conversation::{Conversation, Inbound, Taking, Target};
 use super::deliver::{Step, valid};
 use super::wire::Header;
 use crate::completion::Origin;
 use crate::engine::Engine;
-use crate::matching::{Envelope, Found};
+use crate::matching::{Envelope, Found, Posted};
 use crate::reports::Slot;
-use crate::{Endpoint, Limits, Operation};
+use crate::{Completion, Endpoint, Limits, Operation};
 
 /// A message whose header has come.
 #[derive(Clone, Copy)]
@@ -22,54 +22,46 @@ pub struct Offer {
 }
 
 impl Engine<'_> {
-    #[inline(always)]
-    pub(super) fn take_message(&mut self, talk: u32, header: &Header, payload: View) -> Step {
-        let it = &self.talks.slab[talk];
-        let len = header.total.unwrap_or(payload.len() as u64);
-        let envelope = Envelope {
-            peer: it.peer,
-            endpoint: it.endpoint,
-            tag: header.tag,
-            data: header.data,
-            len,
-        };
-        let (endpoint, is_plain) = (it.inbox, header.total.is_none() && !it.is_holding());
-        match self.find_receive(endpoint, &envelope) {
-            // The usual case: all of it is here, and so is its receive.
-            Some(found) if is_plain && self.receives.slab[found.index()].many.is_none() => {
-                self.unpost(endpoint, found);
-                let Some(mut posted) = self.receives.slab.remove(found.index()) else {
-                    return Ok(());
-                };
-                let (start, moved, silent) =
-                    (posted.start, payload.len().min(posted.room), posted.silent);
-                posted.loan.write(start, payload.prefix(moved));
-                let done = posted
-                    .into_completion(Operation::Receive, envelope.endpoint)
-                    .moved(start, moved, len);
-                let outlet =
-                    self.endpoints.slab[envelope.endpoint.0.index()].outlet(Operation::Receive);
-                self.reports.finish(
-                    outlet,
-                    Slot::Receive,
-                    silent,
-                    done.from(Origin::of(&envelope)),
-                );
-                Ok(())
-            }
-            found => {
-                let eager = if header.total.is_some() { valid(header.extra)? } else { len };
-                self.take_offer(
-                    talk,
-                    Offer { envelope, id: header.id, eager: Some(eager) },
-                    found,
-                    payload,
-                )
-            }
+    /// The usual case: takes messages that are all here, and whose receives are, off the front of
+    /// `records`. Gives the rest.
+    #[inline(never)]
+    pub(super) fn take_expected<'a>(&mut self, talk: u32, mut records: View<'a>) -> View<'a> {
+        let Self { talks, peers, endpoints, receives, reports, .. } = self;
+        let it = &talks.slab[talk];
+        let (peer, endpoint, inbox) = (it.peer, it.endpoint, it.inbox);
+        let state = &mut peers.slab[peer.0.index()];
+        if !(it.is_undisturbed() && state.takes_traffic) {
+            return records;
+        }
+        let outlet = endpoints.slab[endpoint.0.index()].outlet(Operation::Receive);
+        loop {
+            let mut rest = records;
+            let Some((Header { tag, data, .. }, payload)) = Header::read_message(&mut rest) else {
+                return records;
+            };
+            let envelope = Envelope { peer, endpoint, tag, data, len: payload.len() as u64 };
+            let Some(posted) = receives.take(inbox, &envelope, &mut state.directed) else {
+                return records;
+            };
+            let Posted { mut loan, context, start, room, silent, .. } = posted;
+            let moved = payload.len().min(room);
+            loan.write(start, payload.prefix(moved));
+            let done = Completion::new(Operation::Receive, endpoint, context, loan);
+            let done = done.moved(start, moved, envelope.len).from(Origin::of(&envelope));
+            reports.finish(outlet, Slot::Receive, silent, done);
+            records = rest;
         }
     }
 
-    #[inline(never)]
+    pub(super) fn take_message(&mut self, talk: u32, header: &Header, payload: View) -> Step {
+        let &Conversation { peer, endpoint, inbox, .. } = &self.talks.slab[talk];
+        let len = header.total.unwrap_or(payload.len() as u64);
+        let envelope = Envelope { peer, endpoint, tag: header.tag, data: header.data, len };
+        let eager = Some(if header.total.is_some() { valid(header.extra)? } else { len });
+        let found = self.find_receive(inbox, &envelope);
+        self.take_offer(talk, Offer { envelope, id: header.id, eager }, found, payload)
+    }
+
     fn take_offer(&mut self, talk: u32, offer: Offer, found: Option<Found>, payload: View) -> Step {
         let eager = valid(
             offer.eager.filter(|&it| it <= offer.envelope.len.min(Limits::MOST_EAGER as u64)),

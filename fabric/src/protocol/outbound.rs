@@ -1,7 +1,7 @@
 //! An operation that has records to send.
 
 use barewire_dma::borrowed::Loan;
-use barewire_queues::{Carver, Slab};
+use barewire_queues::{Carver, Slab, Vacancy};
 use barewire_transport::link::Seq;
 
 use super::conversation::{Outbox, REPLIES, REQUESTS};
@@ -160,10 +160,21 @@ impl<'m> Outbounds<'m> {
         &mut self.scratch[index as usize * self.stride..]
     }
 
-    /// Stores an operation that has taken its slot.
+    #[inline(always)]
+    pub fn with_scratch(&mut self, index: u32) -> (&mut Outbound<'m>, &[u8]) {
+        (&mut self.slab[index], &self.scratch[index as usize * self.stride..])
+    }
+
+    /// The place for an operation that has taken its slot.
+    #[inline(always)]
+    pub fn vacancy(&mut self) -> Vacancy<'_, 'm, Outbound<'m>> {
+        self.slab.vacancy().expect("there is one for each slot")
+    }
+
+    /// Stores one.
     #[inline(always)]
     pub fn add(&mut self, make: impl FnOnce() -> Outbound<'m>) -> u32 {
-        self.slab.vacancy().expect("there is one for each slot").fill(make()).0.index()
+        self.vacancy().fill(make()).0.index()
     }
 
     /// Puts an operation at the back of `outbox`, and says whether that had nothing to pull.

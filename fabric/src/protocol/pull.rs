@@ -146,6 +146,9 @@ fn write_run<const LANE: usize>(
     let whole = room.len().min(MOST_ROOM);
     let (mut room, mut marks) = (room.prefix(whole), Marks::empty());
     let ticket = [outbox(talk).cursor.get()?.into(), outbox(talk).offset as u64];
+    if LANE == REQUESTS && talk.requests.offset == 0 && talk.sending == Sending::Freely {
+        marks = write_messages(&mut talk.requests.cursor, outbound, seq, &mut room);
+    }
     while let Some(index) = outbox(talk).cursor.get() {
         let op = &outbound.slab[index];
         if LANE == REQUESTS && !talk.may_send(op) {
@@ -173,6 +176,29 @@ fn write_run<const LANE: usize>(
     let awaited = marks.contains(Marks::WATCHED) || (LANE == REQUESTS && is_fenced(talk, outbound));
     let is_split = outbox(talk).offset > 0;
     (room.len() < whole).then(|| Pulled { len: whole - room.len(), ticket, awaited, is_split })
+}
+
+/// The usual start of a run, and often all of it: messages that fit whole. It writes what
+/// [`write_record`] would, and gives their marks.
+#[inline(always)]
+fn write_messages(cursor: &mut Link, outbound: &mut Outbounds, seq: Seq, room: &mut Room) -> Marks {
+    let (mut next, mut marks) = (*cursor, Marks::empty());
+    while let Some(index) = next.get() {
+        let (op, scratch) = outbound.with_scratch(index);
+        let (tag, data) = (op.marks.contains(Marks::TAGGED), op.marks.contains(Marks::HAS_DATA));
+        let header = Header::message(index, tag.then_some(op.tag), data.then_some(op.data));
+        let is_whole =
+            op.kind == Kind::Message && !op.marks.contains(Marks::FENCED) && op.eager == op.len;
+        let (len, is_copied) = (op.len, op.marks.contains(Marks::COPIED));
+        if !is_whole || header.len() + len > room.len() {
+            break;
+        }
+        (op.seq[REQUESTS], next, marks) = (seq, op.next[REQUESTS], marks | op.marks);
+        let payload = header.write(room, len);
+        if is_copied { payload.copy_from(&scratch[..len]) } else { op.loan.read(op.start, payload) }
+    }
+    *cursor = next;
+    marks
 }
 
 fn is_fenced(talk: &Conversation, outbound: &Outbounds) -> bool {

@@ -69,6 +69,7 @@ impl<'m> Engine<'m> {
                 self.peers.direct(source.0.index());
             }
             if !is_datagram && self.talks.holding.first().is_some() {
+                let filter = self.receives.slab[key.index()].filter;
                 self.sweep_for(endpoint, &filter);
             }
         }

@@ -8,6 +8,7 @@ use super::outbound::{Marks, Outbound, Owner};
 use super::wire::{Header, Kind};
 use crate::completion::Origin;
 use crate::engine::Engine;
+use crate::list::Link;
 use crate::reports::Slot;
 use crate::{Completion, Failure, Operation};
 
@@ -23,6 +24,7 @@ impl Engine<'_> {
 
     fn retire_requests(&mut self, talk: u32, end: Seq) {
         loop {
+            self.retire_unwatched(talk, end);
             let (it, slab) = (&mut self.talks.slab[talk], &mut self.outbound.slab);
             let Some(index) = it.requests.oldest_sent().filter(|&op| slab[op].seq[REQUESTS] < end)
             else {
@@ -43,6 +45,25 @@ impl Engine<'_> {
         }
         self.resume_if_drained(talk);
         self.end_flushes(talk);
+    }
+
+    /// Frees the oldest requests for as long as they are done, and nobody is to be told.
+    #[inline(always)]
+    fn retire_unwatched(&mut self, talk: u32, end: Seq) {
+        let (outbox, slab) = (&mut self.talks.slab[talk].requests, &mut self.outbound.slab);
+        let (mut first, mut count) = (outbox.queue.first().map_or(Link::NONE, Link::to), 0);
+        while first != outbox.cursor
+            && let Some(index) = first.get()
+            && let op = &slab[index]
+            && op.seq[REQUESTS] < end
+            && !op.marks.intersects(Marks::WATCHED | Marks::REPLYING | Marks::EXPECTING)
+            && op.failure.is_none()
+        {
+            (first, count) = (op.next[REQUESTS], count + 1);
+            slab.remove(index);
+        }
+        outbox.queue.skip_to(first);
+        self.reports.release_many(Slot::Send, count);
     }
 
     fn retire_replies(&mut self, talk: u32, end: Seq) {

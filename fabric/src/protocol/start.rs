@@ -3,11 +3,13 @@
 use core::mem;
 
 use barewire_dma::borrowed;
+use barewire_transport::link::{Room, Seq};
 
 use super::conversation::Sending;
 use super::outbound::{Marks, Outbound, Owner};
-use super::wire::Kind;
+use super::wire::{Header, Kind};
 use crate::engine::Engine;
+use crate::list::Link;
 use crate::reports::Slot;
 use crate::{Atomic, AtomicOp, Failure, Flags, Operation, Transmit};
 
@@ -21,10 +23,32 @@ pub enum Urgency {
     Told,
 }
 
-impl<'m> Engine<'m> {
-    /// Queues an operation for a reliable peer. It takes the request's memory unless it refuses.
+/// A post that has passed its checks, and has its slot.
+pub struct Admitted {
+    talk: u32,
+    kind: Kind,
+    marks: Marks,
+    start: usize,
+    len: usize,
+    eager: usize,
+    is_lone: bool,
+}
+
+impl Admitted {
     #[inline(always)]
-    pub fn start(&mut self, peer: u32, request: &mut Transmit<'_, 'm>) -> Result<Urgency, Failure> {
+    pub fn is_watched(&self) -> bool {
+        self.marks.contains(Marks::WATCHED)
+    }
+}
+
+impl<'m> Engine<'m> {
+    /// Checks an operation for a reliable peer. Unless it refuses, it is to be [started](Self::start).
+    #[inline(always)]
+    pub fn admit_post(
+        &mut self,
+        peer: u32,
+        request: &Transmit<'_, 'm>,
+    ) -> Result<Admitted, Failure> {
         let (operation, state) = (request.operation, &self.peers.slab[peer]);
         if !state.connection.carries_traffic() {
             return Err(Failure::NotConnected);
@@ -48,7 +72,7 @@ impl<'m> Engine<'m> {
         marks.set(Marks::COPIED, request.injected.is_some() || request.atomic.is_some());
         marks.set(Marks::TAGGED, request.tag.is_some() || operation != Operation::Send);
         marks.set(Marks::HAS_DATA, request.data.is_some());
-        let conversation = &mut self.talks.slab[talk];
+        let conversation = &self.talks.slab[talk];
         let eager = match (operation, request.atomic) {
             (Operation::Send, _)
                 if matches!(conversation.sending, Sending::Headers | Sending::Draining) =>
@@ -64,10 +88,49 @@ impl<'m> Engine<'m> {
         if eager < len || matches!(kind, Kind::Read | Kind::Fetch) {
             marks |= Marks::EXPECTING;
         }
-        let index = self.outbound.add(|| Outbound {
+        let is_lone =
+            conversation.hurried_in != self.polls && !request.post.flags.contains(Flags::MORE);
+        Ok(Admitted { talk, kind, marks, start: range.start, len, eager, is_lone })
+    }
+
+    /// The length of a post's record, if it is a whole message that is to leave at once, with nothing
+    /// before it. Such a one need not wait to be pulled.
+    #[inline(always)]
+    pub fn express_len(&self, post: &Admitted, request: &Transmit) -> Option<usize> {
+        let it = &self.talks.slab[post.talk];
+        let is_express = post.kind == Kind::Message
+            && post.is_lone
+            && !post.marks.intersects(Marks::FENCED | Marks::EXPECTING)
+            && it.requests.cursor == Link::NONE
+            && it.sending == Sending::Freely;
+        is_express.then_some(Header::message(0, request.tag, request.data).len() + post.len)
+    }
+
+    /// Writes that record.
+    #[inline(always)]
+    pub fn write_express(&mut self, post: &Admitted, request: &Transmit, mut room: Room) {
+        let header = Header::message(self.outbound.vacancy().index(), request.tag, request.data);
+        let payload = header.write(&mut room, post.len);
+        match request.injected {
+            Some(bytes) => payload.copy_from(&bytes[post.start..][..post.len]),
+            None => request.post.loan.read(post.start, payload),
+        }
+    }
+
+    /// Queues an operation, and takes the request's memory. If it has gone express, `sent_as` is its
+    /// fragment.
+    #[inline(always)]
+    pub fn start(
+        &mut self,
+        Admitted { talk, kind, marks, start, len, eager, is_lone }: Admitted,
+        request: &mut Transmit<'_, 'm>,
+        sent_as: Option<Seq>,
+    ) -> Urgency {
+        let operation = request.operation;
+        let (key, _) = self.outbound.vacancy().fill(Outbound {
             loan: mem::take(&mut request.post.loan),
             context: request.post.context,
-            start: range.start,
+            start,
             len,
             eager,
             tag: request.tag.unwrap_or(request.remote.key),
@@ -75,30 +138,35 @@ impl<'m> Engine<'m> {
             offset: request.remote.offset,
             extra: request.atomic.map_or(0, |atomic| atomic.code() as u32),
             marks,
+            seq: [sent_as.unwrap_or_default(), Seq(0)],
             ..Outbound::new(kind, Owner::User(operation), talk)
         });
+        let index = key.index();
         if let Some(bytes) = request.injected {
-            borrowed::copy(&bytes[range], &mut self.outbound.scratch_mut(index)[..len]);
+            borrowed::copy(&bytes[start..][..len], &mut self.outbound.scratch_mut(index)[..len]);
         } else if let Some(Atomic { operands, compare, .. }) = request.atomic {
             let (first, second) = self.outbound.scratch_mut(index)[..eager].split_at_mut(len);
             borrowed::copy(operands, first);
             second.copy_from_slice(compare);
         }
 
-        let was_dry = self.outbound.enqueue(&mut conversation.requests, index);
-        let is_lone =
-            conversation.hurried_in != self.polls && !request.post.flags.contains(Flags::MORE);
+        let conversation = &mut self.talks.slab[talk];
         if is_lone {
             conversation.hurried_in = self.polls;
         }
+        if sent_as.is_some() {
+            conversation.requests.queue.push(&mut self.outbound.slab, index);
+            return Urgency::Told;
+        }
+        let was_dry = self.outbound.enqueue(&mut conversation.requests, index);
         if operation == Operation::Flush {
             self.end_flushes(talk);
         }
-        Ok(match (is_lone, was_dry) {
+        match (is_lone, was_dry) {
             (true, _) => Urgency::Now,
             (false, true) => Urgency::NextPoll,
             (false, false) => Urgency::Told,
-        })
+        }
     }
 }
 

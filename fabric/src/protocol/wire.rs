@@ -74,46 +74,81 @@ impl Header {
         Self { kind, id, tag: None, data: None, offset: None, total: None, extra: None }
     }
 
+    /// That of a message which is all in its record.
     #[inline(always)]
-    const fn fields(&self) -> [Option<u64>; 5] {
-        [self.tag, self.data, self.offset, self.total, self.extra]
+    pub const fn message(id: u32, tag: Option<u64>, data: Option<u64>) -> Self {
+        Self { tag, data, ..Self::new(Kind::Message, id) }
+    }
+
+    /// One bit for each field that it has.
+    #[inline(always)]
+    const fn present(&self) -> u64 {
+        self.tag.is_some() as u64
+            | (self.data.is_some() as u64) << 1
+            | (self.offset.is_some() as u64) << 2
+            | (self.total.is_some() as u64) << 3
+            | (self.extra.is_some() as u64) << 4
     }
 
     #[inline(always)]
-    pub fn len(&self) -> usize {
-        let [a, b, c, d, e] = self.fields().map(|field| usize::from(field.is_some()));
-        PREFIX + 8 * (a + b + c + d + e)
+    pub const fn len(&self) -> usize {
+        let fields = self.tag.is_some() as usize
+            + self.data.is_some() as usize
+            + self.offset.is_some() as usize
+            + self.total.is_some() as usize
+            + self.extra.is_some() as usize;
+        PREFIX + 8 * fields
     }
 
     /// Starts a record at the front of `room`, which holds it, and gives the place of its payload.
     #[inline(always)]
     pub fn write<'a>(&self, room: &mut Room<'a>, payload: usize) -> Room<'a> {
         let mut record = room.take(self.len() + payload);
-        let fields = self.fields();
-        let present = fields.iter().rfold(0, |bits, field| bits << 1 | u64::from(field.is_some()));
-        record.put_word(
-            self.kind as u64 | present << 8 | (payload as u64) << 16 | u64::from(self.id) << 32,
-        );
-        fields.into_iter().flatten().for_each(|field| record.put_word(field));
+        let (kind, id) = (self.kind as u64, u64::from(self.id));
+        record.put_word(kind | self.present() << 8 | (payload as u64) << 16 | id << 32);
+        put_field(&mut record, self.tag);
+        put_field(&mut record, self.data);
+        put_field(&mut record, self.offset);
+        put_field(&mut record, self.total);
+        put_field(&mut record, self.extra);
         record
     }
 
     /// Takes a record off the front of `bytes`, unless it is malformed. Gives its payload too.
     #[inline(always)]
     pub fn read<'a>(bytes: &mut View<'a>) -> Option<(Self, View<'a>)> {
-        let mut word = || bytes.take_word();
-        let prefix = word()?;
-        let (kind, present) = (Kind::from_byte(prefix as u8)?, (prefix >> 8) as u8);
-        let mut field =
-            |bit: u8| if present >> bit & 1 == 1 { word().map(Some) } else { Some(None) };
-        let mut header = Self { tag: field(0)?, ..Self::new(kind, (prefix >> 32) as u32) };
-        if present > 1 {
-            (header.data, header.offset) = (field(1)?, field(2)?);
-            (header.total, header.extra) = (field(3)?, field(4)?);
-            (present < 1 << 5).then_some(())?;
-        }
+        let prefix = bytes.take_word()?;
+        let mut header = Self::new(Kind::from_byte(prefix as u8)?, (prefix >> 32) as u32);
+        (header.tag, header.data) = (take_field(bytes, prefix, 0)?, take_field(bytes, prefix, 1)?);
+        header.offset = take_field(bytes, prefix, 2)?;
+        (header.total, header.extra) =
+            (take_field(bytes, prefix, 3)?, take_field(bytes, prefix, 4)?);
+        (prefix & 0xe000 == 0).then_some(())?;
         Some((header, bytes.take(usize::from((prefix >> 16) as u16))?))
     }
+
+    /// As [`read`](Self::read), for a whole [`message`](Self::message) alone.
+    #[inline(always)]
+    pub fn read_message<'a>(bytes: &mut View<'a>) -> Option<(Self, View<'a>)> {
+        let prefix = bytes.take_word()?;
+        (prefix & 0xfcff == Kind::Message as u64).then_some(())?;
+        let (tag, data) = (take_field(bytes, prefix, 0)?, take_field(bytes, prefix, 1)?);
+        let header = Self::message((prefix >> 32) as u32, tag, data);
+        Some((header, bytes.take(usize::from((prefix >> 16) as u16))?))
+    }
+}
+
+#[inline(always)]
+fn put_field(record: &mut Room, field: Option<u64>) {
+    if let Some(value) = field {
+        record.put_word(value);
+    }
+}
+
+/// Takes field `number` off `bytes` if `prefix` says that it is there, unless they are too short.
+#[inline(always)]
+fn take_field(bytes: &mut View, prefix: u64, number: u8) -> Option<Option<u64>> {
+    Some(if prefix >> (8 + number) & 1 == 1 { Some(bytes.take_word()?) } else { None })
 }
 
 #[cfg(test)]

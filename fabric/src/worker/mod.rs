@@ -122,7 +122,21 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
     #[inline(always)]
     fn poll_locally(&mut self) -> usize {
         self.pass_on_wakes();
-        self.local.poll(&mut self.engine) + mem::take(&mut self.engine.work)
+        let work = self.local.poll(&mut self.engine);
+        if self.engine.peers.has_woken() {
+            self.answer_locally();
+        }
+        work + mem::take(&mut self.engine.work)
+    }
+
+    /// Sends what this poll's arrivals have asked for.
+    #[inline(never)]
+    fn answer_locally(&mut self) {
+        while let Some(peer) = self.engine.peers.next_woken() {
+            if !self.local.send_now(link::Peer(peer), &mut self.engine) {
+                self.wake(peer);
+            }
+        }
     }
 
     #[inline(never)]

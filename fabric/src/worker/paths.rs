@@ -21,7 +21,7 @@ impl<N: Network, S: Switchboard> Worker<'_, N, S> {
     }
 
     /// Has the link of `peer` look at it in the next poll.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn wake(&mut self, peer: u32) {
         match self.path(peer).or_else(|| self.choose(peer)) {
             Some(Path::SharedMemory) => self.local.wake(link::Peer(peer)),

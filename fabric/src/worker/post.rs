@@ -1,5 +1,6 @@
 //! Posting operations.
 
+use barewire_dma::borrowed::Loan;
 use barewire_hal_core::Instant;
 use barewire_transport::datagram::Network;
 use barewire_transport::link;
@@ -20,7 +21,7 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
         mut request: Transmit<'_, 'm>,
         now: impl FnOnce(&N) -> Instant,
     ) -> Result<(), Refused<'m>> {
-        self.try_transmit(&mut request, now).map_err(|why| Refused::new(why, request.post.loan))
+        refusal(self.try_transmit(&mut request, now), request.post.loan)
     }
 
     #[inline(always)]
@@ -34,13 +35,7 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
             && let Destination::Peer(peer) = request.to
             && self.engine.peers.get(peer)?.connection != Connection::Datagram
         {
-            let index = peer.0.index();
-            match self.engine.start(index, request)? {
-                Urgency::Now => self.hurry(index, now),
-                Urgency::NextPoll => self.wake(index),
-                Urgency::Told => {}
-            }
-            return Ok(());
+            return self.start(peer.0.index(), request, now);
         }
         self.engine.send_datagram(&mut self.net, request)?;
         self.stir();
@@ -51,10 +46,39 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
         Ok(())
     }
 
+    #[inline(always)]
+    fn start(
+        &mut self,
+        peer: u32,
+        request: &mut Transmit<'_, 'm>,
+        now: impl FnOnce(&N) -> Instant,
+    ) -> Result<(), Failure> {
+        let admitted = self.engine.admit_post(peer, request)?;
+        // The peer can be reading it while its record is made.
+        if let Some(len) = self.engine.express_len(&admitted, request)
+            && let Some(mut express) = self.local.express(link::Peer(peer))
+            && let Some(room) = express.room(len)
+        {
+            self.engine.write_express(&admitted, request, room);
+            let seq = express.publish(len, admitted.is_watched());
+            self.engine.start(admitted, request, Some(seq));
+            if express.finish() {
+                self.local.ring(link::Peer(peer));
+            }
+            return Ok(());
+        }
+        match self.engine.start(admitted, request, None) {
+            Urgency::Now => self.hurry(peer, now),
+            Urgency::NextPoll => self.wake(peer),
+            Urgency::Told => {}
+        }
+        Ok(())
+    }
+
     #[inline(never)]
     fn hurry(&mut self, peer: u32, now: impl FnOnce(&N) -> Instant) {
         match self.path(peer).or_else(|| self.choose(peer)) {
-            Some(Path::SharedMemory) => self.local.send_now(link::Peer(peer), &mut self.engine),
+            Some(Path::SharedMemory) => _ = self.local.send_now(link::Peer(peer), &mut self.engine),
             Some(Path::Network) => {
                 self.stir();
                 self.link.send_now(
@@ -78,8 +102,9 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
     /// Posts a receive.
     #[inline(always)]
     pub fn receive(&mut self, mut request: Receive<'m>) -> Result<(), Refused<'m>> {
-        let posted = self.health().and_then(|()| self.engine.post(&mut request));
-        posted.map_err(|why| Refused::new(why, request.post.loan))
+        let posted =
+            if self.fault.is_some() { self.health() } else { self.engine.post(&mut request) };
+        refusal(posted, request.post.loan)
     }
 
     /// The message that a receive with `filter` would get now. With `claims`, it is set aside.
@@ -103,5 +128,13 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
     #[inline(always)]
     pub(super) fn health(&self) -> Result<(), Failure> {
         if self.fault.is_some() { Err(Failure::Device) } else { Ok(()) }
+    }
+}
+
+#[inline(always)]
+fn refusal(outcome: Result<(), Failure>, loan: Loan<'_>) -> Result<(), Refused<'_>> {
+    match outcome {
+        Ok(()) => Ok(()),
+        Err(why) => Err(Refused::new(why, loan)),
     }
 }

@@ -4,9 +4,9 @@ use core::time::Duration;
 
 use barewire_queues::lanes::{self, Lanes, Mapping, Scribbled};
 
-use crate::link::{Delivery, Engine, Lane, Peer, Seq};
+use crate::link::{Delivery, Engine, Lane, Peer, Room, Seq};
 
-/// The room of a fragment that starts an operation. The reader can begin once that much is written.
+/// The room of a fragment when the reader has nothing to do. It can begin once that much is written.
 const FIRST_ROOM: usize = 2048 - 8;
 /// The room doubles up to this while an operation goes on, so that both cores copy at once.
 const LONGEST_ROOM: usize = 32 * 1024 - 8;
@@ -28,6 +28,8 @@ pub(super) struct Channel<M> {
     pub is_unsettled: bool,
     /// The peer has asked to be woken, and has not been.
     pub must_ring: bool,
+    /// A fragment has come since the last quiet poll.
+    is_streaming: bool,
     /// The next acknowledgements matter at once.
     is_urgent: bool,
     /// In how many polls to read them, or zero if there are none to come.
@@ -55,6 +57,7 @@ impl<M: Mapping> Channel<M> {
             is_woken: true,
             is_unsettled: false,
             must_ring: false,
+            is_streaming: false,
             is_urgent: false,
             heed_in: 0,
             is_stalled: [false; 2],
@@ -70,32 +73,50 @@ impl<M: Mapping> Channel<M> {
         }
     }
 
+    /// Counts a poll, and says whether it has nothing to do here.
+    #[inline(always)]
+    pub fn is_quiet(&mut self) -> bool {
+        let has_duties = self.is_woken || self.is_unsettled || self.heed_in == 1;
+        self.heed_in -= u16::from(self.heed_in > 1);
+        let is_quiet = !(has_duties || self.lanes.has_fragment(0) || self.lanes.has_fragment(1));
+        if is_quiet {
+            self.is_streaming = false;
+        }
+        is_quiet
+    }
+
     /// Takes what has come, and sends what there is. Says how many fragments and acknowledgements came.
     #[inline(always)]
     pub fn serve(&mut self, engine: &mut impl Engine) -> Result<u32, Scribbled> {
         let before = self.heard;
-        // What was posted since the last poll should not wait behind what is received in this one.
-        if self.is_woken {
+        if self.is_woken
+            || self.is_unsettled
+            || self.heed_in == 1
+            || self.lanes.has_fragment(Lane::Reply as usize)
+        {
+            self.do_duties(engine)?;
+        }
+        self.receive(Lane::Request, engine)?;
+        Ok(self.heard.wrapping_sub(before))
+    }
+
+    /// All but taking requests, which should not hold up what was posted since the last poll.
+    #[inline(never)]
+    fn do_duties(&mut self, engine: &mut impl Engine) -> Result<(), Scribbled> {
+        let before = self.heard;
+        if self.heed_in == 1 {
+            self.heed(engine)?;
+        }
+        if self.lanes.has_fragment(Lane::Reply as usize) {
+            self.receive(Lane::Reply, engine)?;
+        }
+        if self.is_woken || self.heard != before {
             self.send(engine);
         }
         if self.is_unsettled {
             self.settle();
         }
-        if self.heed_in == 1 {
-            self.heed(engine)?;
-        } else {
-            self.heed_in = self.heed_in.saturating_sub(1);
-        }
-        for lane in Lane::BOTH {
-            if self.lanes.has_fragment(lane as usize) {
-                self.receive(lane, engine)?;
-            }
-        }
-        if self.heard != before && Lane::BOTH.iter().any(|&it| engine.has_more(self.peer, it)) {
-            self.send(engine);
-            self.settle();
-        }
-        Ok(self.heard.wrapping_sub(before))
+        Ok(())
     }
 
     /// Makes sure that the peer sees what we have written, or is to be woken.
@@ -110,7 +131,9 @@ impl<M: Mapping> Channel<M> {
     pub fn receive(&mut self, lane: Lane, engine: &mut impl Engine) -> Result<(), Scribbled> {
         let (peer, mut delivery) = (self.peer, Delivery::Taken);
         let (mut count, mut bytes, mut is_awaited) = (0, 0, false);
-        while count < FRAGMENTS_A_POLL
+        // A look for a second fragment can cost a cache miss, which a lone message should not wait for.
+        let most = if self.is_streaming { FRAGMENTS_A_POLL } else { 1 };
+        while count < most
             && bytes < BYTES_A_POLL
             && self.lanes.read(lane as usize, |fragment| {
                 // An empty one only asks whether we are alive.
@@ -129,8 +152,11 @@ impl<M: Mapping> Channel<M> {
             self.lanes.acknowledge(lane as usize);
             self.heard = self.heard.wrapping_add(count as u32);
             self.received += count as u64;
+            self.is_streaming = true;
             // The fence waits for a cache line, so it is left for the next poll if that will do.
             self.is_unsettled = true;
+            // The engine wakes a peer for whatever answer is urgent, so this can wait too.
+            self.is_woken = true;
             if is_awaited {
                 self.settle();
             } else {
@@ -147,6 +173,9 @@ impl<M: Mapping> Channel<M> {
             if let Some(end) = self.lanes.heed(lane as usize)? {
                 self.heard = self.heard.wrapping_add(1);
                 engine.acknowledged(self.peer, lane, Seq(end));
+                if self.lanes.unacknowledged(lane as usize) == 0 {
+                    self.rooms[lane as usize] = FIRST_ROOM;
+                }
             }
         }
         self.is_urgent &= self.has_outstanding();
@@ -174,8 +203,9 @@ impl<M: Mapping> Channel<M> {
             };
             let Some(pulled) = engine.pull(self.peer, lane, seq, room) else { return };
             self.publish(index, pulled.len, pulled.awaited, pulled.is_split);
-            let longer = (2 * wanted + 8).min(LONGEST_ROOM);
-            self.rooms[index] = if pulled.is_split { longer } else { FIRST_ROOM };
+            if pulled.is_split {
+                self.rooms[index] = (2 * wanted + 8).min(LONGEST_ROOM);
+            }
         }
     }
 
@@ -215,5 +245,34 @@ impl<M: Mapping> Channel<M> {
             return true;
         }
         (0..2).any(|lane| self.lanes.has_fragment(lane) && !self.is_stalled[lane])
+    }
+}
+
+/// Sends one fragment on a channel's request lane: [`room`](Self::room), then
+/// [`publish`](Self::publish), then [`finish`](Self::finish).
+pub struct Express<'a, M>(pub(super) &'a mut Channel<M>);
+
+impl<M: Mapping> Express<'_, M> {
+    /// Room for at least `len` bytes, if those are few and it is free.
+    #[inline(always)]
+    pub fn room(&mut self, len: usize) -> Option<Room<'_>> {
+        let room = self.0.lanes.room(Lane::Request as usize, len.min(FIRST_ROOM))?;
+        (room.len() >= len).then_some(room)
+    }
+
+    /// Sends the first `len` bytes of the room, and gives the fragment's number.
+    #[inline(always)]
+    pub fn publish(&mut self, len: usize, is_awaited: bool) -> Seq {
+        let seq = Seq(self.0.lanes.position(Lane::Request as usize));
+        self.0.publish(Lane::Request as usize, len, is_awaited, false);
+        seq
+    }
+
+    /// Says whether the peer is asleep, and the caller is to [`ring`](super::Shared::ring) it.
+    #[inline(always)]
+    #[must_use]
+    pub fn finish(self) -> bool {
+        self.0.settle();
+        self.0.must_ring
     }
 }

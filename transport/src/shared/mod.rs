@@ -20,6 +20,7 @@ use zerocopy::FromZeros;
 use self::calls::Call;
 pub use self::calls::News;
 use self::channel::Channel;
+pub use self::channel::Express;
 pub use self::switchboard::{Event, Switchboard};
 use crate::link::{Engine, Failure, Peer};
 
@@ -131,6 +132,7 @@ impl<'m, S: Switchboard> Shared<'m, S> {
 
     #[inline(always)]
     fn index(&self, peer: Peer) -> Option<u32> {
+        Self::CAN_BE_ON.then_some(())?;
         self.places.get(peer.0 as usize)?.channel.checked_sub(1).map(u32::from)
     }
 
@@ -168,19 +170,27 @@ impl<'m, S: Switchboard> Shared<'m, S> {
         }
     }
 
-    /// Sends what the engine has for `peer`, as far as there is room.
+    /// Sends what the engine has for `peer`, as far as there is room. Says whether it has a channel.
     #[inline]
-    pub fn send_now(&mut self, peer: Peer, engine: &mut impl Engine) {
-        let Some(channel) = self.heated(peer) else { return };
+    pub fn send_now(&mut self, peer: Peer, engine: &mut impl Engine) -> bool {
+        let Some(channel) = self.heated(peer) else { return false };
         channel.send(engine);
         channel.settle();
         if channel.must_ring {
             self.ring(peer);
         }
+        true
     }
 
+    /// A way to send `peer` a request that the link does not pull, if it has a channel.
+    #[inline(always)]
+    pub fn express(&mut self, peer: Peer) -> Option<Express<'_, S::Memory>> {
+        Some(Express(self.heated(peer)?))
+    }
+
+    /// Wakes a peer that has asked for that.
     #[cold]
-    fn ring(&mut self, peer: Peer) {
+    pub fn ring(&mut self, peer: Peer) {
         if let Some((index, board)) = self.index(peer).zip(self.board.as_mut()) {
             self.channels[index].must_ring = false;
             self.wake_ups += 1;
@@ -200,18 +210,31 @@ impl<'m, S: Switchboard> Shared<'m, S> {
         let (mut place, mut work) = (0, 0);
         while place < self.hot {
             let channel = &mut self.channels[self.order[place].into()];
-            let peer = channel.peer;
-            match channel.serve(engine) {
-                Ok(heard) => work += heard as usize,
-                Err(Scribbled) => self.fail(peer, Failure::Violation, engine),
-            }
-            if self.channels.at(self.order[place].into()).is_some_and(|it| it.must_ring) {
-                self.ring(self.channels[self.order[place].into()].peer);
+            if !channel.is_quiet() {
+                match channel.serve(engine) {
+                    Ok(heard) if !channel.must_ring => work += heard as usize,
+                    outcome => work += self.follow_up(place, outcome, engine),
+                }
             }
             place += 1;
         }
         self.arrivals += work as u64;
         work
+    }
+
+    #[cold]
+    fn follow_up(
+        &mut self,
+        place: usize,
+        outcome: Result<u32, Scribbled>,
+        engine: &mut impl Engine,
+    ) -> usize {
+        let peer = self.channels[self.order[place].into()].peer;
+        match outcome {
+            Ok(_) => self.ring(peer),
+            Err(Scribbled) => self.fail(peer, Failure::Violation, engine),
+        }
+        outcome.unwrap_or(0) as usize
     }
 
     /// Heats those of the next `count` cold channels that have news.
