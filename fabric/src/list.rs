@@ -166,30 +166,33 @@ impl Place {
 }
 
 /// The buckets of a hash table, which are all empty when they are zero.
-pub struct Buckets<'m, T>(&'m mut [T]);
+pub struct Buckets<'m, T> {
+    table: &'m mut [T],
+    shift: u32,
+}
 
 impl<'m, T: FromZeros> Buckets<'m, T> {
-    /// Buckets for `capacity` records. Hashing touches every page of them in time, so a very large
+    /// Buckets for about `capacity` records. Hashing touches every page of them in time, so a very large
     /// table gets longer chains instead.
     pub fn new(carver: &mut barewire_queues::Carver<'m>, capacity: usize) -> Self {
-        Self(carver.zeroed(capacity.clamp(1, 1 << 17)))
+        let bits = capacity.clamp(2, 1 << 17).ilog2();
+        Self { table: carver.zeroed(1 << bits), shift: 64 - bits }
     }
 
     #[inline(always)]
     pub fn at(&self, key: u64) -> &T {
-        &self.0[self.index(key)]
+        &self.table[self.index(key)]
     }
 
     #[inline(always)]
     pub fn at_mut(&mut self, key: u64) -> &mut T {
-        &mut self.0[self.index(key)]
+        &mut self.table[self.index(key)]
     }
 
-    /// Fibonacci hashing, which spreads consecutive keys evenly, scaled to the table.
+    /// Fibonacci hashing, which spreads consecutive keys evenly.
     #[inline(always)]
     fn index(&self, key: u64) -> usize {
-        let hash = key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-        ((hash * self.0.len() as u64) >> 32) as usize
+        (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> self.shift) as usize
     }
 }
 

@@ -21,6 +21,14 @@ pub struct Count {
     pub failed: u64,
 }
 
+impl Count {
+    #[inline(always)]
+    fn add(&mut self, succeeded: bool) {
+        let number = if succeeded { &mut self.succeeded } else { &mut self.failed };
+        *number = number.wrapping_add(1);
+    }
+}
+
 /// Which limit an operation counts against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Slot {
@@ -56,6 +64,33 @@ queued!(Parked<'_>, 0, next);
 struct Tally {
     count: Count,
     outlets: u32,
+}
+
+/// An outlet that has been looked up.
+pub struct Tap<'a, 'm> {
+    producer: &'a mut Producer<'m, Completion<'m>>,
+    count: Option<&'a mut Count>,
+    free: &'a mut usize,
+}
+
+impl<'m> Tap<'_, 'm> {
+    #[inline(always)]
+    pub fn has_room(&mut self) -> bool {
+        self.producer.has_room()
+    }
+
+    /// Ends an operation, for whose completion there is room.
+    #[inline(always)]
+    pub fn finish(&mut self, silent: bool, completion: Completion<'m>) {
+        let succeeded = completion.failure.is_none();
+        if !(silent && succeeded) {
+            self.producer.push_with(|| completion);
+        }
+        if let Some(count) = &mut self.count {
+            count.add(succeeded);
+        }
+        *self.free += 1;
+    }
 }
 
 pub struct Reports<'m> {
@@ -186,12 +221,18 @@ impl<'m> Reports<'m> {
         self.release(slot);
     }
 
+    /// The way to end a run of operations that hold a `slot` each, unless completions are parked.
+    #[inline(always)]
+    pub fn tap(&mut self, outlet: Outlet, slot: Slot) -> Option<Tap<'_, 'm>> {
+        let Queue { producer, parked, .. } = &mut self.queues[outlet.queue];
+        let count = outlet.counter.get().map(|counter| &mut self.counters[counter].count);
+        parked.is_empty().then_some(Tap { producer, count, free: &mut self.free[slot as usize] })
+    }
+
     #[inline(always)]
     pub fn tally(&mut self, counter: Link, succeeded: bool) {
         if let Some(counter) = counter.get() {
-            let count = &mut self.counters[counter].count;
-            let number = if succeeded { &mut count.succeeded } else { &mut count.failed };
-            *number = number.wrapping_add(1);
+            self.counters[counter].count.add(succeeded);
         }
     }
 

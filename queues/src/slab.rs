@@ -1,42 +1,52 @@
 //! Fixed-capacity storage with stable indices.
 
 use core::mem::MaybeUninit;
-use core::num::NonZeroU32;
+use core::num::NonZeroU64;
 use core::ops::{Index, IndexMut};
 
 /// Names one value of a [`Slab`], and not the values that take its place later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Key {
-    index: u32,
-    generation: NonZeroU32,
-}
+#[repr(C, packed(4))]
+pub struct Key(
+    /// A generation above an index, so that it is moved and compared as one word.
+    NonZeroU64,
+);
 
 impl Key {
+    #[inline(always)]
+    const fn new(index: u32, generation: u32) -> Self {
+        Self::from_bits((generation as u64) << 32 | index as u64)
+    }
+
     /// The value's place.
-    #[inline]
+    #[inline(always)]
     pub const fn index(self) -> u32 {
-        self.index
+        self.to_bits() as u32
+    }
+
+    #[inline(always)]
+    const fn generation(self) -> u32 {
+        (self.to_bits() >> 32) as u32
     }
 
     /// The key as one number.
-    #[inline]
+    #[inline(always)]
     pub const fn to_bits(self) -> u64 {
-        (self.generation.get() as u64) << 32 | self.index as u64
+        self.0.get()
     }
 
     /// The inverse of [`to_bits`](Self::to_bits). Any number makes a key, which may name nothing.
-    #[inline]
+    #[inline(always)]
     pub const fn from_bits(bits: u64) -> Self {
-        let generation = match NonZeroU32::new((bits >> 32) as u32) {
-            Some(generation) => generation,
-            None => NEVER,
-        };
-        Self { index: bits as u32, generation }
+        match NonZeroU64::new(bits) {
+            Some(bits) => Self(bits),
+            None => Self(NonZeroU64::new((NEVER as u64) << 32).unwrap()),
+        }
     }
 }
 
 /// A generation that no value has, since it is even.
-const NEVER: NonZeroU32 = NonZeroU32::new(2).unwrap();
+const NEVER: u32 = 2;
 const NO_SLOT: u32 = u32::MAX;
 
 pub(crate) struct Slot<T> {
@@ -160,22 +170,21 @@ impl<'m, T> Slab<'m, T> {
     #[inline(always)]
     pub fn key(&self, index: u32) -> Key {
         let slot = self.slot(index).filter(|slot| slot.is_full());
-        let generation = slot.and_then(|slot| NonZeroU32::new(slot.generation));
-        Key { index, generation: generation.unwrap_or(NEVER) }
+        Key::new(index, slot.map_or(NEVER, |slot| slot.generation))
     }
 
     /// The value that `key` names, unless it has been removed.
     #[inline(always)]
     pub fn get(&self, key: Key) -> Option<&T> {
-        self.slot(key.index).filter(|slot| slot.generation == key.generation.get())?;
-        self.at(key.index)
+        self.slot(key.index()).filter(|slot| slot.generation == key.generation())?;
+        self.at(key.index())
     }
 
     /// The value that `key` names, unless it has been removed.
     #[inline(always)]
     pub fn get_mut(&mut self, key: Key) -> Option<&mut T> {
         self.get(key)?;
-        self.at_mut(key.index)
+        self.at_mut(key.index())
     }
 
     /// The values, with their indices.
@@ -216,9 +225,8 @@ impl<'a, T> Vacancy<'a, '_, T> {
         // SAFETY: a vacancy is made only when the free list has a slot, which is a touched one.
         let slot = unsafe { slots.get_unchecked_mut(index as usize).assume_init_mut() };
         (*first_free, *len) = (slot.next_free, *len + 1);
-        let generation = NonZeroU32::MIN | slot.generation;
-        slot.generation = generation.get();
-        (Key { index, generation }, slot.value.write(value))
+        slot.generation |= 1;
+        (Key::new(index, slot.generation), slot.value.write(value))
     }
 }
 

@@ -83,6 +83,7 @@ impl Filter {
 #[inline(always)]
 fn key(endpoint: Endpoint, tag: Option<u64>, source: Option<Peer>) -> u64 {
     let source = source.map_or(0, |peer| u64::from(peer.0.index()) + 1);
-    let scope = source << 16 | u64::from(endpoint.0.index()) << 1 | u64::from(tag.is_some());
-    tag.unwrap_or(0).wrapping_add(scope.wrapping_mul(0xd6e8_feb8_6659_fd93))
+    let scope = source << 16 | u64::from(endpoint.0.index());
+    // Plain messages share their key with a tag that is unlikely to be used.
+    tag.unwrap_or(0x5851_f42d_4c95_7f2d).wrapping_add(scope.wrapping_mul(0xd6e8_feb8_6659_fd93))
 }

@@ -162,6 +162,26 @@ impl<'m> Receives<'m> {
         older(oldest, self.search(endpoint, message, None))
     }
 
+    /// Whether `endpoint` has a receive with a mask.
+    #[inline(always)]
+    pub fn has_masks(&self, endpoint: Endpoint) -> bool {
+        !self.listed[endpoint.0.index() as usize].is_empty()
+    }
+
+    /// Removes the first receive of its list, if that is for just `tag` from any peer, and is no
+    /// multi-receive. Where no receive has a mask or names the sender, it is the one for the message.
+    #[inline(always)]
+    pub fn take_first(&mut self, endpoint: Endpoint, tag: Option<u64>) -> Option<Posted<'m>> {
+        let list = self.exact.at_mut(key(endpoint, tag, None));
+        let index = list.first()?;
+        let it = self.slab.at(index)?;
+        let is_plain = it.many.is_none() && it.filter.source.is_none();
+        (is_plain && it.endpoint == endpoint && it.filter.tag == tag).then_some(())?;
+        let posted = self.slab.remove(index)?;
+        list.skip_to(posted.next);
+        Some(posted)
+    }
+
     /// Removes the receive that [`find`](Self::find) gives, unless that is a multi-receive. `directed`
     /// counts those that name the message's sender.
     #[inline(always)]
@@ -171,16 +191,6 @@ impl<'m> Receives<'m> {
         message: &Envelope,
         directed: &mut u32,
     ) -> Option<Posted<'m>> {
-        // With no other list to look in, the first of its own is all but sure to be the one.
-        if *directed == 0 && self.listed[endpoint.0.index() as usize].is_empty() {
-            let list = self.exact.at_mut(key(endpoint, message.tag, None));
-            let index = list.first()?;
-            let it = &self.slab[index];
-            if it.endpoint == endpoint && it.many.is_none() && it.filter.accepts(message) {
-                list.skip_to(it.next);
-                return self.slab.remove(index);
-            }
-        }
         let found = self.find(endpoint, message, *directed > 0)?;
         let it = &self.slab[found.index()];
         it.many.is_none().then_some(())?;

@@ -9,7 +9,7 @@ use crate::completion::Origin;
 use crate::engine::Engine;
 use crate::matching::{Envelope, Found, Posted};
 use crate::reports::Slot;
-use crate::{Completion, Endpoint, Limits, Operation};
+use crate::{Completion, Endpoint, Limits, Operation, Peer};
 
 /// A message whose header has come.
 #[derive(Clone, Copy)]
@@ -25,30 +25,48 @@ impl Engine<'_> {
     /// The usual case: takes messages that are all here, and whose receives are, off the front of
     /// `records`. Gives the rest.
     #[inline(never)]
-    pub(super) fn take_expected<'a>(&mut self, talk: u32, mut records: View<'a>) -> View<'a> {
-        let Self { talks, peers, endpoints, receives, reports, .. } = self;
-        let it = &talks.slab[talk];
-        let (peer, endpoint, inbox) = (it.peer, it.endpoint, it.inbox);
-        let state = &mut peers.slab[peer.0.index()];
+    pub(super) fn take_expected<'a>(&mut self, talk: u32, records: View<'a>) -> View<'a> {
+        let it = &self.talks.slab[talk];
+        let (ends, state) = ((it.peer, it.endpoint, it.inbox), &self.peers.slab[it.peer.0.index()]);
         if !(it.is_undisturbed() && state.takes_traffic) {
-            return records;
+            records
+        } else if state.directed == 0 && !self.receives.has_masks(it.inbox) {
+            self.take_run::<false>(ends, records)
+        } else {
+            self.take_run::<true>(ends, records)
         }
+    }
+
+    /// Unless it `SEARCHES`, there is one list in which a message's receive can be.
+    #[inline(always)]
+    fn take_run<'a, const SEARCHES: bool>(
+        &mut self,
+        (peer, endpoint, inbox): (Peer, Endpoint, Endpoint),
+        mut records: View<'a>,
+    ) -> View<'a> {
+        let Self { peers, endpoints, receives, reports, .. } = self;
         let outlet = endpoints.slab[endpoint.0.index()].outlet(Operation::Receive);
+        let Some(mut tap) = reports.tap(outlet, Slot::Receive) else { return records };
         loop {
             let mut rest = records;
             let Some((Header { tag, data, .. }, payload)) = Header::read_message(&mut rest) else {
                 return records;
             };
             let envelope = Envelope { peer, endpoint, tag, data, len: payload.len() as u64 };
-            let Some(posted) = receives.take(inbox, &envelope, &mut state.directed) else {
+            let posted = match tap.has_room() {
+                true if SEARCHES => {
+                    receives.take(inbox, &envelope, &mut peers.slab[peer.0.index()].directed)
+                }
+                true => receives.take_first(inbox, tag),
+                false => None,
+            };
+            let Some(Posted { mut loan, context, start, room, silent, .. }) = posted else {
                 return records;
             };
-            let Posted { mut loan, context, start, room, silent, .. } = posted;
             let moved = payload.len().min(room);
             loan.write(start, payload.prefix(moved));
             let done = Completion::new(Operation::Receive, endpoint, context, loan);
-            let done = done.moved(start, moved, envelope.len).from(Origin::of(&envelope));
-            reports.finish(outlet, Slot::Receive, silent, done);
+            tap.finish(silent, done.moved(start, moved, envelope.len).from(Origin::of(&envelope)));
             records = rest;
         }
     }

@@ -7,6 +7,7 @@ use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use barewire_dma::borrowed::Room;
+use barewire_hal_core::barrier;
 
 use super::{
     AWAITED, FIRST, LAP, LEAST_ROOM, LINE, LINE_MASK, Lanes, MOST_ROOM, Mapping, STAMP, Scribbled,
@@ -60,6 +61,13 @@ impl<M: Mapping> Lanes<M> {
         let is_free = (head + lines_for(len)).wrapping_sub(tail) < LAP;
         // SAFETY: the bytes end with the lap, and `self` is borrowed for as long as they are.
         is_free.then(|| unsafe { Room::from_raw(start.add(line as usize * LINE + STAMP), len) })
+    }
+
+    /// Starts to take the next line of `lane` from its reader, for a fragment that may soon be sent.
+    #[inline(always)]
+    pub fn prepare(&self, lane: usize) {
+        let Writer { start, head, .. } = self.writers[lane];
+        barrier::prefetch_to_write(start.as_ptr().wrapping_add((head & LINE_MASK) as usize * LINE));
     }
 
     /// Sends the first `len` bytes of the [`room`](Self::room). `is_split` says that much more follows.

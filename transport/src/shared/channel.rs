@@ -96,7 +96,13 @@ impl<M: Mapping> Channel<M> {
         {
             self.do_duties(engine)?;
         }
-        self.receive(Lane::Request, engine)?;
+        if self.lanes.has_fragment(Lane::Request as usize) {
+            // A lone request is often answered, and the answer's line can come while it is matched.
+            if !self.is_streaming {
+                self.lanes.prepare(Lane::Request as usize);
+            }
+            self.receive(Lane::Request, engine)?;
+        }
         Ok(self.heard.wrapping_sub(before))
     }
 
