@@ -2,7 +2,10 @@
 
 use core::cmp::Ordering;
 
+use barewire_dma::borrowed::Loan;
 use zerocopy::{Immutable, IntoBytes, TryFromBytes};
+
+use crate::Access;
 
 /// The type of an atomic's elements, which are in the host's byte order and need not be aligned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, TryFromBytes)]
@@ -234,6 +237,31 @@ impl<'a> Atomic<'a> {
         self.datatype.supports(self.op)
             && len.is_multiple_of(self.datatype.size())
             && self.compare.len() == if self.op.compares() { len } else { 0 }
+    }
+
+    /// The right that it takes.
+    pub(crate) const fn needs(&self, fetches: bool) -> Access {
+        match (fetches, self.op) {
+            (false, _) => Access::Write,
+            (true, AtomicOp::Read) => Access::Read,
+            (true, _) => Access::ReadWrite,
+        }
+    }
+
+    /// Changes each element from `offset` in `memory`, which has them all, by one of the processor's
+    /// own atomics, and fills `old`. It does nothing if they are too wide for that, or not aligned.
+    pub(crate) fn apply_atomically(
+        &self,
+        memory: &mut Loan,
+        offset: usize,
+        old: &mut [u8],
+    ) -> Option<()> {
+        let size = self.datatype.size();
+        old.chunks_mut(size).zip((0..).step_by(size)).try_for_each(|(old, at)| {
+            let compare = self.compare.get(at..at + size).unwrap_or_default();
+            let one = Self { operands: &self.operands[at..at + size], compare, ..*self };
+            memory.update(offset + at, old, |element| one.apply(element)).then_some(())
+        })
     }
 
     /// Changes `targets`, which is as long as the operands.

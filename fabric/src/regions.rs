@@ -22,7 +22,7 @@ pub enum Access {
 }
 
 impl Access {
-    fn allows(self, wanted: Self) -> bool {
+    pub(crate) fn allows(self, wanted: Self) -> bool {
         self == wanted || self == Self::ReadWrite
     }
 }
@@ -49,6 +49,8 @@ pub struct Registration<'m> {
     pub base: u64,
     /// What counts their writes.
     pub counter: Option<Counter>,
+    /// Other processes apply atomics to it too.
+    pub is_shared: bool,
 }
 
 pub struct Window<'m> {
@@ -57,6 +59,7 @@ pub struct Window<'m> {
     pub counter: Link,
     /// How many multi-receives are filling it.
     pub receives: u32,
+    pub is_shared: bool,
     access: Access,
     base: u64,
     next: Link,
@@ -102,6 +105,7 @@ impl<'m> Regions<'m> {
             key,
             counter,
             receives: 0,
+            is_shared: request.is_shared,
             access,
             base,
             next: Link::NONE,

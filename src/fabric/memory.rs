@@ -14,15 +14,24 @@ impl<'m> Worker<'m> {
     /// Makes a region of `buffer`, which must be one run of bytes. Nothing is pinned or mapped, so it
     /// costs the same at any size. Read-only bytes can be given only [`Access::Read`].
     pub fn register(&mut self, buffer: impl Source<'m>, access: Access) -> Registration<'_, 'm> {
-        let request =
-            fabric::Registration { loan: buffer.lend(), access, key: None, base: 0, counter: None };
+        let request = fabric::Registration {
+            loan: buffer.lend(),
+            access,
+            key: None,
+            base: 0,
+            counter: None,
+            is_shared: false,
+        };
         Registration { worker: self, request }
     }
 
     /// Ends a region, and gives back the [`Buffer`] or `&mut [u8]` that it was made of. Nothing touches
     /// it from now on: a peer's transfer that is under way fails with [`Access`](super::Failure::Access).
     pub fn deregister(&mut self, region: Region) -> Result<Option<Buffer<'m>>, Error> {
-        Ok(self.inner.deregister(region)?.into_buffer())
+        let (_key, loan) = (self.key(region)?, self.inner.deregister(region)?);
+        #[cfg(feature = "std")]
+        self.inner.switchboard_mut().into_iter().for_each(|exchange| exchange.withdraw(_key));
+        Ok(loan.into_buffer())
     }
 
     /// What peers call a region.
@@ -34,6 +43,11 @@ impl<'m> Worker<'m> {
     #[inline]
     pub fn region(&self, region: Region) -> Result<&[u8], Error> {
         Ok(self.inner.region(region)?)
+    }
+
+    /// Fills `bytes` from `offset` in one of this worker's regions, of any kind.
+    pub fn load(&self, region: Region, offset: usize, bytes: &mut [u8]) -> Result<(), Error> {
+        Ok(self.inner.load(region, offset, bytes)?)
     }
 
     /// Copies `bytes` to `offset` in one of this worker's regions.
@@ -113,7 +127,7 @@ impl<'w> Transmit<'w, '_> {
 #[must_use = "nothing happens until it is posted"]
 pub struct Registration<'w, 'm> {
     worker: &'w mut Worker<'m>,
-    request: fabric::Registration<'m>,
+    pub(super) request: fabric::Registration<'m>,
 }
 
 impl<'m> Registration<'_, 'm> {

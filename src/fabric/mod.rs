@@ -93,6 +93,8 @@ mod receive;
 mod shared;
 #[cfg(feature = "mock")]
 mod simulated;
+#[cfg(feature = "std")]
+mod windows;
 mod worker;
 
 pub use barewire_dma::borrowed::{Buffer, Buffers, RawBuffer, Sink, Source};

@@ -1,17 +1,25 @@
 //! What shared memory costs this process.
 
-/// The resident bytes of each pair's memory that it has mapped, whichever side touched them.
-pub fn pairs() -> Vec<usize> {
+use std::ops::Range;
+
+/// The addresses of each pair's memory that it has mapped.
+pub fn mappings() -> Vec<Range<usize>> {
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
-    let lanes = maps.lines().filter(|line| line.contains("barewire-lanes"));
-    let resident = |line: &str| {
+    let range = |line: &str| {
         let mut ends = line.split([' ', '-']).map(|it| usize::from_str_radix(it, 16).unwrap());
-        let (start, end) = (ends.next().unwrap(), ends.next().unwrap());
+        ends.next().unwrap()..ends.next().unwrap()
+    };
+    maps.lines().filter(|line| line.contains("barewire-lanes")).map(range).collect()
+}
+
+/// The resident bytes of each of those, whichever side touched them.
+pub fn pairs() -> Vec<usize> {
+    let resident = |range: Range<usize>| {
         let page = rustix::param::page_size();
-        let mut pages = vec![0; (end - start) / page];
+        let mut pages = vec![0; range.len() / page];
         // SAFETY: there is a byte for each page, and nothing else is written.
-        assert_eq!(unsafe { libc::mincore(start as _, end - start, pages.as_mut_ptr()) }, 0);
+        assert_eq!(unsafe { libc::mincore(range.start as _, range.len(), pages.as_mut_ptr()) }, 0);
         pages.iter().filter(|&&it| it & 1 == 1).count() * page
     };
-    lanes.map(resident).collect()
+    mappings().into_iter().map(resident).collect()
 }

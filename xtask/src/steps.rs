@@ -25,6 +25,7 @@ const STEPS: &[Step] = &[
     Step { name: "kernel", about: "the example kernel: format, lints and size", run: crate::bare_metal::lint_and_measure },
     Step { name: "mock", about: "cargo test --workspace, on the mock HAL", run: mock },
     Step { name: "loom", about: "the lock-free structures, under loom", run: loom },
+    Step { name: "shm", about: "shared memory between processes that die, stop and scribble", run: shm },
     Step { name: "vhost-user", about: "conformance against DPDK's testpmd", run: vhost_user },
     Step { name: "xdp", about: "conformance on AF_XDP, and its own suite", run: xdp },
     Step { name: "host", about: "the udp port between namespaces, and the dissector", run: host },
@@ -132,6 +133,11 @@ fn loom(sh: &Shell) -> Result<()> {
     let listed = test().args(["--", "--list"]).read()?;
     ensure!(listed.contains(": test"), "no test has `loom` in its name");
     Ok(test().run()?)
+}
+
+fn shm(sh: &Shell) -> Result<()> {
+    tools::need_root("cargo xtask test shm")?;
+    Ok(Built::new(sh, &["shm"])?.suite(sh, "shm")?.run()?)
 }
 
 fn vhost_user(sh: &Shell) -> Result<()> {

@@ -8,12 +8,13 @@ use barewire_hal_core::barrier;
 use super::view::copy_bytes;
 use super::{Buffer, Buffers, RawBuffer, Room, View};
 
-/// What a loan was made from. The first four are one run of bytes, and the rest lists of runs.
+/// What a loan was made from. The first five are one run of bytes, and the rest lists of runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(u8)]
 pub(super) enum Kind {
     Shared,
     Raw,
+    RawReadOnly,
     Borrowed,
     #[cfg_attr(not(feature = "alloc"), expect(dead_code))]
     Boxed,
@@ -77,7 +78,7 @@ impl<'m> Loan<'m> {
     /// Whether [`write`](Self::write) may be called.
     #[inline(always)]
     pub fn is_writable(&self) -> bool {
-        !matches!(self.kind(), Kind::Shared | Kind::SharedParts)
+        !matches!(self.kind(), Kind::Shared | Kind::RawReadOnly | Kind::SharedParts)
     }
 
     /// How many bytes it has.
@@ -138,6 +139,14 @@ impl<'m> Loan<'m> {
         self.runs(offset, from.len(), move |run, done, len| unsafe {
             copy_bytes(start.add(done), run, len);
         });
+    }
+
+    /// A raw loan that can no longer be written, nor its bytes be borrowed.
+    #[inline(always)]
+    pub fn read_only(self) -> Option<Self> {
+        // SAFETY: the bytes are those of a raw loan, and this kind does less with them.
+        (self.kind() == Kind::Raw)
+            .then(|| unsafe { Self::new(Kind::RawReadOnly, self.items::<u8>()) })
     }
 
     /// The handle that it was made from, if that was a [`Buffer`] or a `&mut [u8]`.

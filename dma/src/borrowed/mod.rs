@@ -8,6 +8,7 @@ mod loan;
 #[cfg(all(test, not(loom)))]
 mod tests;
 mod view;
+mod window;
 
 pub use self::handles::{Buffer, Buffers, RawBuffer, Sink, Source};
 pub use self::loan::Loan;

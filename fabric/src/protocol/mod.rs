@@ -11,11 +11,13 @@
 //! | [`pull`]: operations become fragments | [`message`], [`receive`]: matching, from each side |
 //! | [`retire`]: acknowledgements end them | [`arrival`]: a matched message's bytes, and grants |
 //! | [`holding`]: when the peer's store is full | [`remote`]: writes, reads and atomics |
+//! | [`direct`]: on a mapped window, nothing goes | |
 
 mod arrival;
 mod connection;
 mod conversation;
 mod deliver;
+mod direct;
 mod holding;
 mod message;
 mod outbound;
@@ -38,7 +40,7 @@ pub use self::connection::{Connection, ConnectionEvent, ConnectionEventKind, Eve
 pub use self::conversation::Conversations;
 pub use self::outbound::Outbounds;
 pub use self::peek::{Claim, Probes};
-pub use self::start::Urgency;
+pub use self::start::{Admitted, Urgency};
 pub use self::strangers::Crowd;
 use crate::Path;
 use crate::engine::Engine;

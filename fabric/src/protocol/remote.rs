@@ -9,8 +9,9 @@ use super::outbound::{Marks, Outbound, Owner};
 use super::wire::{Header, Kind};
 use crate::completion::Origin;
 use crate::engine::Engine;
+use crate::regions::Window;
 use crate::reports::Slot;
-use crate::{Access, Atomic, AtomicOp, Completion, Operation, Region, RemoteAddress};
+use crate::{Access, Atomic, Completion, Operation, Region, RemoteAddress};
 
 impl Engine<'_> {
     pub(super) fn take_write(&mut self, talk: u32, header: Header, payload: View) -> Step {
@@ -64,11 +65,7 @@ impl Engine<'_> {
         let payload = valid(payload.copy_into(&mut copy))?;
         let atomic = valid(Atomic::decode(valid(header.extra)?, payload))?;
         let (len, fetches) = (atomic.operands.len(), header.kind == Kind::Fetch);
-        let access = match (fetches, atomic.op) {
-            (false, _) => Access::Write,
-            (true, AtomicOp::Read) => Access::Read,
-            (true, _) => Access::ReadWrite,
-        };
+        let access = atomic.needs(fetches);
         self.await_notice(header.data)?;
         if fetches {
             self.await_answer(talk)?;
@@ -77,7 +74,11 @@ impl Engine<'_> {
             return Ok(());
         };
         let elements = &mut [0; Atomic::MOST_BYTES][..len];
-        self.regions.slab[region.0.index()].loan.read(start, &mut *elements);
+        let Window { loan, is_shared, .. } = &mut self.regions.slab[region.0.index()];
+        let is_applied = *is_shared && atomic.apply_atomically(loan, start, elements).is_some();
+        if !is_applied {
+            loan.read(start, &mut *elements);
+        }
         if fetches {
             // The old values are kept until they are acknowledged, so nothing is applied twice.
             let answer = self.answer(talk, header.id, len);
@@ -85,8 +86,10 @@ impl Engine<'_> {
             self.outbound.scratch_mut(answer)[..len].copy_from_slice(elements);
         }
         if access != Access::Read {
-            atomic.apply(elements);
-            self.regions.slab[region.0.index()].loan.write(start, elements);
+            if !is_applied {
+                atomic.apply(elements);
+                self.regions.slab[region.0.index()].loan.write(start, elements);
+            }
             self.report_write(talk, region, start..start + len, header.data);
         }
         Ok(())

@@ -25,11 +25,11 @@ pub enum Urgency {
 
 /// A post that has passed its checks, and has its slot.
 pub struct Admitted {
-    talk: u32,
-    kind: Kind,
-    marks: Marks,
-    start: usize,
-    len: usize,
+    pub(super) talk: u32,
+    pub(super) kind: Kind,
+    pub(super) marks: Marks,
+    pub(super) start: usize,
+    pub(super) len: usize,
     eager: usize,
     is_lone: bool,
 }

@@ -28,6 +28,13 @@ impl<'m, N, S: Switchboard> Worker<'m, N, S> {
         self.engine.regions.get(region)?.loan.bytes().ok_or(Failure::Unsupported)
     }
 
+    /// Fills `bytes` from `offset` in a region.
+    pub fn load(&self, region: Region, offset: usize, bytes: &mut [u8]) -> Result<(), Failure> {
+        let range = offset..offset.checked_add(bytes.len()).ok_or(Failure::Range)?;
+        self.engine.regions.get(region)?.loan.view(range).ok_or(Failure::Range)?.copy_to(bytes);
+        Ok(())
+    }
+
     /// Copies `bytes` to `offset` in a region.
     pub fn store(&mut self, region: Region, offset: usize, bytes: &[u8]) -> Result<(), Failure> {
         let loan = &mut self.engine.regions.get_mut(region)?.loan;

@@ -92,6 +92,11 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
         self.local.board()
     }
 
+    /// The same, to change.
+    pub fn switchboard_mut(&mut self) -> Option<&mut S> {
+        self.local.board_mut().as_mut()
+    }
+
     /// The network.
     pub fn network(&self) -> &N {
         &self.net

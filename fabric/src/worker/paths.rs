@@ -9,7 +9,8 @@ use barewire_transport::link::{self, Engine as _, Lane};
 use barewire_transport::shared::{News, Switchboard};
 
 use super::Worker;
-use crate::Path;
+use crate::protocol::Connection;
+use crate::{Failure, Path, Peer};
 
 impl<N: Network, S: Switchboard> Worker<'_, N, S> {
     #[inline(always)]
@@ -36,8 +37,27 @@ impl<N: Network, S: Switchboard> Worker<'_, N, S> {
     /// Looks for the path to a peer that has none, and gives it if it is found at once.
     #[cold]
     pub(super) fn choose(&mut self, peer: u32) -> Option<Path> {
+        Lane::BOTH.into_iter().find(|&lane| self.engine.has_more(link::Peer(peer), lane))?;
+        self.call(peer)
+    }
+
+    /// Looks for the path to `peer` now, though there may be nothing to say to it.
+    pub fn reach(&mut self, peer: Peer) -> Result<(), Failure> {
+        self.health()?;
+        if self.engine.peers.get(peer)?.connection == Connection::Datagram {
+            return Err(Failure::Unsupported);
+        }
+        self.path(peer.0.index()).or_else(|| self.call(peer.0.index()));
+        Ok(())
+    }
+
+    /// Whether that is still under way.
+    pub fn is_calling(&self, peer: Peer) -> bool {
+        self.local.is_calling(link::Peer(peer.0.index()))
+    }
+
+    fn call(&mut self, peer: u32) -> Option<Path> {
         let (it, route) = (link::Peer(peer), self.engine.peers.slab[peer].route);
-        Lane::BOTH.into_iter().find(|&lane| self.engine.has_more(it, lane))?;
         self.link.detach(it, &mut self.net);
         self.pace.hasten();
         match self.local.call(it, route) {

@@ -7,10 +7,10 @@ use barewire_transport::link;
 use barewire_transport::shared::Switchboard;
 
 use super::Worker;
-use crate::protocol::{Connection, Urgency};
+use crate::protocol::{Admitted, Connection, Urgency};
 use crate::{
-    Claim, Destination, Endpoint, Envelope, Failure, Filter, Flags, HAS_RELIABLE, Path, Receive,
-    Refused, Transmit,
+    Access, Claim, Destination, Endpoint, Envelope, Failure, Filter, Flags, HAS_RELIABLE,
+    Operation, Path, Receive, Refused, Transmit,
 };
 
 impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
@@ -54,6 +54,12 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
         now: impl FnOnce(&N) -> Instant,
     ) -> Result<(), Failure> {
         let admitted = self.engine.admit_post(peer, request)?;
+        if request.operation != Operation::Send
+            && self.path(peer) == Some(Path::SharedMemory)
+            && self.access_directly(link::Peer(peer), &admitted, request).is_some()
+        {
+            return Ok(());
+        }
         // The peer can be reading it while its record is made.
         if let Some(len) = self.engine.express_len(&admitted, request)
             && let Some(mut express) = self.local.express(link::Peer(peer))
@@ -73,6 +79,25 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
             Urgency::Told => {}
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn access_directly(
+        &mut self,
+        peer: link::Peer,
+        post: &Admitted,
+        request: &mut Transmit<'_, 'm>,
+    ) -> Option<()> {
+        let key = request.remote.key;
+        self.local.board_mut().as_mut()?.window(peer, key)?;
+        self.local.heed_now(peer, &mut self.engine);
+        let (window, rights) = self.local.board_mut().as_mut()?.window(peer, key)?;
+        let access = match (rights.read, rights.write) {
+            (true, true) => Access::ReadWrite,
+            (true, false) => Access::Read,
+            (false, _) => Access::Write,
+        };
+        self.engine.access_directly(post, request, (window, access))
     }
 
     #[inline(never)]

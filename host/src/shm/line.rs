@@ -15,7 +15,7 @@ use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
-use zerocopy::little_endian::{U16, U128};
+use zerocopy::little_endian::{U16, U64, U128};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
@@ -35,10 +35,13 @@ const REASONS: [Failure; 5] = [
 pub(super) struct Notice {
     pub version: u8,
     pub kind: u8,
-    reason: u8,
-    service: U16,
-    ip: [u8; 16],
+    /// A refusal's reason, or a window's rights.
+    pub detail: u8,
+    pub service: U16,
+    pub ip: [u8; 16],
     pub proof: U128,
+    pub key: U64,
+    pub len: U64,
 }
 
 impl Notice {
@@ -49,6 +52,10 @@ impl Notice {
     pub const REFUSAL: u8 = 3;
     /// Only ends a sleep.
     pub const RING: u8 = 4;
+    /// Asks for the window that has the key.
+    pub const ASK: u8 = 5;
+    /// Comes with its memory, or gives no rights.
+    pub const WINDOW: u8 = 6;
 
     pub fn new(kind: u8) -> Self {
         Self { version: VERSION, kind, ..Self::new_zeroed() }
@@ -67,12 +74,12 @@ impl Notice {
     }
 
     pub fn refusal(why: Failure) -> Self {
-        let reason = REASONS.iter().position(|&it| it == why).unwrap_or(0) as u8;
-        Self { reason, ..Self::new(Self::REFUSAL) }
+        let detail = REASONS.iter().position(|&it| it == why).unwrap_or(0) as u8;
+        Self { detail, ..Self::new(Self::REFUSAL) }
     }
 
     pub fn reason(&self) -> Failure {
-        REASONS.get(usize::from(self.reason)).copied().unwrap_or(Failure::Violation)
+        REASONS.get(usize::from(self.detail)).copied().unwrap_or(Failure::Violation)
     }
 }
 

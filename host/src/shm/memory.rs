@@ -15,19 +15,26 @@ pub struct Memory(MmapRaw);
 
 impl Memory {
     /// Makes `len` zeros, and a descriptor by which another process can map them.
-    pub(super) fn create(name: &str, len: usize) -> Option<(Self, OwnedFd)> {
+    pub(super) fn create(name: &str, len: usize, others_write: bool) -> Option<(Self, OwnedFd)> {
         let file = memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING).ok()?;
         ftruncate(&file, len as u64).ok()?;
-        fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL).ok()?;
-        Some((Self::map(&file, len)?, file))
+        fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW).ok()?;
+        let memory = Self::map(&file, len, true)?;
+        let no_writers = if others_write { SealFlags::empty() } else { SealFlags::FUTURE_WRITE };
+        fcntl_add_seals(&file, no_writers | SealFlags::SEAL).ok()?;
+        Some((memory, file))
     }
 
     /// Maps a peer's memory, unless the peer could take any of the `len` bytes away again: touching
-    /// them would then be a bus error.
-    pub(super) fn map(file: &OwnedFd, len: usize) -> Option<Self> {
+    /// them would then be a bus error. If it is not to be written, it must not be used as a [`Mapping`]
+    /// by anything that would.
+    pub(super) fn map(file: &OwnedFd, len: usize, writes: bool) -> Option<Self> {
         let is_sealed = fcntl_get_seals(file).ok()?.contains(SealFlags::SHRINK);
         (is_sealed && u64::try_from(fstat(file).ok()?.st_size) == Ok(len as u64)).then_some(())?;
-        let map = MmapOptions::new().len(len).map_raw(&file.as_fd()).ok()?;
+        let (mut options, file) = (MmapOptions::new(), &file.as_fd());
+        let options = options.len(len);
+        let map =
+            if writes { options.map_raw(file) } else { options.map_raw_read_only(file) }.ok()?;
         // A kernel that refuses the advice has no hugepages to make resident.
         let _ = map.advise(Advice::NoHugePage);
         Some(Self(map))

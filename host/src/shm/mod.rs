@@ -8,18 +8,21 @@ mod line;
 mod lobby;
 mod memory;
 mod nowhere;
+mod windows;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
+use barewire_dma::borrowed::Loan;
 use barewire_drivers::Fault;
 use barewire_transport::datagram::{OpenError, Route, Socket};
 use barewire_transport::link::{Failure, Peer};
 use barewire_transport::reliable::JobKey;
-use barewire_transport::shared::{Event, MEMORY, Switchboard, VERSION};
+use barewire_transport::shared::{Event, MEMORY, Rights, Switchboard, VERSION};
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 use rustix::io::Errno;
 
@@ -27,6 +30,7 @@ use self::line::{Heard, Line, Notice};
 use self::lobby::{Caller, SEATS};
 pub use self::memory::Memory;
 pub use self::nowhere::Nowhere;
+pub use self::windows::{Import, Window};
 
 /// The most descriptors that one look attends to.
 const SOURCES_A_LOOK: usize = 64;
@@ -74,6 +78,8 @@ pub struct Exchange {
     /// The last call, and the address that it came to.
     caller: Option<(Line, SocketAddr)>,
     ready: Vec<Source>,
+    exports: BTreeMap<u64, (Window, OwnedFd)>,
+    imports: BTreeMap<(Peer, u64), Import>,
 }
 
 fn place<T>(table: &mut Vec<Option<T>>, index: usize) -> &mut Option<T> {
@@ -99,6 +105,8 @@ impl Exchange {
             seated: 0,
             caller: None,
             ready: Vec::with_capacity(SOURCES_A_LOOK),
+            exports: BTreeMap::new(),
+            imports: BTreeMap::new(),
         };
         network.map(|it| exchange.watch(it, Source::Network)).transpose()?;
         Ok(exchange)
@@ -145,11 +153,19 @@ impl Exchange {
         let why = match notice.kind {
             _ if notice.version != VERSION => Failure::Version(notice.version),
             Notice::RING => return None,
+            Notice::ASK => {
+                self.answer(peer, &notice);
+                return None;
+            }
+            Notice::WINDOW => {
+                self.take_answer(peer, &notice, file);
+                return None;
+            }
             Notice::REFUSAL => notice.reason(),
             Notice::WELCOME if notice.proof != self.signed(notice.kind, notice.address()).proof => {
                 Failure::JobKey
             }
-            Notice::WELCOME => match file.and_then(|file| Memory::map(&file, MEMORY)) {
+            Notice::WELCOME => match file.and_then(|file| Memory::map(&file, MEMORY, true)) {
                 Some(memory) => return Some(Event::Welcome(peer, memory)),
                 None => Failure::NoSharedMemory,
             },
@@ -205,7 +221,7 @@ impl Switchboard for Exchange {
     }
 
     fn memory(&mut self) -> Result<Memory, Failure> {
-        Ok(Memory::create("barewire-lanes", MEMORY).ok_or(Failure::NoSharedMemory)?.0)
+        Ok(Memory::create("barewire-lanes", MEMORY, true).ok_or(Failure::NoSharedMemory)?.0)
     }
 
     fn gather(&mut self) {
@@ -237,7 +253,7 @@ impl Switchboard for Exchange {
 
     fn welcome(&mut self, peer: Peer) -> Option<Memory> {
         let (line, home) = self.caller.as_ref()?;
-        let made = Memory::create("barewire-lanes", MEMORY).filter(|(_, file)| {
+        let made = Memory::create("barewire-lanes", MEMORY, true).filter(|(_, file)| {
             self.watch(line, Source::Line(peer)).is_ok()
                 && line.send(&self.signed(Notice::WELCOME, *home), Some(file.as_fd())).is_ok()
         });
@@ -266,7 +282,14 @@ impl Switchboard for Exchange {
         let _ = self.line(peer).map(|line| line.send(&Notice::new(Notice::RING), None));
     }
 
+    #[inline]
+    fn window(&mut self, peer: Peer, key: u64) -> Option<(Loan<'_>, Rights)> {
+        let Import::Mapped(window) = self.imports.get_mut(&(peer, key))? else { return None };
+        window.lend()
+    }
+
     fn hang_up(&mut self, peer: Peer) {
+        self.imports.extract_if((peer, 0)..=(peer, u64::MAX), |_, _| true).for_each(drop);
         if let Some(line) = self.lines.get_mut(peer.0 as usize).and_then(Option::take) {
             self.unwatch(&line);
             line.hang_up();

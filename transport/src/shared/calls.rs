@@ -44,9 +44,14 @@ impl<S: Switchboard> Shared<'_, S> {
         self.places.get(peer.0 as usize)?.call.checked_sub(1).map(u32::from)
     }
 
+    /// Whether a call to `peer` has yet to be answered.
+    pub fn is_calling(&self, peer: Peer) -> bool {
+        self.call_of(peer).is_some()
+    }
+
     /// Calls a peer that has no channel, unless that is under way. Says whether it has one at once.
     pub fn call(&mut self, peer: Peer, route: Route) -> Result<bool, Failure> {
-        let is_calling = self.call_of(peer).is_some();
+        let is_calling = self.is_calling(peer);
         let board = self.board.as_mut().ok_or(Failure::Refused)?;
         if board.address(route.socket()) == Some(route.address()) {
             let memory = board.memory()?;
@@ -72,13 +77,13 @@ impl<S: Switchboard> Shared<'_, S> {
         while let Some(event) = self.board.as_mut()?.next_event() {
             match event {
                 Event::Call(route) => return Some(News::Call(route)),
-                Event::Welcome(peer, memory) if self.call_of(peer).is_some() => {
+                Event::Welcome(peer, memory) if self.is_calling(peer) => {
                     let opened = self.open(peer, memory, Side::Second);
                     return Some(
                         opened.map_or_else(|why| self.give_up(peer, why), |()| News::Opened(peer)),
                     );
                 }
-                Event::TurnedDown(peer, why) if self.call_of(peer).is_some() => {
+                Event::TurnedDown(peer, why) if self.is_calling(peer) => {
                     return Some(self.give_up(peer, why));
                 }
                 Event::HungUp(peer) => self.lose(peer, engine),
@@ -122,9 +127,7 @@ impl<S: Switchboard> Shared<'_, S> {
                 return false;
             }
             self.lose(peer, engine);
-        } else if self.call_of(peer).is_some()
-            && board.address(route.socket()) < Some(route.address())
-        {
+        } else if self.is_calling(peer) && board.address(route.socket()) < Some(route.address()) {
             return false;
         }
         let memory = self.board.as_mut().and_then(|board| board.welcome(peer));

@@ -21,7 +21,7 @@ use self::calls::Call;
 pub use self::calls::News;
 use self::channel::Channel;
 pub use self::channel::Express;
-pub use self::switchboard::{Event, Switchboard};
+pub use self::switchboard::{Event, Rights, Switchboard};
 use crate::link::{Engine, Failure, Peer};
 
 /// The version of the memory's layout, and of the calls that pass it.
@@ -180,6 +180,18 @@ impl<'m, S: Switchboard> Shared<'m, S> {
             self.ring(peer);
         }
         true
+    }
+
+    /// Reads what `peer` has acknowledged, without waiting for a poll to.
+    #[inline]
+    pub fn heed_now(&mut self, peer: Peer, engine: &mut impl Engine) {
+        if let Some(channel) = self.index(peer).and_then(|it| self.channels.at_mut(it))
+            && channel.has_outstanding()
+        {
+            // Rubbish is for a poll to find.
+            let _ = channel.heed(engine);
+            self.wake(peer);
+        }
     }
 
     /// A way to send `peer` a request that the link does not pull, if it has a channel.

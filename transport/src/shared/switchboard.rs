@@ -3,6 +3,7 @@
 use core::convert::Infallible;
 use core::net::SocketAddr;
 
+use barewire_dma::borrowed::Loan;
 use barewire_queues::lanes::Mapping;
 
 use crate::datagram::{OpenError, Route, Socket};
@@ -20,6 +21,15 @@ pub enum Event<M> {
     TurnedDown(Peer, Failure),
     /// A peer has hung up, or exited.
     HungUp(Peer),
+}
+
+/// What we may do to a peer's region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rights {
+    /// Read it.
+    pub read: bool,
+    /// Write it.
+    pub write: bool,
 }
 
 /// Keeps at most one line to each peer. No method blocks.
@@ -61,7 +71,10 @@ pub trait Switchboard {
     /// Ends any sleep of `peer`'s, or its next.
     fn ring(&mut self, peer: Peer);
 
-    /// Ends the line to `peer`, if there is one.
+    /// The region of `peer` that has `key`, if we have mapped it and it is still open.
+    fn window(&mut self, peer: Peer, key: u64) -> Option<(Loan<'_>, Rights)>;
+
+    /// Ends the line to `peer`, if there is one, and unmaps its regions.
     fn hang_up(&mut self, peer: Peer);
 }
 
@@ -104,6 +117,10 @@ impl Switchboard for Infallible {
     }
 
     fn ring(&mut self, _: Peer) {}
+
+    fn window(&mut self, _: Peer, _: u64) -> Option<(Loan<'_>, Rights)> {
+        None
+    }
 
     fn hang_up(&mut self, _: Peer) {}
 }
