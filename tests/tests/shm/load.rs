@@ -16,7 +16,7 @@ pub struct Load {
     /// Whether the bytes that come back mean anything.
     pub is_honest: bool,
     /// How many messages have gone, and how many have come back.
-    sent: u64,
+    pub sent: u64,
     pub echoed: u64,
     /// Sends and receives that have not completed.
     pub pending: u64,
