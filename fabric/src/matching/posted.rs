@@ -168,15 +168,16 @@ impl<'m> Receives<'m> {
         !self.listed[endpoint.0.index() as usize].is_empty()
     }
 
-    /// Removes the first receive of its list, if that is for just `tag` from any peer, and is no
-    /// multi-receive. Where no receive has a mask or names the sender, it is the one for the message.
+    /// Removes the first receive of its list, if that is for just `tag` from any peer, has room for `len`
+    /// bytes and is no multi-receive.
+    /// Where no receive has a mask or names the sender, it is the one for the message.
     #[inline(always)]
-    pub fn take_first(&mut self, endpoint: Endpoint, tag: Option<u64>) -> Option<Posted<'m>> {
-        let list = self.exact.at_mut(key(endpoint, tag, None));
+    pub fn take_first(&mut self, endpoint: Endpoint, tag: u64, len: usize) -> Option<Posted<'m>> {
+        let list = self.exact.at_mut(key(endpoint, Some(tag), None));
         let index = list.first()?;
         let it = self.slab.at(index)?;
-        let is_plain = it.many.is_none() && it.filter.source.is_none();
-        (is_plain && it.endpoint == endpoint && it.filter.tag == tag).then_some(())?;
+        let is_plain = it.many.is_none() && it.filter.source.is_none() && len <= it.room;
+        (is_plain && it.endpoint == endpoint && it.filter.tag == Some(tag)).then_some(())?;
         let posted = self.slab.remove(index)?;
         list.skip_to(posted.next);
         Some(posted)

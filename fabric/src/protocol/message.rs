@@ -9,7 +9,7 @@ use crate::completion::Origin;
 use crate::engine::Engine;
 use crate::matching::{Envelope, Found, Posted};
 use crate::reports::Slot;
-use crate::{Completion, Endpoint, Limits, Operation, Peer};
+use crate::{Completion, Endpoint, Limits, Operation};
 
 /// A message whose header has come.
 #[derive(Clone, Copy)]
@@ -27,48 +27,57 @@ impl Engine<'_> {
     #[inline(never)]
     pub(super) fn take_expected<'a>(&mut self, talk: u32, records: View<'a>) -> View<'a> {
         let it = &self.talks.slab[talk];
-        let (ends, state) = ((it.peer, it.endpoint, it.inbox), &self.peers.slab[it.peer.0.index()]);
+        let state = &self.peers.slab[it.peer.0.index()];
         if !(it.is_undisturbed() && state.takes_traffic) {
-            records
-        } else if state.directed == 0 && !self.receives.has_masks(it.inbox) {
-            self.take_run::<false>(ends, records)
-        } else {
-            self.take_run::<true>(ends, records)
+            return records;
         }
+        let has_one_list = state.directed == 0 && !self.receives.has_masks(it.inbox);
+        let rest = if has_one_list { self.take_tagged(talk, records) } else { records };
+        if rest.is_empty() { rest } else { self.take_searching(talk, rest) }
     }
 
-    /// Unless it `SEARCHES`, there is one list in which a message's receive can be.
+    /// Takes those that have just a tag, and fit the first receive of the one list that theirs can be in.
     #[inline(always)]
-    fn take_run<'a, const SEARCHES: bool>(
-        &mut self,
-        (peer, endpoint, inbox): (Peer, Endpoint, Endpoint),
-        mut records: View<'a>,
-    ) -> View<'a> {
-        let Self { peers, endpoints, receives, reports, .. } = self;
-        let outlet = endpoints.slab[endpoint.0.index()].outlet(Operation::Receive);
-        let Some(mut tap) = reports.tap(outlet, Slot::Receive) else { return records };
-        loop {
-            let mut rest = records;
-            let Some((Header { tag, data, .. }, payload)) = Header::read_message(&mut rest) else {
-                return records;
-            };
-            let envelope = Envelope { peer, endpoint, tag, data, len: payload.len() as u64 };
-            let posted = match tap.has_room() {
-                true if SEARCHES => {
-                    receives.take(inbox, &envelope, &mut peers.slab[peer.0.index()].directed)
-                }
-                true => receives.take_first(inbox, tag),
-                false => None,
-            };
-            let Some(Posted { mut loan, context, start, room, silent, .. }) = posted else {
-                return records;
-            };
+    fn take_tagged<'a>(&mut self, talk: u32, mut records: View<'a>) -> View<'a> {
+        let Conversation { peer, endpoint, inbox, .. } = self.talks.slab[talk];
+        let outlet = self.endpoints.slab[endpoint.0.index()].outlet(Operation::Receive);
+        let Some(mut tap) = self.reports.tap(outlet, Slot::Receive) else { return records };
+        while let mut rest = records
+            && let Some((tag, payload)) = Header::read_tagged(&mut rest)
+            && tap.has_room()
+            && let Some(posted) = self.receives.take_first(inbox, tag, payload.len())
+        {
+            let Posted { mut loan, context, start, silent, .. } = posted;
+            loan.write(start, payload);
+            let done = Completion::new(Operation::Receive, endpoint, context, loan);
+            let origin = Origin::Peer { peer, tag: Some(tag), data: None };
+            tap.finish(silent, done.moved(start, payload.len(), payload.len() as u64).from(origin));
+            records = rest;
+        }
+        records
+    }
+
+    /// Takes any others.
+    #[inline(never)]
+    fn take_searching<'a>(&mut self, talk: u32, mut records: View<'a>) -> View<'a> {
+        let Conversation { peer, endpoint, inbox, .. } = self.talks.slab[talk];
+        let directed = &mut self.peers.slab[peer.0.index()].directed;
+        let outlet = self.endpoints.slab[endpoint.0.index()].outlet(Operation::Receive);
+        let Some(mut tap) = self.reports.tap(outlet, Slot::Receive) else { return records };
+        while let mut rest = records
+            && let Some((Header { tag, data, .. }, payload)) = Header::read_message(&mut rest)
+            && tap.has_room()
+            && let message = (Envelope { peer, endpoint, tag, data, len: payload.len() as u64 })
+            && let Some(posted) = self.receives.take(inbox, &message, directed)
+        {
+            let Posted { mut loan, context, start, room, silent, .. } = posted;
             let moved = payload.len().min(room);
             loan.write(start, payload.prefix(moved));
             let done = Completion::new(Operation::Receive, endpoint, context, loan);
-            tap.finish(silent, done.moved(start, moved, envelope.len).from(Origin::of(&envelope)));
+            tap.finish(silent, done.moved(start, moved, message.len).from(Origin::of(&message)));
             records = rest;
         }
+        records
     }
 
     pub(super) fn take_message(&mut self, talk: u32, header: &Header, payload: View) -> Step {

@@ -185,16 +185,21 @@ fn write_messages(cursor: &mut Link, outbound: &mut Outbounds, seq: Seq, room: &
     let (mut next, mut marks) = (*cursor, Marks::empty());
     while let Some(index) = next.get() {
         let (op, scratch) = outbound.with_scratch(index);
-        let (tag, data) = (op.marks.contains(Marks::TAGGED), op.marks.contains(Marks::HAS_DATA));
-        let header = Header::message(index, tag.then_some(op.tag), data.then_some(op.data));
-        let is_whole =
-            op.kind == Kind::Message && !op.marks.contains(Marks::FENCED) && op.eager == op.len;
         let (len, is_copied) = (op.len, op.marks.contains(Marks::COPIED));
-        if !is_whole || header.len() + len > room.len() {
+        if op.kind != Kind::Message || op.marks.contains(Marks::FENCED) || op.eager != len {
             break;
         }
+        // The usual shape is apart, so that its length is known.
+        let payload = if op.marks & (Marks::TAGGED | Marks::HAS_DATA) == Marks::TAGGED {
+            Header::message(index, Some(op.tag), None).try_write(room, len)
+        } else {
+            let (tag, data) =
+                (op.marks.contains(Marks::TAGGED), op.marks.contains(Marks::HAS_DATA));
+            Header::message(index, tag.then_some(op.tag), data.then_some(op.data))
+                .try_write(room, len)
+        };
+        let Some(payload) = payload else { break };
         (op.seq[REQUESTS], next, marks) = (seq, op.next[REQUESTS], marks | op.marks);
-        let payload = header.write(room, len);
         if is_copied { payload.copy_from(&scratch[..len]) } else { op.loan.read(op.start, payload) }
     }
     *cursor = next;

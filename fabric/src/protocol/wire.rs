@@ -114,6 +114,12 @@ impl Header {
         record
     }
 
+    /// The same, unless `room` is too short.
+    #[inline(always)]
+    pub fn try_write<'a>(&self, room: &mut Room<'a>, payload: usize) -> Option<Room<'a>> {
+        if self.len() + payload <= room.len() { Some(self.write(room, payload)) } else { None }
+    }
+
     /// Takes a record off the front of `bytes`, unless it is malformed. Gives its payload too.
     #[inline(always)]
     pub fn read<'a>(bytes: &mut View<'a>) -> Option<(Self, View<'a>)> {
@@ -135,6 +141,15 @@ impl Header {
         let (tag, data) = (take_field(bytes, prefix, 0)?, take_field(bytes, prefix, 1)?);
         let header = Self::message((prefix >> 32) as u32, tag, data);
         Some((header, bytes.take(usize::from((prefix >> 16) as u16))?))
+    }
+
+    /// The same, for one that has a tag and no data. Gives the tag.
+    #[inline(always)]
+    pub fn read_tagged<'a>(bytes: &mut View<'a>) -> Option<(u64, View<'a>)> {
+        let mut header = bytes.take(PREFIX + 8)?;
+        let prefix = header.take_word()?;
+        (prefix as u16 == 1 << 8 | Kind::Message as u16).then_some(())?;
+        Some((header.take_word()?, bytes.take(usize::from((prefix >> 16) as u16))?))
     }
 }
 

@@ -4,6 +4,7 @@ use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
 use barewire_dma::borrowed::View;
+use barewire_hal_core::barrier;
 
 use super::{
     AWAITED, FIRST, LAP, LAP_SHIFT, LINE, LINE_MASK, Lanes, Mapping, STAMP, Scribbled, TAKEN,
@@ -74,6 +75,12 @@ impl<M: Mapping> Lanes<M> {
             reader.next += used;
         }
         Ok(is_taken)
+    }
+
+    /// Starts to take the line that [`acknowledge`](Self::acknowledge) writes.
+    #[inline(always)]
+    pub fn prepare_to_acknowledge(&self) {
+        barrier::prefetch_to_write(self.ours.as_ptr());
     }
 
     /// Gives the writer back all of `lane` that has been read.

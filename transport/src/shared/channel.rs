@@ -97,11 +97,13 @@ impl<M: Mapping> Channel<M> {
             self.do_duties(engine)?;
         }
         if self.lanes.has_fragment(Lane::Request as usize) {
-            // A lone request is often answered, and the answer's line can come while it is matched.
-            if !self.is_streaming {
+            let is_lone = !self.is_streaming;
+            self.lanes.prepare_to_acknowledge();
+            self.receive(Lane::Request, engine)?;
+            // A lone request is often answered. Any sooner, and the peer would take the line back.
+            if is_lone {
                 self.lanes.prepare(Lane::Request as usize);
             }
-            self.receive(Lane::Request, engine)?;
         }
         Ok(self.heard.wrapping_sub(before))
     }

@@ -15,7 +15,7 @@ const DATA: u64 = 1;
 /// The client has sent all of a batch; or the server has it, and says how many that makes.
 const END: u64 = 2;
 /// A stream has at most this many messages under way, and about this many bytes.
-const WINDOW: usize = 256;
+const WINDOW: usize = 128;
 const WINDOW_BYTES: usize = 256 << 10;
 /// The injects between polls.
 const BURST: u64 = 64;
@@ -134,7 +134,7 @@ pub fn run(load: Load, is_crowded: bool) -> f64 {
     let is_server = load.fork();
     let port = if is_crowded { "udp" } else { "shm" }.parse().unwrap();
     let mut worker = WorkerPlan::new().shared_memory(true).open(&port).unwrap();
-    let queue = worker.completion_queue(2 * WINDOW).unwrap();
+    let queue = worker.completion_queue(WINDOW).unwrap();
     let endpoint = worker.endpoint(EndpointOptions::reliable(&queue)).unwrap();
     if is_crowded {
         crowd(&mut worker, endpoint);
