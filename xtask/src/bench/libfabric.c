@@ -135,10 +135,20 @@ static void serve(bool is_ping_pong)
 	}
 }
 
+/* Waits until the server has every message so far. */
+static void catch_up(void)
+{
+	unsigned long ended = received[END];
+	while (spares < window)
+		progress();
+	for (say_end(); received[END] == ended;)
+		progress();
+}
+
 /* Gives messages a second, or round trips. */
 static double measure(bool is_ping_pong, double seconds)
 {
-	unsigned long count = 0, ended = received[END];
+	unsigned long count = 0;
 	double start = now();
 	do {
 		if (is_ping_pong) {
@@ -152,13 +162,14 @@ static double measure(bool is_ping_pong, double seconds)
 				else
 					send_with_buffer(left > 1 ? FI_MORE : 0);
 			}
-			progress();
+			/* Short sends complete at once on shm, which then crawls if they outrun the receives. */
+			if (is_shm && size <= longest_inject)
+				catch_up();
+			else
+				progress();
 		}
 	} while (now() - start < seconds);
-	while (spares < window)
-		progress();
-	for (say_end(); received[END] == ended;)
-		progress();
+	catch_up();
 	return count / (now() - start);
 }
 
