@@ -79,7 +79,9 @@ unsafe fn receive(ep: &Ep, list: *const iovec, count: usize, wanted: &Wanted) ->
     guard(|| unsafe {
         match c::array(list, count)? {
             [it] if wanted.flags & !(FI_COMPLETION | FI_MORE) == 0 => {
-                let buffer = buffer(it.iov_base, it.iov_len)?;
+                // Programs that expect only empty messages post a null buffer with any length.
+                let buffer =
+                    buffer(it.iov_base, if it.iov_base.is_null() { 0 } else { it.iov_len })?;
                 ep.station.with(|state| state.receive(ep.site, buffer, wanted))
             }
             parts => receive_otherwise(ep, parts, wanted),

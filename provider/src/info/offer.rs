@@ -7,7 +7,8 @@ use super::{Answer, FABRIC, Info, Place};
 use crate::abi::*;
 use crate::settings::{self, Settings};
 
-pub const IOV_LIMIT: usize = 16;
+/// As libfabric's tcp and shm have. ubertest miscounts the bytes of longer lists.
+pub const IOV_LIMIT: usize = 4;
 pub const MAX_MESSAGE: usize = 1 << 40;
 
 /// The flags that may be an endpoint's defaults. A transmit completes when its peer has processed it,

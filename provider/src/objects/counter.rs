@@ -125,9 +125,9 @@ extern "C" fn seterr(it: &Object<Cntr>, value: u64) -> Status {
     it.change(|count| count.failed = value)
 }
 
+/// Programs wait on counters that have no wait object, and a thread needs none here.
 extern "C" fn wait_for(it: &Object<Cntr>, threshold: u64, timeout: c_int) -> Status {
     guard(|| {
-        it.wait.check()?;
         let station = &it.domain.station;
         let failed = station.with(|state| state.worker.count(it.counter))?.failed;
         let look = |state: &mut State| match it.poll(state) {

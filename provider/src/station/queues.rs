@@ -60,29 +60,66 @@ impl State {
         sources: bool,
         mut take: impl FnMut(usize, &Report),
     ) -> Result<usize> {
-        let (mut count, mut has_polled) = (0, false);
-        loop {
-            while count < most
-                && let Some(report) = self.next_report(queue, sources)
-            {
-                if report.errno != 0 {
-                    self.put_back(queue, report);
-                    return if count > 0 { Ok(count) } else { Err(Errno(FI_EAVAIL)) };
-                }
-                take(count, &report);
-                count += 1;
-            }
-            if count > 0 {
-                return Ok(count);
-            } else if has_polled {
-                return if most == 0 { self.peek_at(queue) } else { Err(AGAIN) };
-            }
+        let it = &mut self.queues[queue];
+        if sources || most == 0 || !it.ahead.is_empty() {
+            return self.read_any(queue, most, sources, &mut take);
+        }
+        let mut next = it.ring.pop();
+        if next.is_none() {
             self.advance();
-            has_polled = true;
+            let it = &mut self.queues[queue];
+            // The poll may have moved entries ahead of the ring.
+            next = if it.ahead.is_empty() { it.ring.pop() } else { None };
+        }
+        let (ring, mut count) = (&mut self.queues[queue].ring, 0);
+        while let Some(done) = next {
+            let Some(entry) = plain_entry(&done) else {
+                let report = self.translate(&done, true);
+                self.queues[queue].ahead.extend(report);
+                return if count > 0 {
+                    Ok(count)
+                } else {
+                    self.read_any(queue, most, false, &mut take)
+                };
+            };
+            take(count, &Report::of(entry));
+            count += 1;
+            next = if count < most { ring.pop() } else { None };
+        }
+        match count {
+            0 if self.queues[queue].ahead.is_empty() => Err(AGAIN),
+            0 => self.read_any(queue, most, false, &mut take),
+            _ => Ok(count),
         }
     }
 
-    /// How a read of no entries ends.
+    /// [`read`](Self::read), with no short cut.
+    #[inline(never)]
+    fn read_any(
+        &mut self,
+        queue: usize,
+        most: usize,
+        sources: bool,
+        take: &mut dyn FnMut(usize, &Report),
+    ) -> Result<usize> {
+        if most == 0 || self.front(queue).is_none() {
+            self.advance();
+        }
+        let mut count = 0;
+        while count < most
+            && let Some(report) = self.next_report(queue, sources)
+        {
+            if report.errno != 0 {
+                self.put_back(queue, report);
+                break;
+            }
+            take(count, &report);
+            count += 1;
+        }
+        if count > 0 { Ok(count) } else { self.peek_at(queue) }
+    }
+
+    /// How a read that took no entry ends.
     fn peek_at(&mut self, queue: usize) -> Result<usize> {
         match self.front(queue).ok_or(AGAIN)?.errno {
             0 => Ok(0),
@@ -121,7 +158,6 @@ impl State {
         self.queues[queue].ahead.push_front(report);
     }
 
-    #[inline(always)]
     fn next_report(&mut self, queue: usize, sources: bool) -> Option<Report> {
         loop {
             let it = &mut self.queues[queue];
@@ -170,16 +206,9 @@ impl State {
     }
 
     /// The entry for `done`, unless it is to have none.
-    #[inline(always)]
+    #[inline(never)]
     fn translate(&mut self, done: &Completion, sources: bool) -> Option<Report> {
-        let mut report = Report::of(fi_cq_tagged_entry {
-            op_context: 0,
-            flags: flags_of(done.operation()) | done.data().map_or(0, |_| FI_REMOTE_CQ_DATA),
-            len: done.len(),
-            buf: 0,
-            data: done.data().unwrap_or(0),
-            tag: done.tag().unwrap_or(0),
-        });
+        let mut report = Report::of(unnamed(done));
         if sources {
             report.source = self.source_of(done);
         }
@@ -225,6 +254,26 @@ impl State {
         let find =
             || self.books[self.sites[self.site_of(endpoint)?].bound.book?].index_of(address?);
         find().unwrap_or(FI_ADDR_NOTAVAIL)
+    }
+}
+
+/// The entry of a success that has no ticket, and that this side posted.
+#[inline(always)]
+fn plain_entry(done: &Completion) -> Option<fi_cq_tagged_entry> {
+    let (context, is_tagged) = tickets::unpack(done.context())?;
+    let is_plain = done.result().is_ok() && done.operation() != Operation::RemoteWrite;
+    is_plain.then(|| named(unnamed(done), context, is_tagged))
+}
+
+#[inline(always)]
+fn unnamed(done: &Completion) -> fi_cq_tagged_entry {
+    fi_cq_tagged_entry {
+        op_context: 0,
+        flags: flags_of(done.operation()) | done.data().map_or(0, |_| FI_REMOTE_CQ_DATA),
+        len: done.len(),
+        buf: 0,
+        data: done.data().unwrap_or(0),
+        tag: done.tag().unwrap_or(0),
     }
 }
 

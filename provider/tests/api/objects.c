@@ -16,7 +16,7 @@ CASE(a_hint_that_cannot_be_met_is_refused) {
     REFUSED(tx_attr->comp_order, FI_ORDER_STRICT);
     REFUSED(tx_attr->op_flags, FI_MATCH_COMPLETE);
     REFUSED(tx_attr->inject_size, 257);
-    REFUSED(rx_attr->iov_limit, 17);
+    REFUSED(rx_attr->iov_limit, 5);
     REFUSED(ep_attr->rx_ctx_cnt, 2);
     REFUSED(ep_attr->protocol, FI_PROTO_UDP);
     REFUSED(domain_attr->cq_data_size, 9);
@@ -152,7 +152,7 @@ CASE(a_connection_is_rejected_then_accepted_then_shut_down) {
     EXPECT(next_event(told, FI_CONNECTED, "yes").head.fid == &client.ep->fid);
     OK(fi_getname(&server.ep->fid, &accepted, &(size_t){sizeof accepted}) || memcmp(&accepted, &name, sizeof name));
     OK(fi_close(&listener->fid));
-    OK(fi_injectdata(client.ep, "", 0, 9, 0) || fi_recv(server.ep, NULL, 0, NULL, 0, NULL));
+    OK(fi_injectdata(client.ep, "", 0, 9, 0) || fi_recv(server.ep, NULL, 1024, NULL, 0, NULL));
     IS(next_entry(server.cq).data, 9);
 
     OK(fi_shutdown(client.ep, 0));

@@ -77,7 +77,7 @@ struct fi_cq_err_entry next_error(struct fid_cq *cq) {
 
 struct fid_cntr *open_counter(struct node *node) {
     struct fid_cntr *counter;
-    OK(fi_cntr_open(node->domain, &(struct fi_cntr_attr){.wait_obj = FI_WAIT_UNSPEC}, &counter, NULL));
+    OK(fi_cntr_open(node->domain, &(struct fi_cntr_attr){.wait_obj = FI_WAIT_NONE}, &counter, NULL));
     return counter;
 }
 

@@ -64,6 +64,8 @@ impl Job {
         let listener = UnixListener::bind(&socket)?;
         listener.set_nonblocking(true)?;
         let mut command = Stack::OpenMpi(flags).launcher(bench.sh, stage, lan, 2, 3600)?;
+        // Open MPI would yield at each idle poll, if the two cores are threads of one.
+        command.env("OMPI_MCA_mpi_yield_when_idle", "0");
         command
             .arg(stage.path().join("mpi"))
             .arg(socket)

@@ -57,6 +57,13 @@ pub const PAIR: [Machine; 2] = [
     Machine { name: "client", iommu_bits: Some(48), slots: &[Slot::Outward { model: "igb" }] },
 ];
 
+/// Where two MPI ranks run.
+pub const MPI: Machine = Machine {
+    name: "mpi",
+    iommu_bits: Some(48),
+    slots: &[Slot::VirtualFunctions { name: "igbvf", model: "igb" }],
+};
+
 pub struct Machine {
     pub name: &'static str,
     /// The width of an I/O address, if there is an IOMMU.

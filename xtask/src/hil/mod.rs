@@ -3,6 +3,7 @@
 mod device;
 mod initramfs;
 mod machine;
+mod mpi;
 mod pair;
 pub mod qemu;
 
@@ -18,7 +19,7 @@ use clap::builder::PossibleValuesParser;
 use xshell::Shell;
 
 use self::initramfs::{Initramfs, file_name};
-use self::machine::{MACHINES, MODULES, Machine};
+use self::machine::{MACHINES, MODULES, MPI, Machine};
 use crate::tools::{self, GuestFiles};
 use crate::workspace::Built;
 
@@ -31,7 +32,7 @@ pub struct Options {
     /// Run only the tests whose names contain this
     filter: Option<String>,
     /// Boot only this machine; may be repeated [default: all, or the first with --run]
-    #[arg(long, value_parser = PossibleValuesParser::new(MACHINES.iter().map(|it| it.name).chain([PAIR])))]
+    #[arg(long, value_parser = PossibleValuesParser::new(MACHINES.iter().map(|it| it.name).chain([PAIR, MPI.name])))]
     machine: Vec<String>,
     /// Run only this suite
     #[arg(long, value_parser = SUITES)]
@@ -86,6 +87,13 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         match pair::run(boot) {
             Ok(count) => passed += count,
             Err(error) => failures.push(format!("the pair: {error:#}")),
+        }
+    }
+    if runs_all || options.machine.iter().any(|name| name == MPI.name) {
+        let job = options.run.as_deref().unwrap_or(mpi::JOB);
+        match mpi::furnish(sh, root).and_then(|root| options.boot(&MPI, job, &[], &files, root)) {
+            Ok(count) => passed += count,
+            Err(error) => failures.push(format!("machine {}: {error:#}", MPI.name)),
         }
     }
     if runs_all {
