@@ -1,6 +1,6 @@
 //! Shared memory: a [link](crate::link) to the processes of one host.
 //!
-//! Each pair of endpoints that talk has a *channel*: two [lanes](barewire_queues::lanes) each way, made
+//! Each pair of endpoints that talk has a *channel*: two [lanes] each way, made
 //! on first use. A [`poll`](Shared::poll) serves the *hot* channels, which have been used lately, and
 //! glances at one of the cold ones, so idle peers cost next to nothing. It reads no clock and calls no
 //! kernel. What needs either is left for an occasional [`look`](Shared::look).
