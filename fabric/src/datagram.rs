@@ -60,9 +60,10 @@ fn transmit(
     (loan, injected): (&Loan, Option<&[u8]>),
     (start, len): (usize, usize),
 ) -> Result<(), SendError> {
-    net.send(route, len, |room| {
-        match injected {
-            Some(bytes) => borrowed::copy(&bytes[start..][..len], room),
+    let source = injected.or(loan.bytes()).map(|bytes| &bytes[start..][..len]);
+    net.send_copy(route, (len, source), |room| {
+        match source {
+            Some(bytes) => borrowed::copy(bytes, room),
             None => loan.read(start, room),
         }
         Some(len)

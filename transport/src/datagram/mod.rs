@@ -155,6 +155,18 @@ pub trait Network {
         write: impl FnOnce(&mut [u8]) -> Option<usize>,
     ) -> Result<(), SendError>;
 
+    /// As [`send`](Self::send), for a datagram that fills its room. `source` is what `write` copies,
+    /// if that is one slice: it is quicker to checksum than bytes that have just been stored.
+    #[inline(always)]
+    fn send_copy(
+        &mut self,
+        route: &mut Route,
+        (room, _source): (usize, Option<&[u8]>),
+        write: impl FnOnce(&mut [u8]) -> Option<usize>,
+    ) -> Result<(), SendError> {
+        self.send(route, room, write)
+    }
+
     /// Hands what is queued to the device or the kernel. It costs next to nothing if nothing is.
     fn flush(&mut self) -> Result<(), Fault>;
 

@@ -200,7 +200,17 @@ impl Network for Stack<'_> {
         room: usize,
         write: impl FnOnce(&mut [u8]) -> Option<usize>,
     ) -> Result<(), SendError> {
-        self.send_udp(route, room, write)
+        self.send_udp(route, (room, None), write)
+    }
+
+    #[inline(always)]
+    fn send_copy(
+        &mut self,
+        route: &mut Route,
+        payload: (usize, Option<&[u8]>),
+        write: impl FnOnce(&mut [u8]) -> Option<usize>,
+    ) -> Result<(), SendError> {
+        self.send_udp(route, payload, write)
     }
 
     #[inline]

@@ -16,7 +16,7 @@ impl<'m> Stack<'m> {
     pub(super) fn send_udp(
         &mut self,
         route: &mut Route,
-        room: usize,
+        (room, source): (usize, Option<&[u8]>),
         write: impl FnOnce(&mut [u8]) -> Option<usize>,
     ) -> Result<(), SendError> {
         if room > self.max_payload {
@@ -27,7 +27,7 @@ impl<'m> Stack<'m> {
         let mut frame = self.queue.allocate(PAYLOAD + room).ok_or(SendError::Full)?;
         match write(&mut frame[PAYLOAD..]) {
             Some(len) if len == room || len < room && frame.set_len(PAYLOAD + len).is_ok() => {
-                self.write_headers(&mut frame, route, is_loop);
+                self.write_headers(&mut frame, route, source, is_loop);
                 self.enqueue(frame, is_loop);
             }
             _ => self.queue.free(frame),
@@ -64,7 +64,13 @@ impl<'m> Stack<'m> {
     }
 
     #[inline(always)]
-    fn write_headers(&self, frame: &mut Frame<'m>, route: &Route, is_loop: bool) {
+    fn write_headers(
+        &self,
+        frame: &mut Frame<'m>,
+        route: &Route,
+        source: Option<&[u8]>,
+        is_loop: bool,
+    ) {
         let is_reliable = self.services.is_reliable(route.socket());
         let class = if is_reliable { ECN_CAPABLE } else { 0 };
         self.host.write_ipv4(frame, route.next_hop, route.ipv4(), UDP, class);
@@ -79,8 +85,9 @@ impl<'m> Stack<'m> {
         if udp.len() >= OFFLOAD_FROM && self.offloads_checksums && !is_loop {
             return frame.request_checksum();
         }
+        let sum = self.host.pseudo_header(route.ipv4(), len).word(header);
         // Zero and all ones are the same number here, and to UDP zero means "no checksum".
-        let checksum = match self.host.pseudo_header(route.ipv4(), len).bytes(udp).checksum() {
+        let checksum = match sum.bytes(source.unwrap_or(&udp[UDP_LEN..])).checksum() {
             0 => u16::MAX,
             checksum => checksum,
         };
