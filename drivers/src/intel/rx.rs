@@ -4,6 +4,7 @@ use barewire_dma::{Burst, Cache, DriverFrame, Frame, Pool};
 use barewire_firmware_if::ethernet::{HEADER_LEN, longest_frame};
 use barewire_firmware_if::intel::Register;
 use barewire_firmware_if::intel::descriptor::rx::*;
+use barewire_firmware_if::intel::descriptor::{ADDRESS, COMMAND};
 use barewire_hal_core::{Interrupt, Mmio, barrier};
 
 use super::bar::when;
@@ -42,7 +43,7 @@ impl<'m> Rx<'m> {
             ring,
             vector,
             buffer_len: plan.buffer_len(),
-            longest: longest_frame(plan.mtu),
+            longest: longest_frame(plan.mtu).min(plan.buffer_len()),
             checksum_bits: when(plan.checksums, SEGMENT_CHECKED | BAD_CHECKSUM),
             on_vlan: plan.vlan.is_some(),
             spanning: false,
@@ -68,23 +69,31 @@ impl<'m> Rx<'m> {
         Some(frame)
     }
 
-    /// Takes buffers that are whole frames of a good length, and stops at any other.
+    /// Takes buffers that are whole frames of a good length, and stops at any other or where the ring wraps.
     #[inline(always)]
     fn take_plain(&mut self, burst: &mut Burst<'m>) {
         const WHOLE: u32 = DONE | END_OF_PACKET;
-        let (mut position, lengths) = (self.ring.cursor.tail(), HEADER_LEN..=self.longest);
-        let taken = burst.fill_with(self.ring.cursor.in_flight(), || {
-            let status = self.ring.descriptors.read(position, STATUS);
-            if status & (WHOLE | TAG_STRIPPED | DAMAGED) != WHOLE {
-                return None;
-            }
-            barrier::after_status();
-            let len = self.ring.descriptors.read(position, LENGTH).into();
-            let frame =
-                if lengths.contains(&len) { self.claim(position, status, len) } else { None };
-            position = position.wrapping_add(1);
-            frame
+        let Ring { descriptors, cursor, shadow, .. } = &mut self.ring;
+        let run = descriptors.run(cursor.tail(), cursor.in_flight().min(burst.room()));
+        let statuses =
+            run.iter().map(|entry| entry.read(STATUS) & (WHOLE | TAG_STRIPPED | DAMAGED));
+        let whole = statuses.take_while(|&status| status == WHOLE).count();
+        barrier::after_status();
+        let spread = self.longest - HEADER_LEN;
+        let lengths = run[..whole].iter().map(|entry| {
+            let len = usize::from(entry.read(LENGTH));
+            (len.wrapping_sub(HEADER_LEN) <= spread).then_some(len)
         });
+        let before = burst.len();
+        // SAFETY: only a finished descriptor gives a length, which fits a buffer and so a frame.
+        let taken = unsafe { shadow.take_run(cursor.tail(), burst, lengths) };
+        if self.checksum_bits != 0 {
+            for (frame, entry) in burst[before..].iter_mut().zip(run) {
+                if entry.read(STATUS) & self.checksum_bits == SEGMENT_CHECKED {
+                    frame.set_checksum_verified();
+                }
+            }
+        }
         self.ring.cursor.retire(taken);
     }
 
@@ -126,6 +135,9 @@ impl<'m> Rx<'m> {
 
 impl<'m> RxQueue<'m> for Rx<'m> {
     fn receive(&mut self, burst: &mut Burst<'m>, drops: &mut Drops) -> Result<(), Fault> {
+        if self.finished().is_none() {
+            return Ok(());
+        }
         if !self.spanning {
             self.take_plain(burst);
         }
@@ -142,13 +154,13 @@ impl<'m> RxQueue<'m> for Rx<'m> {
         if room < batch {
             return true;
         }
-        let buffers = cache.take(room & !(batch - 1));
+        let Ring { descriptors, shadow, .. } = &mut self.ring;
+        // SAFETY: the caller says that the cache is of the shadow's pool.
+        let buffers = unsafe { shadow.lend_run(first, room & !(batch - 1), cache) };
         let count = buffers.len();
-        for (offset, buffer) in buffers.enumerate() {
-            let position = first.wrapping_add(offset);
-            // SAFETY: the caller says that the cache is of the shadow's pool.
-            let address = unsafe { self.ring.shadow.lend(position, buffer) };
-            self.ring.write(position, address.0, 0);
+        for (entry, address) in descriptors.run(first, count).iter().zip(buffers) {
+            entry.write(ADDRESS, address.0);
+            entry.write(COMMAND, 0);
         }
         if count > 0 {
             self.ring.post(count);

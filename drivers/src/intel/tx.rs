@@ -3,7 +3,7 @@
 use barewire_dma::{Burst, Cache, Frame, Lease};
 use barewire_firmware_if::ethernet::longest_frame;
 use barewire_firmware_if::intel::descriptor::tx::{DONE, SHORTEST_FRAME, STATUS};
-use barewire_firmware_if::intel::descriptor::{COMMAND, Command, Context, Format};
+use barewire_firmware_if::intel::descriptor::{ADDRESS, COMMAND, Command, Context, Format};
 use barewire_hal_core::barrier;
 
 use super::plan::Plan;
@@ -79,6 +79,31 @@ impl<'m> Tx<'m> {
         frames.iter().take_while(fits).count()
     }
 
+    /// Posts up to `most` plain frames from the front of `burst`, stopping at any other or where the
+    /// ring wraps. Says how many.
+    ///
+    /// # Safety
+    ///
+    /// The frames must be of the ring's pool.
+    #[inline(always)]
+    unsafe fn post_plain(&mut self, position: usize, most: usize, burst: &mut Burst<'m>) -> usize {
+        let count = burst[..most].iter().take_while(|frame| self.is_plain(frame)).count();
+        // A command grows evenly with its length.
+        let empty = self.format.data(0).0;
+        let per_byte = self.format.data(1).0 - empty;
+        let Ring { descriptors, shadow, .. } = &mut self.ring;
+        let entries = descriptors.run(position, count);
+        // SAFETY: the caller's promise.
+        unsafe {
+            shadow.post_run(position, count, burst, |frames| {
+                for (entry, (address, len)) in entries.iter().zip(frames.spans()) {
+                    entry.write(ADDRESS, address.0);
+                    entry.write(COMMAND, empty + per_byte * len as u64);
+                }
+            })
+        }
+    }
+
     /// Writes the descriptors of any frame from `position`, and returns the position after them.
     ///
     /// # Safety
@@ -144,17 +169,17 @@ impl<'m> TxQueue<'m> for Tx<'m> {
         if frames == 0 {
             return Ok(());
         }
-        let mut end = first;
-        for frame in burst.take_front(frames) {
-            if self.is_plain(&frame) {
-                let command = self.format.data(frame.len() as u16);
-                // SAFETY: the caller says that the frames are of the ring's pool.
-                let address = unsafe { self.ring.shadow.post(end, frame) };
-                self.ring.write(end, address.0, command.0);
-                end = end.wrapping_add(1);
-            } else {
-                // SAFETY: as above.
-                end = unsafe { self.describe(end, frame) };
+        let (mut end, mut left) = (first, frames);
+        while left > 0 {
+            // SAFETY: the caller says that the frames are of the ring's pool.
+            let plain = unsafe { self.post_plain(end, left, burst) };
+            (end, left) = (end.wrapping_add(plain), left - plain);
+            if plain == 0 {
+                for frame in burst.take_front(left) {
+                    // SAFETY: as above.
+                    end = unsafe { self.describe(end, frame) };
+                }
+                break;
             }
         }
         let (last, descriptors) = (end.wrapping_sub(1), end.wrapping_sub(first));
