@@ -107,7 +107,11 @@ fn fmt(sh: &Shell) -> Result<()> {
 }
 
 fn clippy(sh: &Shell) -> Result<()> {
-    Ok(cmd!(sh, "cargo clippy --workspace --all-targets --all-features -- -D warnings").run()?)
+    // The suites that `cargo test` leaves out are not among "all targets".
+    for targets in ["--all-targets", "--test=*"] {
+        cmd!(sh, "cargo clippy --workspace {targets} --all-features -- -D warnings").run()?;
+    }
+    Ok(())
 }
 
 fn doc(sh: &Shell) -> Result<()> {

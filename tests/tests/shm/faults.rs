@@ -76,13 +76,9 @@ fn step_through_sends(most: usize) -> (usize, usize) {
         let (peer, messages) = (node.insert(address), SENT.map(|len| pattern(len, 1).leak()));
         node.greet(peer).unwrap();
         // SAFETY: neither call takes a pointer that it follows.
-        assert_eq!(
-            unsafe {
-                libc::ptrace(libc::PTRACE_TRACEME, 0, 0, 0)
-                    | libc::c_long::from(libc::raise(libc::SIGSTOP))
-            },
-            0
-        );
+        let outcomes =
+            unsafe { (libc::ptrace(libc::PTRACE_TRACEME, 0, 0, 0), libc::raise(libc::SIGSTOP)) };
+        assert_eq!(outcomes, (0, 0));
         messages.into_iter().for_each(|bytes| node.worker.send(peer, bytes).post().unwrap());
         node.worker.poll().unwrap();
         std::mem::forget(node);
@@ -104,10 +100,9 @@ fn step_through_sends(most: usize) -> (usize, usize) {
         node.worker.poll().unwrap();
         ended += std::iter::from_fn(|| node.queue.pop()).map(&mut check).count();
         // SAFETY: as above.
-        assert_eq!(
-            unsafe { libc::ptrace(libc::PTRACE_SINGLESTEP, child.pid.as_raw_pid(), 0, 0) },
-            0
-        );
+        let outcome =
+            unsafe { libc::ptrace(libc::PTRACE_SINGLESTEP, child.pid.as_raw_pid(), 0, 0) };
+        assert_eq!(outcome, 0);
         steps += 1;
     }
     drop(child);
