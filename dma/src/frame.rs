@@ -150,13 +150,13 @@ impl<'m> Frame<'m> {
         barrier::prefetch(self.data());
     }
 
-    /// Starts fetching a short frame that is about to be read, freed and filled again. Taking its lines
-    /// for writing now spares a second trip to whoever wrote them.
+    /// Starts fetching the first `len` bytes, to be written. Their lines then come together from
+    /// whoever had them, and are not fetched twice when a frame is read, freed and filled again.
     #[doc(hidden)]
-    #[inline]
-    pub fn prefetch_to_reuse(&self) {
-        for offset in (0..self.len().min(256)).step_by(64) {
-            barrier::prefetch_to_write(self.data().wrapping_add(offset));
+    #[inline(never)]
+    pub fn prefetch_to_write(&self, len: usize) {
+        for line in 0..len.div_ceil(64) {
+            barrier::prefetch_to_write(self.data().wrapping_add(64 * line));
         }
     }
 

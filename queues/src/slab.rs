@@ -137,6 +137,16 @@ impl<'m, T> Slab<'m, T> {
         Some(())
     }
 
+    /// Starts fetching the whole of a slot into the CPU's cache.
+    #[inline(always)]
+    pub fn prefetch(&self, index: u32) {
+        let slot = self.slots.as_ptr().wrapping_add(index as usize).cast::<u8>();
+        let last = size_of::<Slot<T>>() - 1;
+        for offset in (0..last).step_by(64).chain([last]) {
+            barewire_hal_core::barrier::prefetch(slot.wrapping_add(offset));
+        }
+    }
+
     /// Takes out the value at `index`, if there is one.
     #[inline(always)]
     pub fn remove(&mut self, index: u32) -> Option<T> {

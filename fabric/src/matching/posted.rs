@@ -144,6 +144,20 @@ impl<'m> Receives<'m> {
         list.remove(slab, |it, _| it == index);
     }
 
+    /// Whether there are so many that most are out of the CPU's cache.
+    #[inline(always)]
+    pub fn are_cold(&self) -> bool {
+        self.slab.len() > 2048
+    }
+
+    /// Starts fetching the receive that a message with `tag` is likely to match.
+    #[inline(always)]
+    pub fn prefetch(&self, endpoint: Endpoint, tag: u64) {
+        if let Some(first) = self.exact.at(key(endpoint, Some(tag), None)).first() {
+            self.slab.prefetch(first);
+        }
+    }
+
     /// Removes the oldest receive of a datagram endpoint.
     #[inline(always)]
     pub fn pop(&mut self, endpoint: Endpoint) -> Option<Posted<'m>> {

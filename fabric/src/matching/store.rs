@@ -176,6 +176,7 @@ impl<'m> Store<'m> {
             None => (self.by_endpoint[endpoint.0.index() as usize], BY_ENDPOINT),
         };
         chain.iter(&self.slab, by).find(|&index| {
+            self.slab.prefetch(index);
             let stored = &self.slab[index];
             stored.endpoint == endpoint && filter.accepts(&stored.envelope)
         })

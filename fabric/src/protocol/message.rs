@@ -42,6 +42,13 @@ impl Engine<'_> {
         let Conversation { peer, endpoint, inbox, .. } = self.talks.slab[talk];
         let outlet = self.endpoints.slab[endpoint.0.index()].outlet(Operation::Receive);
         let Some(mut tap) = self.reports.tap(outlet, Slot::Receive) else { return records };
+        if self.receives.are_cold() {
+            // The misses of a whole run then overlap.
+            let mut ahead = records;
+            while let Some((tag, _)) = Header::read_tagged(&mut ahead) {
+                self.receives.prefetch(inbox, tag);
+            }
+        }
         while let mut rest = records
             && let Some((tag, payload)) = Header::read_tagged(&mut rest)
             && tap.has_room()

@@ -29,6 +29,8 @@ use crate::datagram::{
 
 /// The longest sleep while a send waits for ARP, or for room in the transmit ring.
 const NAP: Duration = Duration::from_millis(1);
+/// Past this length, it pays to ask for all of a frame's cache lines at once.
+const LONG_FRAME: usize = 256;
 /// The longest sleep on a descriptor, since a device that dies raises nothing.
 const WATCH: Duration = Duration::from_millis(250);
 

@@ -4,9 +4,9 @@ use barewire_dma::{Burst, Frame};
 use barewire_drivers::{DropReason, Fault};
 use barewire_firmware_if::ethernet::{HEADER_LEN, TYPE_IPV4, TYPE_OFFSET, TYPE_VLAN};
 
-use super::Stack;
 use super::arp::TYPE_ARP;
 use super::headers::{ICMP, Packet, UDP, UDP_LEN, be16, field};
+use super::{LONG_FRAME, Stack};
 use crate::datagram::{Datagram, Receiver, Route, Verdict};
 
 impl<'m> Stack<'m> {
@@ -18,7 +18,7 @@ impl<'m> Stack<'m> {
             self.queue.receive(&mut self.arrived)?;
             match &self.arrived[..] {
                 // Its buffer will be the next that is sent, most likely with the answer.
-                [lone] => lone.prefetch_to_reuse(),
+                [lone] => lone.prefetch_to_write(lone.len()),
                 several => several.iter().for_each(Frame::prefetch),
             }
         }
@@ -37,6 +37,9 @@ impl<'m> Stack<'m> {
         // A route back to ourselves is never up to date.
         let epoch = if self.arrived_by_loop { 0 } else { self.neighbours.epoch };
         for index in first..self.arrived.len() {
+            if let Some(next) = self.arrived.get(index + 1).filter(|next| next.len() > LONG_FRAME) {
+                next.prefetch_to_write(next.len());
+            }
             let frame = &self.arrived[index];
             let usual = self.host.parse_usual(frame);
             let verdict = match usual.map(|packet| self.open_udp(frame, &packet, epoch)) {

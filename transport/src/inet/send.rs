@@ -3,8 +3,8 @@
 use barewire_dma::Frame;
 use barewire_drivers::DropReason;
 
-use super::Stack;
 use super::headers::{ECN_CAPABLE, Host, IPV4_END, UDP, UDP_LEN};
+use super::{LONG_FRAME, Stack};
 use crate::datagram::{Route, SendError};
 
 const PAYLOAD: usize = IPV4_END + UDP_LEN;
@@ -25,6 +25,10 @@ impl<'m> Stack<'m> {
         let is_usual = route.epoch == self.neighbours.epoch && self.outgoing.room() > 0;
         let is_loop = !is_usual && self.prepare(route)?;
         let mut frame = self.queue.allocate(PAYLOAD + room).ok_or(SendError::Full)?;
+        // A stream of long frames is likely to go on.
+        if room > LONG_FRAME && self.outgoing.last().is_some_and(|last| last.len() > LONG_FRAME) {
+            frame.prefetch_to_write(frame.len());
+        }
         match write(&mut frame[PAYLOAD..]) {
             Some(len) if len == room || len < room && frame.set_len(PAYLOAD + len).is_ok() => {
                 self.write_headers(&mut frame, route, source, is_loop);

@@ -31,7 +31,7 @@ fn serve(queue: Queue<'static>, spec: &PortSpec) -> Result<(), Error> {
     for buffer in DATAGRAMS.take() {
         worker.receive(endpoint, Buffer::from(&mut buffer[..])).post()?;
     }
-    _ = writeln!(Console, "ready: {} {} at {}", info.driver, info.mac, worker.address(endpoint)?);
+    _ = writeln!(Console, "ready: {} {}", info.driver, info.mac);
 
     // Each buffer goes round for ever: received into, sent from, and posted again.
     loop {
