@@ -16,7 +16,17 @@ pub const MODULES: &[&str] = &[
 const SPLIT: &str = "virtio-net-pci,disable-legacy=on,iommu_platform=on";
 const PACKED: &str = "virtio-net-pci,disable-legacy=on,iommu_platform=on,packed=on,in_order=on";
 
+/// The slowest is first, so that the others run beside it.
 pub const MACHINES: &[Machine] = &[
+    Machine {
+        name: "intel",
+        iommu_bits: Some(48),
+        slots: &[
+            Slot::Cabled { name: "e1000e", model: "e1000e" },
+            Slot::Cabled { name: "igb", model: "igb" },
+            Slot::VirtualFunctions { name: "igbvf", model: "igb" },
+        ],
+    },
     Machine {
         name: "virtio",
         iommu_bits: Some(48),
@@ -39,15 +49,6 @@ pub const MACHINES: &[Machine] = &[
         name: "no-iommu",
         iommu_bits: None,
         slots: &[Slot::Spare { variable: "BAREWIRE_NO_IOMMU", model: SPLIT }],
-    },
-    Machine {
-        name: "intel",
-        iommu_bits: Some(48),
-        slots: &[
-            Slot::Cabled { name: "e1000e", model: "e1000e" },
-            Slot::Cabled { name: "igb", model: "igb" },
-            Slot::VirtualFunctions { name: "igbvf", model: "igb" },
-        ],
     },
 ];
 

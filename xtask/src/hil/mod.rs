@@ -152,7 +152,12 @@ impl Options {
         let take_turns = || {
             while let Some(&machine) = machines.get(next.fetch_add(1, Ordering::Relaxed)) {
                 let (name, start) = (machine.name, Instant::now());
-                let outcome = self.boot(machine, &self.job(machine), &[], files, root.clone());
+                let boot = || self.boot(machine, &self.job(machine), &[], files, root.clone());
+                let outcome = boot().or_else(|error| {
+                    let crash = error.downcast::<qemu::Race>()?;
+                    println!("---- machine {name} is booted once more, since {crash}");
+                    boot()
+                });
                 println!("---- machine {name} ran for {} s", start.elapsed().as_secs());
                 outcomes.lock().unwrap().push((name, outcome));
             }
