@@ -121,6 +121,8 @@ fn doc(sh: &Shell) -> Result<()> {
 
 /// Without its default features, the root crate is every no_std crate and nothing else.
 fn no_std(sh: &Shell) -> Result<()> {
+    // Nothing runs it, and optimising `core` would take most of the time.
+    let _quick = sh.push_env("CARGO_PROFILE_DEV_OPT_LEVEL", "0");
     let build = tools::cargo_on_core(sh, "build", &BARE_TARGETS)?;
     let features = ["--no-default-features", "--features", "reliable"];
     Ok(build.args(["--package", "barewire", "--lib"]).args(features).run()?)
