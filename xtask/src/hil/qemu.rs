@@ -21,6 +21,17 @@ pub fn pc() -> Command {
     qemu
 }
 
+/// QEMU 10.0 now and then aborts when one emulated CPU changes the memory map while another is
+/// reading a register. That says nothing of the guest.
+#[derive(Debug)]
+pub struct Race;
+
+impl std::fmt::Display for Race {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("QEMU itself crashed, in a race of its own")
+    }
+}
+
 /// Runs `qemu` until it exits or `limit` passes. Prints each line of the serial output after `label`,
 /// and returns them.
 pub fn run(mut qemu: Command, label: &str, limit: Duration) -> Result<Vec<String>> {
@@ -53,7 +64,26 @@ pub fn run(mut qemu: Command, label: &str, limit: Duration) -> Result<Vec<String
     }
     match child.wait()? {
         _ if timed_out => bail!("the guest was still running after {} s", limit.as_secs()),
+        _ if transcript.iter().any(|line| line.contains("iotlb_to_section: Assertion")) => {
+            bail!(Race)
+        }
         status if !status.success() => bail!("QEMU failed ({status})"),
         _ => Ok(transcript),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn its_own_race_is_told_from_other_crashes() {
+        let is_race = |said: &str| {
+            let mut qemu = Command::new("sh");
+            qemu.args(["-c", "echo \"$0\"; exit 134", said]);
+            run(qemu, "", Duration::from_secs(60)).unwrap_err().is::<Race>()
+        };
+        assert!(is_race("test x ... qemu: physmem.c: iotlb_to_section: Assertion `x' failed"));
+        assert!(!is_race("qemu: another: Assertion `x' failed"));
     }
 }
