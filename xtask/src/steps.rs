@@ -179,10 +179,11 @@ fn program_with_tools(sh: &Shell) -> Result<()> {
 }
 
 fn install(sh: &Shell) -> Result<()> {
-    let (checkout, target) = (sh.current_dir(), side_target(sh, "install"));
+    let (checkout, target) = (sh.current_dir(), side_target(sh, ""));
     let elsewhere = tempfile::tempdir()?;
     let root = elsewhere.path();
-    cmd!(sh, "cargo install --locked --git file://{checkout} barewire-cli --root {root} --target-dir {target}").run()?;
+    // A debug build finds most of its dependencies already built.
+    cmd!(sh, "cargo install --debug --locked --git file://{checkout} barewire-cli --root {root} --target-dir {target}").run()?;
     let _outside = sh.push_dir(root);
     Ok(cmd!(sh, "{root}/bin/barewire demo").run()?)
 }
