@@ -16,10 +16,10 @@ impl<'m> Stack<'m> {
         let had_turn = core::mem::take(&mut self.arrived_by_loop);
         if self.looped.is_empty() || had_turn {
             self.queue.receive(&mut self.arrived)?;
-            // These buffers will be the next that are sent, most likely with the answers.
-            let is_lone = self.arrived.len() == 1;
-            for frame in self.arrived.iter() {
-                frame.prefetch_to_write(if is_lone { frame.len() } else { 1 });
+            match &self.arrived[..] {
+                // Its buffer will be the next that is sent, most likely with the answer.
+                [lone] => lone.prefetch_to_write(lone.len()),
+                several => several.iter().for_each(Frame::prefetch),
             }
         }
         if !self.looped.is_empty() && self.arrived.is_empty() {
