@@ -231,5 +231,5 @@ fn whole_pages(memory: &'static mut [MaybeUninit<u8>]) -> Region {
     let len = (memory.len() - skip) / Region::ALIGN * Region::ALIGN;
     let pages = &mut memory[skip..][..len];
     pages.fill(MaybeUninit::new(0));
-    Region { start: NonNull::from(pages).cast(), len, page_size: Region::ALIGN, descriptor: None }
+    Region::new(NonNull::from(pages).cast(), len, Region::ALIGN, None)
 }

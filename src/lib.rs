@@ -54,7 +54,7 @@ mod spec;
 pub use arena::{Arena, ArenaPlan};
 pub use barewire_dma::{Burst, Frame, NoRoom};
 pub use barewire_drivers::{
-    Capabilities, Capability, Counters, DropReason, Drops, Event, Fault, Link, PortInfo, Queue,
+    Capability, Counters, DropReason, Drops, Event, Fault, Link, PortInfo, Queue,
 };
 pub use barewire_firmware_if::ethernet::{BadMacAddress, MacAddress};
 pub use barewire_hal_core::pci::{BadPciAddress, PciAddress};

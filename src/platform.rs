@@ -5,6 +5,5 @@
 //! [`Port::from_pci`](crate::Port::from_pci).
 
 pub use barewire_hal_core::{
-    Clock, Error, Instant, Interrupt, Iova, Mmio, PciFunction, Region, Register, Simulator, Trap,
+    Clock, Ecam, EcamFunction, Error, Instant, Interrupt, Iova, Mmio, PciFunction, Region, Register,
 };
-pub use barewire_hal_core::{Ecam, EcamFunction};

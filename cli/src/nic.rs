@@ -82,7 +82,7 @@ pub fn wait_for_any(queues: &mut [Queue<'_>], timeout: Duration) -> Result {
 /// The port's part of the `ready` line.
 pub fn describe(port: &Port<'_>, arena: &Arena) -> String {
     let info = port.info();
-    let capabilities: Vec<_> = info.capabilities.iter().map(Capability::name).collect();
+    let capabilities: Vec<_> = info.capabilities().map(Capability::name).collect();
     format!(
         "{} (driver {}, mac {}, mtu {}, queues {}, ring {}, pages of {}; {})",
         port.spec(),

@@ -150,16 +150,6 @@ impl<'m> Frame<'m> {
         barrier::prefetch(self.data());
     }
 
-    /// Starts fetching the first `len` bytes, to be written. Their lines then come together from
-    /// whoever had them, and are not fetched twice when a frame is read, freed and filled again.
-    #[doc(hidden)]
-    #[inline(never)]
-    pub fn prefetch_to_write(&self, len: usize) {
-        for line in 0..len.div_ceil(64) {
-            barrier::prefetch_to_write(self.data().wrapping_add(64 * line));
-        }
-    }
-
     /// Whether the NIC found the UDP or TCP checksum right. False means only that it did not say.
     #[inline]
     pub const fn checksum_verified(&self) -> bool {
@@ -181,6 +171,7 @@ impl<'m> Frame<'m> {
 }
 
 /// What drivers and ports may do to a frame, and users may not.
+#[doc(hidden)]
 pub trait DriverFrame {
     /// The 12 bytes before the data, where virtio keeps its header.
     fn prefix(&mut self) -> &mut [u8; 12];
@@ -190,6 +181,9 @@ pub trait DriverFrame {
     fn set_checksum_verified(&mut self);
     /// Records that a requested checksum needs no more work.
     fn settle_checksum(&mut self);
+    /// Starts fetching the first `len` bytes, to be written. Their lines then come together from
+    /// whoever had them, and are not fetched twice when a frame is read, freed and filled again.
+    fn prefetch_to_write(&self, len: usize);
 }
 
 impl DriverFrame for Frame<'_> {
@@ -212,6 +206,13 @@ impl DriverFrame for Frame<'_> {
     #[inline]
     fn settle_checksum(&mut self) {
         self.marks &= !CHECKSUM_REQUESTED;
+    }
+
+    #[inline(never)]
+    fn prefetch_to_write(&self, len: usize) {
+        for line in 0..len.div_ceil(64) {
+            barrier::prefetch_to_write(self.data().wrapping_add(64 * line));
+        }
     }
 }
 

@@ -23,11 +23,9 @@ fn with_arena<T>(test: impl FnOnce(&Arena) -> T) -> T {
     let layout = Layout::new(FRAMES, STRIDE, 8192, 2048).unwrap();
     let mut memory: [Box<[Page]>; 2] = [layout.dma_len(), layout.private_len()]
         .map(|len| std::vec![Page([0xaa; _]); len / 4096].into());
-    let [dma, private] = memory.each_mut().map(|pages| Region {
-        len: size_of_val(&**pages),
-        start: core::ptr::NonNull::from(&mut **pages).cast(),
-        page_size: 4096,
-        descriptor: None,
+    let [dma, private] = memory.each_mut().map(|pages| {
+        let len = size_of_val(&**pages);
+        Region::new(core::ptr::NonNull::from(&mut **pages).cast(), len, 4096, None)
     });
     // SAFETY: the pages outlive the arena, and nothing else uses them.
     test(&unsafe { Arena::new(layout, dma, private) }.unwrap())

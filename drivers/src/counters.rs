@@ -87,6 +87,7 @@ impl Drops {
 
     /// Counts `frames` more drops.
     #[inline]
+    #[doc(hidden)]
     pub const fn add(&mut self, reason: DropReason, frames: u64) {
         self.0[reason as usize] += frames;
     }

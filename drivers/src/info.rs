@@ -66,34 +66,6 @@ impl fmt::Display for Capability {
     }
 }
 
-/// A set of capabilities.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Capabilities(u64);
-
-impl Capabilities {
-    /// Whether `capability` is in the set.
-    pub const fn contains(self, capability: Capability) -> bool {
-        self.0 & 1 << capability as u32 != 0
-    }
-
-    /// The members.
-    pub fn iter(self) -> impl Iterator<Item = Capability> {
-        Capability::ALL.iter().copied().filter(move |&it| self.contains(it))
-    }
-}
-
-impl FromIterator<Capability> for Capabilities {
-    fn from_iter<I: IntoIterator<Item = Capability>>(members: I) -> Self {
-        Self(members.into_iter().fold(0, |bits, it| bits | 1 << it as u32))
-    }
-}
-
-impl fmt::Debug for Capabilities {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.iter()).finish()
-    }
-}
-
 /// What an open port is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -108,8 +80,8 @@ pub struct PortInfo {
     pub queues: u16,
     /// The entries in each ring.
     pub ring: u16,
-    /// What it can do, as it was opened.
-    pub capabilities: Capabilities,
+    /// A bit for each capability.
+    capabilities: u64,
 }
 
 impl PortInfo {
@@ -123,13 +95,19 @@ impl PortInfo {
         ring: u16,
         capabilities: &[(Capability, bool)],
     ) -> Self {
-        let capabilities = capabilities.iter().filter(|it| it.1).map(|it| it.0).collect();
+        let capabilities =
+            capabilities.iter().filter(|it| it.1).fold(0, |bits, it| bits | 1 << it.0 as u32);
         Self { driver, mac, mtu, queues, ring, capabilities }
     }
 
     /// Whether the port has `capability`.
     pub const fn has(&self, capability: Capability) -> bool {
-        self.capabilities.contains(capability)
+        self.capabilities & 1 << capability as u32 != 0
+    }
+
+    /// All that it can do, as it was opened.
+    pub fn capabilities(&self) -> impl Iterator<Item = Capability> {
+        Capability::ALL.iter().copied().filter(|&it| self.has(it))
     }
 }
 

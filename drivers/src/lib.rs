@@ -30,5 +30,5 @@ pub use config::{Config, Filter};
 pub use counters::{Counters, DropReason, Drops};
 pub use driver::{Device, Driver, MOST_QUEUES, QueuePair, RxQueue, TxQueue};
 pub use error::{Fault, SetupError};
-pub use info::{Capabilities, Capability, Event, Link, PortInfo};
+pub use info::{Capability, Event, Link, PortInfo};
 pub use port::{Port, ProcessId, Queue};

@@ -1,5 +1,6 @@
 /// Why a platform could not do what a driver asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum Error {
     /// The function has no memory BAR with this index.
     #[error("BAR {0} is missing, or is not memory that can be mapped")]

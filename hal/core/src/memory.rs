@@ -7,6 +7,7 @@ pub struct Iova(pub u64);
 
 impl Iova {
     /// The low and high halves, for devices with 32-bit registers.
+    #[doc(hidden)]
     pub const fn halves(self) -> (u32, u32) {
         (self.0 as u32, (self.0 >> 32) as u32)
     }
@@ -23,6 +24,7 @@ impl Add<usize> for Iova {
 
 /// Where a piece of memory is. A description only: it grants no access.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Region {
     /// The first byte, aligned to [`Region::ALIGN`].
     pub start: NonNull<u8>,
@@ -37,6 +39,17 @@ pub struct Region {
 impl Region {
     /// The smallest page that an IOMMU maps.
     pub const ALIGN: usize = 4096;
+
+    /// For those who supply memory.
+    #[doc(hidden)]
+    pub const fn new(
+        start: NonNull<u8>,
+        len: usize,
+        page_size: usize,
+        descriptor: Option<i32>,
+    ) -> Self {
+        Self { start, len, page_size, descriptor }
+    }
 }
 
 // SAFETY: a `Region` never touches the memory that it describes.

@@ -75,6 +75,7 @@ impl<'d> Mmio<'d> {
     }
 
     /// A window whose accesses call `trap`.
+    #[doc(hidden)]
     pub const fn trapped(trap: &'d dyn Trap, len: usize) -> Self {
         Self { backing: Backing::Trapped(trap), start: 0, len }
     }

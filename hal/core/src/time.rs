@@ -38,6 +38,7 @@ pub trait Clock: Sync {
     }
 }
 
+#[doc(hidden)]
 impl dyn Clock + '_ {
     /// Asks `check` until it has an answer or `limit` has passed, pausing a little longer each time.
     ///

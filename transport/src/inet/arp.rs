@@ -2,7 +2,7 @@
 
 use core::net::Ipv4Addr;
 
-use barewire_drivers::DropReason;
+use barewire_drivers::{Board, DropReason};
 use barewire_firmware_if::ethernet::{HEADER_LEN, MacAddress};
 
 use super::Stack;
@@ -66,7 +66,7 @@ impl Stack<'_> {
     /// Learns from the ARP that reached other queues, of neighbours that this one has asked about.
     #[inline]
     pub(super) fn read_notices(&mut self) {
-        self.queue.board().read(&mut self.notices_seen, |ip, mac| {
+        Board::of(&self.queue).read(&mut self.notices_seen, |ip, mac| {
             if self.neighbours.has(ip) {
                 self.neighbours.learn(ip, mac, self.now);
             }
@@ -94,7 +94,7 @@ impl Stack<'_> {
             self.neighbours.learn(sender, mac, self.now);
         }
         if is_host(sender) && self.queue.info().queues > 1 {
-            self.queue.board().post(sender, mac);
+            Board::of(&self.queue).post(sender, mac);
         }
         if is_for_us && operation == REQUEST {
             self.send_arp(REPLY, mac, sender);

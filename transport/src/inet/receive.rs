@@ -1,6 +1,6 @@
 //! From a burst of frames to datagrams.
 
-use barewire_dma::{Burst, Frame};
+use barewire_dma::{Burst, DriverFrame, Frame};
 use barewire_drivers::{DropReason, Fault};
 use barewire_firmware_if::ethernet::{HEADER_LEN, TYPE_IPV4, TYPE_OFFSET, TYPE_VLAN};
 

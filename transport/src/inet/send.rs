@@ -1,6 +1,6 @@
 //! From a payload to a frame in the outgoing burst.
 
-use barewire_dma::Frame;
+use barewire_dma::{DriverFrame, Frame};
 use barewire_drivers::DropReason;
 
 use super::headers::{ECN_CAPABLE, Host, IPV4_END, UDP, UDP_LEN};

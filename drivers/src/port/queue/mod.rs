@@ -127,16 +127,17 @@ impl<'m> Queue<'m> {
         self.state.index
     }
 
-    /// What the queues of this port tell each other.
-    #[doc(hidden)]
-    #[inline]
-    pub fn board(&self) -> &Board {
-        &self.shared.board
-    }
-
     /// The platform's clock, which on a mock port is virtual.
     pub fn clock(&self) -> &dyn Clock {
         self.shared.clock
+    }
+}
+
+impl Board {
+    /// What the queues of a port tell each other.
+    #[inline]
+    pub fn of<'q>(queue: &'q Queue<'_>) -> &'q Self {
+        &queue.shared.board
     }
 }
 

@@ -41,6 +41,7 @@ pub struct Capability {
     pub offset: u16,
 }
 
+#[doc(hidden)]
 impl dyn PciFunction + '_ {
     /// The vendor and device ids.
     pub fn ids(&self) -> Ids {

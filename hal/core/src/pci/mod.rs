@@ -32,8 +32,8 @@ pub unsafe trait PciFunction: Send + Sync {
     ///
     /// # Safety
     ///
-    /// The region must come from a [`DmaMemory`](crate::DmaMemory) that lives until it is unmapped
-    /// or `self` is dropped.
+    /// The region must be memory that is set aside for devices, and must stay where it is until it
+    /// is unmapped or `self` is dropped.
     unsafe fn map(&self, region: &Region) -> Result<Iova, Error>;
 
     /// Undoes [`map`](Self::map).
@@ -63,6 +63,7 @@ pub unsafe trait PciFunction: Send + Sync {
     }
 
     /// What must be stepped for the device to make progress, if it is simulated.
+    #[doc(hidden)]
     fn simulator(&self) -> Option<&dyn Simulator> {
         None
     }

@@ -16,7 +16,7 @@ use memmap2::MmapRaw;
 
 fn region_of(map: &MmapRaw, page_size: usize, descriptor: Option<i32>) -> Region {
     let start = NonNull::new(map.as_mut_ptr()).expect("the kernel maps nothing at address zero");
-    Region { start, len: map.len(), page_size, descriptor }
+    Region::new(start, map.len(), page_size, descriptor)
 }
 
 /// `len` in whole pages, at least one. A length that no machine has saturates, to be refused later.

@@ -34,7 +34,7 @@ impl Bench {
     pub fn open(nic: &Nic) -> Self {
         let mut pages = vec![Page([0; 4096]); MEMORY / 4096];
         let start = NonNull::new(pages.as_mut_ptr().cast()).unwrap();
-        let region = Region { start, len: MEMORY, page_size: 4096, descriptor: None };
+        let region = Region::new(start, MEMORY, 4096, None);
         let function: Box<dyn PciFunction> = Box::new(nic.function());
         function.enable_registers();
         function.set_bus_master(true);
