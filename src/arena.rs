@@ -7,7 +7,8 @@ use barewire_drivers::Config;
 use barewire_firmware_if::ethernet::{STANDARD_MTU, longest_frame};
 use barewire_hal_core::Region;
 
-use crate::{Error, ErrorKind, Hugepages, PortKind, PortSpec};
+use crate::spec::Hugepages;
+use crate::{Error, ErrorKind, PortKind, PortSpec};
 
 /// The smallest buffer that NICs are content with at the standard MTU. They count in KiB.
 const STANDARD_FRAME: usize = 2048;

@@ -9,7 +9,7 @@
 //! }
 //! ```
 
-use std::string::{String, ToString};
+use std::string::String;
 use std::vec::Vec;
 
 use barewire_drivers::probe;
@@ -104,7 +104,7 @@ impl Nic {
 fn lock_shortfall(address: PciAddress) -> Option<Error> {
     let limit = linux::lock_limit()?;
     // An arena's size depends on the pages that it gets, so only making one tells.
-    let needed = Arena::for_port(&address.to_string().parse().ok()?).ok()?.size() as u64;
+    let needed = Arena::for_port(&address.into()).ok()?.size() as u64;
     (needed > limit).then(|| Error::setup(LockedMemory { needed, limit }.into()))
 }
 

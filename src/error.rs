@@ -5,6 +5,8 @@ use barewire_fabric::{self as fabric, BadAddress, Failure, Refused};
 use barewire_hal_core::Error as PlatformError;
 use barewire_transport::datagram::OpenError;
 
+use crate::{BadMacAddress, BadPciAddress, NoRoom};
+
 /// What sort of thing went wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -108,12 +110,6 @@ impl From<Fault> for Error {
     }
 }
 
-impl From<barewire_dma::NoRoom> for Error {
-    fn from(error: barewire_dma::NoRoom) -> Self {
-        Self::new(ErrorKind::Invalid, error)
-    }
-}
-
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         Self::new(ErrorKind::Operation(failure), failure)
@@ -126,11 +122,16 @@ impl From<Refused<'_>> for Error {
     }
 }
 
-impl From<BadAddress> for Error {
-    fn from(error: BadAddress) -> Self {
-        Self::new(ErrorKind::Invalid, error)
-    }
+macro_rules! invalid {
+    ($($error:ty),*) => {$(
+        impl From<$error> for Error {
+            fn from(error: $error) -> Self {
+                Self::new(ErrorKind::Invalid, error)
+            }
+        }
+    )*};
 }
+invalid!(BadAddress, BadMacAddress, BadPciAddress, NoRoom);
 
 #[doc(hidden)]
 impl From<fabric::SetupError> for Error {

@@ -60,7 +60,7 @@ pub use barewire_firmware_if::ethernet::{BadMacAddress, MacAddress};
 pub use barewire_hal_core::pci::{BadPciAddress, PciAddress};
 pub use error::{Error, ErrorKind};
 pub use port::Port;
-pub use spec::{BadSize, Hugepages, MockModel, PortKind, PortSpec, parse_size};
+pub use spec::{PortKind, PortSpec, parse_size};
 
 /// The manual's example is a test.
 #[cfg(doctest)]

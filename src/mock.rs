@@ -22,4 +22,7 @@
 //! # Ok::<(), barewire::Error>(())
 //! ```
 
-pub use barewire_hal_mock::*;
+pub use barewire_hal_mock::{
+    Cable, Direction, Fault, Impairments, Lab, Model, Nic, Observed, Switch, Tap, VirtioFeature,
+    VirtioOptions,
+};

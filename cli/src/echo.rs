@@ -137,6 +137,6 @@ impl Job for Echo<'_> {
     }
 
     fn counters(&self) -> Counters {
-        *self.worker.counters()
+        *self.worker.port_counters()
     }
 }

@@ -3,14 +3,13 @@
 use core::cmp::Ordering;
 
 use barewire_dma::borrowed::Loan;
-use zerocopy::{Immutable, IntoBytes, TryFromBytes};
+use zerocopy::IntoBytes;
 
 use crate::Access;
 
 /// The type of an atomic's elements, which are in the host's byte order and need not be aligned.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, TryFromBytes)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-#[repr(u8)]
 #[expect(missing_docs, reason = "each is the Rust type of that name")]
 pub enum Datatype {
     I8,
@@ -28,6 +27,12 @@ pub enum Datatype {
 }
 
 impl Datatype {
+    /// In the order of their numbers on the wire.
+    const ALL: [Self; 12] = {
+        use Datatype::*;
+        [I8, U8, I16, U16, I32, U32, I64, U64, I128, U128, F32, F64]
+    };
+
     /// The bytes of one element.
     pub const fn size(self) -> usize {
         match self {
@@ -72,9 +77,8 @@ impl Datatype {
 }
 
 /// What an atomic does to each target element. Integers wrap, and logical results are 0 or 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, TryFromBytes)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-#[repr(u8)]
 pub enum AtomicOp {
     /// Takes the operand if that is less.
     Min,
@@ -117,6 +121,17 @@ pub enum AtomicOp {
 }
 
 impl AtomicOp {
+    /// In the order of their numbers on the wire.
+    #[rustfmt::skip]
+    const ALL: [Self; 19] = {
+        use AtomicOp::*;
+        [
+            Min, Max, Sum, Product, LogicalOr, LogicalAnd, BitOr, BitAnd, LogicalXor, BitXor, Read, Write,
+            SwapIfEqual, SwapIfNotEqual, SwapIfLessOrEqual, SwapIfLess, SwapIfGreaterOrEqual,
+            SwapIfGreater, MaskedSwap,
+        ]
+    };
+
     /// Whether it needs values to compare with.
     pub const fn compares(self) -> bool {
         self as u8 >= Self::SwapIfEqual as u8
@@ -167,12 +182,19 @@ pub trait Element: sealed::Sealed {
 }
 
 mod sealed {
-    pub trait Sealed: super::IntoBytes + super::Immutable {}
+    pub trait Sealed: Sized {
+        fn wire_bytes(elements: &[Self]) -> &[u8];
+    }
 }
 
 macro_rules! elements {
     ($($type:ty = $name:ident),*) => {$(
-        impl sealed::Sealed for $type {}
+        impl sealed::Sealed for $type {
+            #[inline]
+            fn wire_bytes(elements: &[Self]) -> &[u8] {
+                elements.as_bytes()
+            }
+        }
 
         impl Element for $type {
             const DATATYPE: Datatype = Datatype::$name;
@@ -203,7 +225,7 @@ impl<'a> Atomic<'a> {
     /// As [`new`](Self::new), for an `op` that [compares](AtomicOp::compares) each element with one
     /// of `compare`.
     pub fn comparing<T: Element>(op: AtomicOp, operands: &'a [T], compare: &'a [T]) -> Self {
-        Self::from_bytes(op, T::DATATYPE, operands.as_bytes(), compare.as_bytes())
+        Self::from_bytes(op, T::DATATYPE, T::wire_bytes(operands), T::wire_bytes(compare))
     }
 
     /// As [`comparing`](Self::comparing), for a type that is chosen at run time.
@@ -225,9 +247,9 @@ impl<'a> Atomic<'a> {
     /// in `bytes`.
     pub(crate) fn decode(code: u64, bytes: &'a [u8]) -> Option<Self> {
         let [op, datatype] = u16::try_from(code).ok()?.to_le_bytes();
-        let op = AtomicOp::try_read_from_bytes(&[op]).ok()?;
+        let op = *AtomicOp::ALL.get(usize::from(op))?;
         let (operands, compare) = bytes.split_at(bytes.len() >> u8::from(op.compares()));
-        let datatype = Datatype::try_read_from_bytes(&[datatype]).ok()?;
+        let datatype = *Datatype::ALL.get(usize::from(datatype))?;
         Some(Self { op, datatype, operands, compare })
             .filter(|it| it.is_valid() && operands.len() <= Self::MOST_BYTES)
     }
@@ -290,7 +312,10 @@ mod tests {
     use super::*;
 
     #[track_caller]
-    fn check<T: Element + Copy>(op: AtomicOp, [target, operand, compare, expected]: [T; 4]) {
+    fn check<T: Element + Copy + IntoBytes + zerocopy::Immutable>(
+        op: AtomicOp,
+        [target, operand, compare, expected]: [T; 4],
+    ) {
         let mut bytes = std::vec::Vec::from(target.as_bytes());
         Atomic::comparing(op, &[operand], &[compare]).apply(&mut bytes);
         assert_eq!(bytes, expected.as_bytes(), "{op:?}");

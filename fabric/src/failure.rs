@@ -68,7 +68,7 @@ pub enum Failure {
     Reset,
     /// The peer's host says that nothing has its service open.
     #[error("{}", link::Failure::Refused)]
-    Refused,
+    NoEndpoint,
     /// The peer takes no more peers.
     #[error("{}", link::Failure::NotAdmitted)]
     NotAdmitted,
@@ -101,12 +101,13 @@ pub enum Failure {
     Violation,
 }
 
+#[doc(hidden)]
 impl From<link::Failure> for Failure {
     fn from(why: link::Failure) -> Self {
         match why {
             link::Failure::Closed => Self::Closed,
             link::Failure::Reset => Self::Reset,
-            link::Failure::Refused => Self::Refused,
+            link::Failure::Refused => Self::NoEndpoint,
             link::Failure::NotAdmitted => Self::NotAdmitted,
             link::Failure::Silent => Self::Silent,
             link::Failure::NoArpReply => Self::NoArpReply,

@@ -53,6 +53,7 @@ pub struct Statistics {
 
 /// How a peer is reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Path {
     /// Through the worker's port.
     Network,

@@ -96,7 +96,7 @@ impl From<Failure> for Errno {
             Failure::KeyInUse => FI_ENOKEY,
             Failure::TooManyRegions { .. } => libc::ENOSPC,
             Failure::Closed | Failure::Reset => libc::ECONNRESET,
-            Failure::Refused | Failure::NotAdmitted => libc::ECONNREFUSED,
+            Failure::NoEndpoint | Failure::NotAdmitted => libc::ECONNREFUSED,
             Failure::Silent => libc::ETIMEDOUT,
             Failure::NoArpReply | Failure::Unreachable => libc::EHOSTUNREACH,
             Failure::JobKey => libc::EKEYREJECTED,

@@ -66,6 +66,12 @@ macro_rules! filter {
             self
         }
 
+        /// Accepts messages with any tag, and no plain ones.
+        #[inline(always)]
+        pub fn any_tag(self) -> Self {
+            self.tag(0).ignore(u64::MAX)
+        }
+
         /// Accepts only messages from `peer`. A receive then fails if the peer does.
         #[inline(always)]
         pub fn from(mut self, peer: Peer) -> Self {

@@ -1,7 +1,8 @@
 //! A worker for several threads, and the thread that polls it while they are busy.
 
+use std::ops::DerefMut;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -77,7 +78,7 @@ impl SharedWorker {
     }
 
     /// Waits for the worker, and takes it. A wait on the worker keeps the lock.
-    pub fn lock(&self) -> MutexGuard<'_, Worker<'static>> {
+    pub fn lock(&self) -> impl DerefMut<Target = Worker<'static>> {
         // The worker calls no code of the user's in the middle of a change.
         self.worker.lock().unwrap_or_else(PoisonError::into_inner)
     }

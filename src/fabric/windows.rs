@@ -16,7 +16,7 @@ impl Worker<'_> {
     ///
     /// A peer that has mapped it changes it at any time, and no counter here counts that. Deregistering
     /// cannot take the mapping away: it only detaches the memory from this process.
-    pub fn allocate(&mut self, len: usize, access: Access) -> Result<Region, Error> {
+    pub fn allocate_window(&mut self, len: usize, access: Access) -> Result<Region, Error> {
         let read = matches!(access, Access::Read | Access::ReadWrite);
         let write = matches!(access, Access::Write | Access::ReadWrite);
         if !(read || write) {
@@ -38,7 +38,7 @@ impl Worker<'_> {
     }
 
     /// Maps the region of `peer` that has `key`, waiting up to `timeout` for the peer to poll and agree.
-    /// The region must have been [allocated](Self::allocate), and the peer be on shared memory.
+    /// The region must have been [allocated](Self::allocate_window), and the peer be on shared memory.
     ///
     /// From then on a write, a read or an atomic there is carried out, and completes, as it is posted.
     /// It goes to the peer as before if it has [data](super::Transmit::data), if it is an atomic on
@@ -51,9 +51,9 @@ impl Worker<'_> {
         let mut step = |worker: &mut Self| -> Result<bool, Error> {
             match worker.peer_statistics(peer)?.path {
                 None if worker.inner.is_calling(peer) => return Ok(false),
-                None => return Err(Failure::Refused.into()),
+                None => return Err(Failure::NoEndpoint.into()),
                 Some(Path::SharedMemory) => {}
-                Some(Path::Network) => {
+                Some(_) => {
                     let why = "the peer is reached by the network, so its memory cannot be mapped";
                     return Err(Error::new(ErrorKind::Unsupported, why));
                 }

@@ -146,7 +146,7 @@ impl<'m> Worker<'m> {
     }
 
     /// The packets that its port has carried, and those that were dropped, by reason.
-    pub fn counters(&self) -> &Counters {
+    pub fn port_counters(&self) -> &Counters {
         self.inner.network().counters()
     }
 
@@ -188,6 +188,8 @@ impl Drop for Worker<'_> {
 
 impl fmt::Debug for Worker<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Worker").field("counters", self.counters()).finish_non_exhaustive()
+        f.debug_struct("Worker")
+            .field("port_counters", self.port_counters())
+            .finish_non_exhaustive()
     }
 }

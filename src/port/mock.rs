@@ -4,19 +4,19 @@ use barewire_firmware_if::ethernet::STANDARD_MTU;
 use barewire_hal_core::PciFunction;
 use barewire_hal_mock::{Lab, Model, VirtioOptions};
 
-use crate::{MockModel, PortSpec};
+use crate::PortSpec;
 
 /// A NIC in a lab of its own, with a loopback plug. A virtio one is made to suit `spec`, as a
 /// hypervisor's would be.
-pub(super) fn looped(model: MockModel, spec: &PortSpec) -> impl PciFunction + use<> {
+pub(super) fn looped(model: &str, spec: &PortSpec) -> impl PciFunction + use<> {
     let lab = Lab::new();
     let nic = lab.add(match model {
-        MockModel::Virtio => {
+        "e1000e" => Model::E1000e,
+        "igb" => Model::Igb,
+        _ => {
             let options = VirtioOptions::new().queue_pairs(spec.queues());
             Model::Virtio(options.mtu(spec.mtu().unwrap_or(STANDARD_MTU)))
         }
-        MockModel::E1000e => Model::E1000e,
-        MockModel::Igb => Model::Igb,
     });
     // A program that only sends must not be held up by its own frames.
     lab.loopback(&nic).set_back_pressure(false);

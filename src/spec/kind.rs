@@ -10,30 +10,7 @@ pub(super) type InterfaceName = heapless::String<15, u8>;
 type SocketPath = heapless::String<107, u8>;
 
 const KINDS: &str = "pci:ADDRESS, vhost-user:PATH, xdp:IFACE, udp, shm or mock:MODEL";
-
-/// A NIC that the mock HAL has a model of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum MockModel {
-    /// virtio-net.
-    Virtio,
-    /// Intel's 82574L.
-    E1000e,
-    /// Intel's 82576.
-    Igb,
-}
-
-impl MockModel {
-    const ALL: [Self; 3] = [Self::Virtio, Self::E1000e, Self::Igb];
-
-    const fn name(self) -> &'static str {
-        match self {
-            Self::Virtio => "virtio",
-            Self::E1000e => "e1000e",
-            Self::Igb => "igb",
-        }
-    }
-}
+const MOCK_MODELS: [&str; 3] = ["virtio", "e1000e", "igb"];
 
 /// What a [`PortSpec`](crate::PortSpec) opens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,8 +26,8 @@ pub enum PortKind<'a> {
     Udp,
     /// Processes on one host.
     Shm,
-    /// A real driver on a model of its NIC.
-    Mock(MockModel),
+    /// The real driver of this name, on a model of its NIC.
+    Mock(&'a str),
 }
 
 impl PortKind<'_> {
@@ -68,7 +45,7 @@ impl fmt::Display for PortKind<'_> {
             Self::Xdp(interface) => write!(f, "xdp:{interface}"),
             Self::Udp => f.write_str("udp"),
             Self::Shm => f.write_str("shm"),
-            Self::Mock(model) => write!(f, "mock:{}", model.name()),
+            Self::Mock(model) => write!(f, "mock:{model}"),
         }
     }
 }
@@ -112,7 +89,7 @@ impl Target {
         } else if is("xdp") {
             (interface_name(target).map(Self::Xdp), "an interface's name, such as xdp:eth1")
         } else if is("mock") {
-            let model = MockModel::ALL.into_iter().find(|model| same_name(target, model.name()));
+            let model = MOCK_MODELS.into_iter().find(|model| same_name(target, model));
             (model.map(PortKind::Mock).map(Self::Plain), "virtio, e1000e or igb")
         } else if is("udp") {
             (

@@ -13,15 +13,14 @@ use core::str::FromStr;
 use barewire_drivers::Config;
 
 use self::key::Key;
+pub use self::kind::PortKind;
 use self::kind::Target;
-pub use self::kind::{MockModel, PortKind};
-pub use self::size::{BadSize, parse_size};
-use crate::{Error, ErrorKind, MacAddress};
+pub use self::size::parse_size;
+use crate::{Error, ErrorKind, MacAddress, PciAddress};
 
 /// Whether an arena is in hugepages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Hugepages {
+pub(crate) enum Hugepages {
     /// If the host has enough.
     #[default]
     Auto,
@@ -65,6 +64,26 @@ struct Settings {
 }
 
 impl PortSpec {
+    /// Adds `key=value` settings, with commas between them. A key cannot be given twice.
+    ///
+    /// ```
+    /// use barewire::{PciAddress, PortSpec};
+    ///
+    /// let found: PciAddress = "3b:00.0".parse()?;
+    /// let spec = PortSpec::from(found).with("ring=64")?.with("ip=10.0.0.2/24,mtu=9000")?;
+    /// assert_eq!(spec.to_string(), "pci:0000:3b:00.0,ip=10.0.0.2/24,mtu=9000,ring=64");
+    /// # Ok::<(), barewire::Error>(())
+    /// ```
+    pub fn with(mut self, keys: &str) -> Result<Self, Error> {
+        for part in keys.split(',').map(tidy).filter(|part| !part.is_empty()) {
+            let (name, value) = part.split_once('=').unwrap_or((part, ""));
+            let kind = self.target.kind();
+            Key::find(tidy(name), kind)?.set(&mut self.settings, tidy(value), kind)?;
+        }
+        self.check_gateway()?;
+        Ok(self)
+    }
+
     /// What it opens.
     pub fn kind(&self) -> PortKind<'_> {
         self.target.kind()
@@ -110,8 +129,7 @@ impl PortSpec {
         self.settings.ring
     }
 
-    /// `hugepages`: whether the arena is in hugepages.
-    pub fn hugepages(&self) -> Hugepages {
+    pub(crate) fn hugepages(&self) -> Hugepages {
         self.settings.hugepages.unwrap_or_default()
     }
 
@@ -163,16 +181,15 @@ impl FromStr for PortSpec {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let mut parts = tidy(text).split(',').map(tidy);
-        let target = Target::parse(parts.next().unwrap_or_default())?;
-        let mut spec = Self { target, settings: Settings::default() };
-        for part in parts.filter(|part| !part.is_empty()) {
-            let (name, value) = part.split_once('=').unwrap_or((part, ""));
-            let kind = spec.target.kind();
-            Key::find(tidy(name), kind)?.set(&mut spec.settings, tidy(value), kind)?;
-        }
-        spec.check_gateway()?;
-        Ok(spec)
+        let text = tidy(text);
+        let (target, keys) = text.split_once(',').unwrap_or((text, ""));
+        Self { target: Target::parse(tidy(target))?, settings: Settings::default() }.with(keys)
+    }
+}
+
+impl From<PciAddress> for PortSpec {
+    fn from(address: PciAddress) -> Self {
+        Self { target: Target::Plain(PortKind::Pci(address)), settings: Settings::default() }
     }
 }
 

@@ -1,10 +1,5 @@
-use super::tidy;
-
-/// Text that is not a size.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("expected a whole size such as 65536, 64k or 64KiB")]
-#[non_exhaustive]
-pub struct BadSize;
+use super::{invalid, tidy};
+use crate::Error;
 
 /// Reads a size as people type it. `k`, `M` and `G` are powers of 1024, however they are spelled.
 ///
@@ -13,7 +8,7 @@ pub struct BadSize;
 ///     assert_eq!(barewire::parse_size(text), Ok(65536));
 /// }
 /// ```
-pub fn parse_size(text: &str) -> Result<u64, BadSize> {
+pub fn parse_size(text: &str) -> Result<u64, Error> {
     let text = tidy(text);
     let digits = text.find(|letter: char| !letter.is_ascii_digit() && letter != '_');
     let (number, unit) = text.split_at(digits.unwrap_or(text.len()));
@@ -32,5 +27,5 @@ pub fn parse_size(text: &str) -> Result<u64, BadSize> {
             .try_fold(first, |value, digit| value.checked_mul(10)?.checked_add(digit))?
             .checked_mul(scale)
     };
-    size().ok_or(BadSize)
+    size().ok_or_else(|| invalid("expected a whole size such as 65536, 64k or 64KiB"))
 }

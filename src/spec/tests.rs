@@ -64,7 +64,7 @@ fn a_mistake_is_named_with_what_is_allowed() {
 fn sizes_that_are_ambiguous_or_too_large_are_refused() {
     for text in ["", "k", "_", "1.5k", "1,500", "-1", "64x", "18446744073709551616", "17179869184G"]
     {
-        assert_eq!(parse_size(text), Err(BadSize), "{text}");
+        assert_eq!(parse_size(text).map_err(|why| why.kind()), Err(ErrorKind::Invalid), "{text}");
     }
 }
 

@@ -167,7 +167,7 @@ impl<'a> Channel<'a> {
                 }
                 Err(fabric::Failure::Cancelled) => {}
                 // The server may not have started yet.
-                Err(why @ (NoArpReply | fabric::Failure::Refused)) if self.progress == 0 => {
+                Err(why @ (NoArpReply | fabric::Failure::NoEndpoint)) if self.progress == 0 => {
                     (self.has_missed, self.arp_failed) = (true, why == NoArpReply);
                 }
                 Err(why) => return Err(self.failure(why)),

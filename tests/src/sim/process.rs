@@ -76,11 +76,11 @@ impl Process<'_> {
         let Life { ip, kernel, .. } = &self.life;
         kernel.is_scheduled.store(true, Relaxed);
         for _ in 0..MOST_BUSY_POLLS {
-            let (sent, mut work) = (self.worker.counters().tx_packets, 0);
+            let (sent, mut work) = (self.worker.port_counters().tx_packets, 0);
             kernel.allocations.store(0, Relaxed);
             let allocations = Counting::during(|| work = self.worker.wait(Duration::MAX).unwrap());
             assert_eq!(allocations, kernel.allocations.load(Relaxed), "a poll allocated");
-            let sent = self.worker.counters().tx_packets - sent;
+            let sent = self.worker.port_counters().tx_packets - sent;
             assert!(sent <= MOST_PACKETS_A_POLL, "one poll sent {sent} packets");
             if work == 0 {
                 return kernel.is_scheduled.store(false, Relaxed);

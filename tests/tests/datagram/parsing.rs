@@ -27,10 +27,10 @@ enum Fate {
 
 /// What becomes of `frame`. It must be one thing only.
 fn fate(port: &mut Tapped<'_>, frame: &[u8]) -> Fate {
-    let before = port.hosts[0].worker.counters().drops;
+    let before = port.hosts[0].worker.port_counters().drops;
     port.offer(frame);
     let host = &mut port.hosts[0];
-    let drops = host.worker.counters().drops;
+    let drops = host.worker.port_counters().drops;
     let mut fates: Vec<_> = drops
         .iter()
         .flat_map(|(reason, count)| (before.get(reason)..count).map(move |_| Fate::Dropped(reason)))

@@ -122,7 +122,7 @@ fn endpoints_on_one_port_take_only_their_own_datagrams() {
     host.expect(8);
     host.worker.inject(to_other, b"dropped").post().unwrap();
     assert!(host.worker.next(&mut host.queue, Duration::from_millis(1)).unwrap().is_none());
-    assert_eq!(host.worker.counters().drops.get(DropReason::NoReceive), 1);
+    assert_eq!(host.worker.port_counters().drops.get(DropReason::NoReceive), 1);
 
     host.worker.receive(other, Buffer::zeroed(8)).post().unwrap();
     host.worker.inject(to_other, b"kept").post().unwrap();

@@ -102,9 +102,9 @@ impl Pair {
         (0..3).for_each(|_| self.outcome().unwrap());
 
         // The first read is longer than any window, so the region goes while it is under way.
-        let before = self.far.worker.counters().tx_bytes;
+        let before = self.far.worker.port_counters().tx_bytes;
         self.near.worker.read(peer, Buffer::zeroed(BYTES.len()), at(0)).post().unwrap();
-        self.until(|it| (it.far.worker.counters().tx_bytes > before + 5000).then_some(()));
+        self.until(|it| (it.far.worker.port_counters().tx_bytes > before + 5000).then_some(()));
         self.far.worker.deregister(region).unwrap();
         self.near.worker.read(peer, Buffer::zeroed(8), at(0)).post().unwrap();
         (0..2).for_each(|_| assert_eq!(self.outcome(), Err(Failure::Access)));

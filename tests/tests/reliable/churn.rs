@@ -224,7 +224,7 @@ fn churn(seed: u64) -> usize {
         churner.read_completions();
         churner.host.assert_whole();
         assert_eq!(churner.host.statistics().peers, 0);
-        assert_eq!(churner.host.worker().counters().drops.get(DropReason::Violation), 0);
+        assert_eq!(churner.host.worker().port_counters().drops.get(DropReason::Violation), 0);
     }
     all.iter().map(|it| it.received.len()).sum()
 }

@@ -34,7 +34,7 @@ fn forge(bed: &Bed<Simulated>, host: &Host, mut change: impl FnMut(&mut [u8]) + 
 }
 
 fn violations(host: &Host) -> u64 {
-    host.worker().counters().drops.get(DropReason::Violation)
+    host.worker().port_counters().drops.get(DropReason::Violation)
 }
 
 pub fn a_bad_opcode_or_length_is_counted_and_fails_that_peer_alone() {
@@ -94,7 +94,7 @@ pub fn a_peer_of_another_wire_version_is_refused_with_the_reason() {
     forge(&bed, &a, |bytes| bytes[0] += 1);
     a.send(1, 1, 8);
     assert_eq!(a.next().result(), Err(Failure::Version(VERSION)));
-    assert!(b.worker().counters().drops.get(DropReason::Refused) > 0);
+    assert!(b.worker().port_counters().drops.get(DropReason::Refused) > 0);
     assert_eq!((b.statistics().connections, b.statistics().stored_messages), (0, 0));
 }
 

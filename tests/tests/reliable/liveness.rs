@@ -77,7 +77,7 @@ pub fn when_a_peer_is_killed_in_any_state_each_operation_ends_once_and_others_ca
         assert!(bed.ground.elapsed() - killed_at < 2 * LIMIT);
         ended.sort_by_key(|it| it.context());
         assert!(ended.iter().map(|it| it.context()).eq(0..10));
-        let why = if refuses { Failure::Refused } else { Failure::Silent };
+        let why = if refuses { Failure::NoEndpoint } else { Failure::Silent };
         assert!(ended.iter().all(|it| it.result().err().is_none_or(|it| it == why)));
         failures.push(ended.iter().filter(|it| it.result().is_err()).count());
         a.assert_whole();
@@ -119,7 +119,7 @@ pub fn a_peer_that_restarts_gets_nothing_old_and_its_old_packets_do_nothing() {
         a.deliver(&b, 8);
         b.deliver(&a, 8);
     }
-    assert!([&a, &b].iter().all(|it| it.worker().counters().drops.get(DropReason::Stale) > 0));
+    assert!([&a, &b].iter().all(|it| it.worker().port_counters().drops.get(DropReason::Stale) > 0));
     assert_eq!((a.statistics().connections, b.statistics().connections), (2, 1));
 }
 
@@ -129,16 +129,16 @@ pub fn a_connection_to_a_peer_that_dies_or_never_was_ends_with_one_event() {
     let address = server.address();
     establish(&mut client, &mut server);
     bed.kill(server);
-    expect(&client, ConnectionEventKind::Failed(Failure::Refused), b"");
+    expect(&client, ConnectionEventKind::Failed(Failure::NoEndpoint), b"");
     client.worker().connect(client.endpoint, address, b"").unwrap();
-    expect(&client, ConnectionEventKind::Failed(Failure::Refused), b"");
+    expect(&client, ConnectionEventKind::Failed(Failure::NoEndpoint), b"");
 
     // A request whose client has died leaves the backlog.
     let mut server = connected(&bed, 1);
     connect(&mut client, &server, b"");
     expect(&server, ConnectionEventKind::Requested, b"");
     bed.kill(client);
-    expect(&server, ConnectionEventKind::Failed(Failure::Refused), b"");
+    expect(&server, ConnectionEventKind::Failed(Failure::NoEndpoint), b"");
     assert_no_events(&bed, &[&server]);
     establish(&mut connected(&bed, 0), &mut server);
 }

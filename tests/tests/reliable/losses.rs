@@ -144,7 +144,7 @@ pub fn messages_arrive_exactly_once_and_in_order_on_a_terrible_network() {
         }
         messages().for_each(|_| _ = a.done(Operation::Send));
         [&a, &b].iter().for_each(|it| it.assert_whole());
-        let drops = b.worker().counters().drops;
+        let drops = b.worker().port_counters().drops;
         assert!(drops.get(DropReason::BadChecksum) > 0 && drops.get(DropReason::Duplicate) > 0);
     }
 }
@@ -157,7 +157,7 @@ pub fn fetch_adds_apply_once_though_every_packet_is_repeated_and_replies_are_los
     bed.ground.net.set_filter(move |packet| packet.from.ip() != target || random.chance(0.5));
     count_together(&[&a], &b, 1000);
     assert!(b.statistics().retransmits > 0);
-    assert!(b.worker().counters().drops.get(DropReason::Duplicate) > 0);
+    assert!(b.worker().port_counters().drops.get(DropReason::Duplicate) > 0);
 }
 
 pub fn packets_shrink_to_what_the_peer_and_the_path_take() {

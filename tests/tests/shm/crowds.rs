@@ -78,7 +78,7 @@ pub fn local_and_lossy_peers_agree_on_a_counter_and_on_order() {
     const TICKETS: usize = 300;
     for maps in [false, true] {
         let mut host = Node::new("udp");
-        let counter = host.worker.allocate(8, Access::ReadWrite).unwrap();
+        let counter = host.worker.allocate_window(8, Access::ReadWrite).unwrap();
         let remote = RemoteAddress { key: host.worker.key(counter).unwrap(), offset: 0 };
         let relay = lossy_relay(host.address());
         let ways =

@@ -26,7 +26,7 @@ pub fn a_peer_that_is_killed_under_load_fails_alone_and_is_freed() {
         assert_eq!((loads[1].failure, resident::pairs().len()), (None, 2));
         victim.signal(Signal::KILL);
         node.run(&mut loads, |it| it[1].has_ended());
-        assert_eq!(loads.pop().unwrap().failure, Some(Failure::Refused));
+        assert_eq!(loads.pop().unwrap().failure, Some(Failure::NoEndpoint));
         assert_eq!((node.worker.statistics().local_peers, resident::pairs().len()), (1, 1));
         node.carry_on(&mut loads, 9);
     }
@@ -93,7 +93,8 @@ fn step_through_sends(most: usize) -> (usize, usize) {
     let mut check = |done: barewire::fabric::Completion<'_>| {
         whole += usize::from(done.result().is_ok());
         assert!(
-            done.result() == Err(Failure::Refused) || done.bytes() == pattern(SENT[whole - 1], 1)
+            done.result() == Err(Failure::NoEndpoint)
+                || done.bytes() == pattern(SENT[whole - 1], 1)
         );
     };
     while child.wait().stopped() && steps < most {

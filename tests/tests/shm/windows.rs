@@ -36,7 +36,7 @@ fn owner(
 }
 
 fn mapped(access: Access, act: impl Fn(&mut Node, Region) -> u64) -> (Child, Node, Peer, u64) {
-    let allocate = |node: &mut Node| node.worker.allocate(LEN, access).unwrap();
+    let allocate = |node: &mut Node| node.worker.allocate_window(LEN, access).unwrap();
     let (child, key) = owner(|| Node::new("shm"), allocate, act);
     let mut node = Node::new("shm");
     let peer = node.meet(&child);
@@ -109,7 +109,7 @@ pub fn a_mapped_window_keeps_its_rights_its_bounds_and_its_place_in_the_order() 
 }
 
 pub fn only_an_allocated_region_of_a_local_peer_can_be_mapped() {
-    let allocate = |node: &mut Node| node.worker.allocate(8, Access::ReadWrite).unwrap();
+    let allocate = |node: &mut Node| node.worker.allocate_window(8, Access::ReadWrite).unwrap();
     let register = |node: &mut Node| {
         node.worker.register(Buffer::zeroed(8), Access::ReadWrite).post().unwrap()
     };

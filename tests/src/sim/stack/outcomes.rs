@@ -107,7 +107,7 @@ impl Run {
         let is_excused = match failure {
             Failure::Reset if is_new_to_peer => true,
             Failure::Reset | Failure::Silent => has_died || self.scenario.is_impatient(),
-            Failure::Refused | Failure::Closed | Failure::NotAdmitted => has_died,
+            Failure::NoEndpoint | Failure::Closed | Failure::NotAdmitted => has_died,
             _ => false,
         };
         assert!(is_excused && !self.is_calm, "#{context} failed for no reason: {failure}");
@@ -134,7 +134,7 @@ impl Run {
 
     pub(super) fn tally_statistics(&mut self, node: usize) {
         let worker = self.nodes[node].worker();
-        let (statistics, drops) = (worker.statistics(), worker.counters().drops);
+        let (statistics, drops) = (worker.statistics(), worker.port_counters().drops);
         self.tally.add("retransmits", statistics.retransmits);
         self.tally.add("messages held back by a full store", statistics.messages_refused);
         self.tally.add("corrupt packets dropped", drops.get(DropReason::BadChecksum));
