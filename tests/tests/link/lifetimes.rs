@@ -1,5 +1,6 @@
 //! Peers that pause, die, restart and close.
 
+use std::sync::mpsc;
 use std::time::Duration;
 
 use barewire::DropReason;
@@ -12,6 +13,7 @@ use barewire_transport::link::Failure;
 use barewire_transport::link::Lane::{Reply, Request};
 use barewire_transport::reliable::{Config, Reliable};
 
+use crate::CONFIRM;
 use crate::delivery::connected;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -134,6 +136,30 @@ fn a_restart_ends_the_old_connection_and_its_late_packets_do_nothing() {
         assert_eq!(cluster.view(1 - restarted, restarted).failures, [Failure::Reset]);
         assert_eq!(cluster.view(restarted, 1 - restarted).failures, []);
         assert!(cluster[restarted].network.counters().drops.get(DropReason::Stale) > 0);
+    }
+}
+
+#[test]
+fn a_dead_peers_late_confirm_does_not_displace_its_successor() {
+    // Which token is the higher follows from the seed.
+    for seed in 0..16 {
+        let mut cluster = Cluster::new(seed, Links::default(), 2);
+        let (astray, late) = mpsc::channel();
+        cluster.net.set_filter(move |packet| {
+            let is_late = (packet.from, packet.payload[1]) == (address(0), CONFIRM);
+            !(is_late && astray.send(packet.clone()).is_ok())
+        });
+        cluster.send(0, 1, Request, 10);
+        cluster.run_for(SECOND / 1000);
+        cluster.restart(0, 1500, &Config::default());
+
+        cluster.send(1, 0, Request, 20);
+        assert!(cluster.run_until(SECOND, |it| it[0].link.statistics().connections == 1));
+        cluster.net.inject(late.try_recv().unwrap());
+        cluster.send(0, 1, Request, 30);
+        cluster.finish();
+        assert_eq!((cluster.received(0, 1), cluster.received(1, 0)), (20, 30));
+        assert_eq!(cluster.view(0, 1).failures, []);
     }
 }
 

@@ -11,6 +11,7 @@ use barewire_dma::checksum::crc32c;
 
 /// The kinds of packet, as the second byte has them.
 const HELLO: u8 = 1;
+const CONFIRM: u8 = 4;
 const DATA: u8 = 6;
 const ACK: u8 = 8;
 

@@ -2,6 +2,9 @@
 //!
 //! Each side gives the other a token to show in every packet. The passive side's is a cookie, so it
 //! keeps nothing, and gives up no connection, until a `Confirm` proves that the `Hello` was fresh.
+//!
+//! A side that has sent its own `Confirm` may have had it accepted, so it gives way to another only
+//! on word that it was not. A `Confirm` alone is no such word: its sender may have died since.
 
 use barewire_drivers::DropReason;
 use zerocopy::IntoBytes;
@@ -18,7 +21,7 @@ use crate::link::{Engine, Failure, Lane, Peer};
 
 /// A packet that belongs to no connection.
 pub(super) enum Answer {
-    Welcome(Greeting),
+    Greeting(Greeting),
     Reset(Reset),
 }
 
@@ -37,7 +40,7 @@ impl Shared<'_> {
     pub(super) fn send_answers(&mut self, network: &mut impl Network) {
         while let Some((mut route, answer)) = self.answers.pop_front() {
             let outcome = match answer {
-                Answer::Welcome(greeting) => {
+                Answer::Greeting(greeting) => {
                     send_greeting(network, &mut route, &greeting, &self.keys)
                 }
                 Answer::Reset(reset) => wire::send(network, &mut route, &[reset.as_bytes()]),
@@ -110,7 +113,7 @@ impl Reliable<'_> {
         };
         self.shared
             .answers
-            .push_back((*from, Answer::Welcome(welcome)))
+            .push_back((*from, Answer::Greeting(welcome)))
             .map_err(|_| DropReason::NoRoom)
     }
 
@@ -120,7 +123,7 @@ impl Reliable<'_> {
         confirm: &Greeting,
         engine: &mut impl Directory,
     ) -> Result<(), DropReason> {
-        let (known, tokens) =
+        let (known, mut tokens) =
             (engine.find(from), (confirm.prefix.token.get(), confirm.token.get()));
         let cookie = self.cookie(from, confirm, known);
         if let Some(mut session) = known.and_then(|peer| self.session(peer)) {
@@ -132,8 +135,13 @@ impl Reliable<'_> {
                 }
                 // Both sides are opening. The attempt with the higher token goes on.
                 State::Confirming if session.it.token > tokens.1 => {
+                    session.insist(confirm);
                     return Err(DropReason::Duplicate);
                 }
+                State::Confirming if session.it.token < tokens.1 && tokens.0 == cookie => {
+                    return Err(DropReason::Duplicate);
+                }
+                State::Confirming if tokens.0 ^ session.it.token == cookie => tokens.0 = cookie,
                 _ => {}
             }
         }
@@ -155,7 +163,7 @@ impl Reliable<'_> {
         } else {
             session.attach(*from);
         }
-        session.it.token = confirm.prefix.token.get();
+        session.it.token = cookie;
         session.take_greeting(from, confirm);
         session.open();
         session.it.marks.insert(Marks::OWES_READY);
@@ -227,15 +235,27 @@ impl Session<'_, '_> {
         self.open();
     }
 
-    pub fn greet(&mut self, kind: Kind, network: &mut impl Network) -> Result<(), SendError> {
-        let greeting = Greeting {
+    /// Turns down `rival`, with a `Confirm` of ours that shows its token too.
+    fn insist(&mut self, rival: &Greeting) {
+        let mut confirm = Greeting { echo: rival.stamp, ..self.greeting(Kind::Confirm) };
+        confirm.prefix.token ^= rival.token;
+        // If there is no room, the rival comes again.
+        let _ = self.shared.answers.push_back((self.it.route, Answer::Greeting(confirm)));
+    }
+
+    fn greeting(&mut self, kind: Kind) -> Greeting {
+        Greeting {
             prefix: Prefix::new(kind, self.it.remote_index, self.it.remote_token),
             index: self.index.into(),
             max_payload: self.shared.max_payload.into(),
             token: self.it.token.into(),
             stamp: self.stamp().0.into(),
             echo: self.it.echo.0.into(),
-        };
+        }
+    }
+
+    pub fn greet(&mut self, kind: Kind, network: &mut impl Network) -> Result<(), SendError> {
+        let greeting = self.greeting(kind);
         let outcome = send_greeting(network, &mut self.it.route, &greeting, &self.shared.keys);
         let is_unresolved = matches!(outcome, Err(SendError::Resolving | SendError::NoArpReply));
         self.it.marks.set(Marks::UNRESOLVED, is_unresolved);

@@ -42,8 +42,6 @@ pub struct Node {
     pub peers: Vec<Peer>,
     /// The nodes that have been dead during this life, so that operations with them may fail.
     pub suspects: BTreeSet<usize>,
-    /// The nodes with which an operation has succeeded.
-    pub acquaintances: BTreeSet<usize>,
     /// Claims that it has not redeemed, each with the context that its receive will have.
     pub claims: VecDeque<(usize, Claim)>,
     pub inboxes: BTreeMap<usize, Inbox>,
@@ -89,7 +87,6 @@ impl Node {
             endpoint,
             peers,
             suspects: BTreeSet::new(),
-            acquaintances: BTreeSet::new(),
             claims: VecDeque::new(),
             inboxes: BTreeMap::new(),
             cancelled: BTreeSet::new(),

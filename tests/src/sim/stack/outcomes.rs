@@ -67,10 +67,7 @@ impl Run {
         assert!(!was_cancelled || result == Err(Failure::Cancelled), "#{context} was cancelled");
         let peer = done.peer().map(|peer| self.nodes[node].node_of(peer));
         match result {
-            // A flush with nothing before it asks nothing of its peer.
-            Ok(()) => self.nodes[node]
-                .acquaintances
-                .extend(peer.filter(|_| operation != Operation::Flush)),
+            Ok(()) => {}
             Err(Failure::Cancelled) if was_cancelled || self.nodes[node].is_closed => {}
             Err(Failure::Truncated) if operation == Operation::Receive => {}
             Err(Failure::Access) if self.deserves_denial(context, entry.peer) => {
@@ -101,11 +98,7 @@ impl Run {
         failure: Failure,
     ) {
         let has_died = peer.is_some_and(|peer| self.nodes[node].suspects.contains(&peer));
-        // A late handshake of an earlier life can displace the first connection of this one.
-        let is_new_to_peer = self.nodes[node].life >= self.nodes.len()
-            && peer.is_some_and(|peer| !self.nodes[node].acquaintances.contains(&peer));
         let is_excused = match failure {
-            Failure::Reset if is_new_to_peer => true,
             Failure::Reset | Failure::Silent => has_died || self.scenario.is_impatient(),
             Failure::NoEndpoint | Failure::Closed | Failure::NotAdmitted => has_died,
             _ => false,
