@@ -3,6 +3,7 @@
 pub mod allocator;
 pub mod frames;
 pub mod models;
+pub mod packets;
 pub mod program;
 pub mod resident;
 pub mod sim;

@@ -1,4 +1,4 @@
-//! What shared memory costs this process.
+//! What this process holds: descriptors, and memory.
 
 use std::ops::Range;
 
@@ -22,4 +22,17 @@ pub fn pairs() -> Vec<usize> {
         pages.iter().filter(|&&it| it & 1 == 1).count() * page
     };
     mappings().into_iter().map(resident).collect()
+}
+
+/// How many descriptors it has open.
+pub fn descriptors() -> usize {
+    // One is the listing's own.
+    std::fs::read_dir("/proc/self/fd").unwrap().count() - 1
+}
+
+/// The resident bytes that are its own, and no file's.
+pub fn private_bytes() -> usize {
+    let text = std::fs::read_to_string("/proc/self/smaps_rollup").unwrap();
+    let size = text.lines().find_map(|line| line.strip_prefix("Anonymous:")?.strip_suffix("kB"));
+    size.expect("the kernel gives a resident size").trim().parse::<usize>().unwrap() << 10
 }

@@ -5,10 +5,12 @@
 
 mod bare_metal;
 mod bench;
+mod fuzz;
 mod hil;
 mod namespace;
 mod provider;
 mod sim;
+mod soak;
 mod steps;
 mod tools;
 mod workspace;
@@ -25,6 +27,10 @@ enum Chore {
     Test(steps::Options),
     /// Run the whole stack on a simulated network, under faults that seeds decide
     Sim(sim::Options),
+    /// Fuzz all that barewire reads from users, devices, the wire and peers
+    Fuzz(fuzz::Options),
+    /// Keep real processes talking, through loss and kills, and watch what they hold
+    Soak(soak::Options),
     /// Run the suites on NICs through VFIO: in QEMU, or on a device of this host
     Hil(hil::Options),
     /// Build the example kernel and boot it in QEMU
@@ -42,6 +48,8 @@ fn main() -> ExitCode {
     let outcome = workspace::shell().and_then(|sh| match chore {
         Chore::Test(options) => steps::run(&sh, &options),
         Chore::Sim(options) => sim::run(&sh, &options),
+        Chore::Fuzz(options) => fuzz::run(&sh, &options),
+        Chore::Soak(options) => soak::run(&sh, &options),
         Chore::Hil(options) => hil::run(&sh, &options),
         Chore::BareMetal(options) => bare_metal::run(&sh, &options),
         Chore::Bench(options) => bench::run(&sh, &options),

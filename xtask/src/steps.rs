@@ -29,6 +29,7 @@ const STEPS: &[Step] = &[
     Step { name: "vhost-user", about: "conformance against DPDK's testpmd", run: vhost_user },
     Step { name: "xdp", about: "conformance on AF_XDP, and its own suite", run: xdp },
     Step { name: "host", about: "the udp port between namespaces, and the dissector", run: host },
+    Step { name: "soak", about: "a few seconds of real processes, through loss and kills", run: crate::soak::briefly },
     Step { name: "tools", about: "the program against testpmd, with its captures read by tshark", run: program_with_tools },
     Step { name: "provider", about: "the libfabric provider, in two releases of libfabric", run: crate::provider::suite::interface },
     Step { name: "mpi", about: "Open MPI and MPICH on the provider", run: crate::provider::suite::mpi },

@@ -16,8 +16,7 @@ use barewire::fabric::{
 };
 use barewire::mock::{Lab, Model, Nic, Switch, VirtioOptions};
 use barewire::{Arena, Port, PortSpec};
-
-const SERVICE: u16 = 7;
+use barewire_tests::packets::SERVICE;
 
 /// A switch in a lab, and the arenas of the NICs that will be plugged into it.
 struct Subnet {

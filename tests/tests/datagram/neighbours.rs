@@ -4,11 +4,12 @@ use std::net::Ipv4Addr;
 
 use barewire::fabric::Address;
 use barewire::mock::{Model, VirtioOptions};
+use barewire_tests::packets::{ETHERNET_LEN, FAR, FAR_MAC, NEAR, arp};
 use smoltcp::wire::ArpOperation::{Reply, Request};
 use smoltcp::wire::{ArpPacket, Ipv4Packet};
 
 use crate::SERVICE;
-use crate::tapped::{ETHERNET_LEN, FAR, FAR_MAC, NEAR, Tapped, arp};
+use crate::tapped::Tapped;
 
 /// Has `queue` send a datagram to `ip`, and returns the one frame that leaves.
 #[track_caller]

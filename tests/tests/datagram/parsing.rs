@@ -5,13 +5,15 @@ use std::cell::RefCell;
 use barewire::DropReason::{self, *};
 use barewire::fabric::Buffer;
 use barewire::mock::{Model, VirtioOptions};
+use barewire_tests::packets::{
+    ETHERNET_LEN, FAR, FAR_MAC, NEAR, arp, ethernet, icmp, ipv4, mend_header, payload_for_us, udp,
+};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{RngSeed, TestRunner};
-use smoltcp::wire::{ArpOperation, Icmpv4Packet, IpProtocol, Ipv4Packet, UdpPacket};
+use smoltcp::wire::{ArpOperation, IpProtocol};
 
-use crate::SERVICE;
-use crate::tapped::{ETHERNET_LEN, FAR, FAR_MAC, NEAR, NEAR_MAC, Tapped, arp, ethernet, ipv4, udp};
+use crate::tapped::Tapped;
 
 /// Where the UDP header is in a frame with no IP options.
 const UDP: usize = ETHERNET_LEN + 20;
@@ -74,13 +76,6 @@ fn with_in_header(frame: Vec<u8>, at: usize, bytes: &[u8]) -> Vec<u8> {
     frame
 }
 
-fn mend_header(frame: &mut [u8]) {
-    let ip = &mut frame[ETHERNET_LEN..];
-    if ip.len() >= 20 && ip.len() >= usize::from(ip[0] & 0xf) * 4 {
-        Ipv4Packet::new_unchecked(ip).fill_checksum();
-    }
-}
-
 #[test]
 fn each_kind_of_bad_packet_is_dropped_and_counted_by_its_reason() {
     let good = || udp(&[], &[7; 100]);
@@ -133,35 +128,17 @@ fn options_and_a_missing_checksum_are_delivered_and_padding_never_is() {
     });
 }
 
-/// The payload of `frame`, if smoltcp finds it a whole and sound datagram for our endpoint.
-fn payload_for_us(frame: &[u8]) -> Option<&[u8]> {
-    let ip = Ipv4Packet::new_checked(&frame[ETHERNET_LEN..]).ok()?;
-    let udp = UdpPacket::new_checked(ip.payload()).ok()?;
-    let is_whole = ip.header_len() >= 20 && !ip.more_frags() && ip.frag_offset() == 0;
-    let is_ours = frame[..6] == NEAR_MAC && ip.dst_addr() == NEAR && udp.dst_port() == SERVICE;
-    let is_udp =
-        frame[12..14] == [8, 0] && ip.version() == 4 && ip.next_header() == IpProtocol::Udp;
-    let has_sender = frame[6] & 1 == 0 && !matches!(ip.src_addr().octets()[0], 0 | 224..=239 | 255);
-    let is_sound = ip.verify_checksum() && udp.verify_checksum(&ip.src_addr().into(), &NEAR.into());
-    (is_whole && is_ours && is_udp && has_sender && is_sound).then(|| udp.payload())
-}
-
 /// A datagram, a ping, an ICMP error or ARP, each as it should be.
 fn sound_frame() -> impl Strategy<Value = Vec<u8>> {
     let bytes = || prop::collection::vec(any::<u8>(), 0..60);
-    let icmp = |kind: [u8; 2], body: &[u8]| {
-        let mut message = Icmpv4Packet::new_unchecked([&kind[..], &[0; 6], body].concat());
-        message.fill_checksum();
-        ipv4(IpProtocol::Icmp, &[], &message.into_inner())
-    };
     let datagram = (0..3usize, bytes(), any::<bool>()).prop_map(|(words, payload, is_summed)| {
         let frame = udp(&vec![NO_OPERATION; words * 4], &payload);
         if is_summed { frame } else { with(frame, UDP + words * 4 + 6, &[0, 0]) }
     });
     prop_oneof![
         6 => datagram,
-        1 => bytes().prop_map(move |body| icmp([8, 0], &body)),
-        1 => (0..6u8, bytes()).prop_map(move |(code, quote)| icmp([3, code], &quote)),
+        1 => bytes().prop_map(|body| icmp([8, 0], &body)),
+        1 => (0..6u8, bytes()).prop_map(|(code, quote)| icmp([3, code], &quote)),
         1 => Just(arp(ArpOperation::Request, FAR_MAC, FAR, NEAR)),
     ]
 }
