@@ -26,7 +26,7 @@ pub enum Operation {
     /// The end of a multi-receive, which has let go of its region.
     Release,
     /// A peer's write or atomic. It has a completion only if it carries data, and then the context is
-    /// the [bits](crate::Region::to_bits) of the region.
+    /// the [bits](crate::Region::to_bits) of the region. An atomic that fetches is counted as a read.
     RemoteWrite,
     /// A peer's read or fetching atomic. It is only counted.
     RemoteRead,

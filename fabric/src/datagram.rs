@@ -9,12 +9,17 @@ use barewire_dma::borrowed::{self, Loan};
 use barewire_drivers::DropReason;
 use barewire_queues::{Carver, Slab};
 use barewire_transport::datagram::{Datagram, Network, Route, SendError, Verdict};
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use crate::completion::Origin;
 use crate::engine::Engine;
 use crate::list::{Fifo, Link, queued};
+use crate::matching::{Envelope, Posted};
 use crate::reports::{Outlet, Slot};
-use crate::{Completion, Destination, Endpoint, Failure, Flags, Limits, Operation, Transmit};
+use crate::{
+    Completion, Destination, Endpoint, Failure, Flags, HAS_RELIABLE, Limits, Operation, Peer,
+    Transmit,
+};
 
 /// A datagram that waits for ARP.
 struct Waiting<'m> {
@@ -182,17 +187,61 @@ impl<'m> Engine<'m> {
         let state = &self.endpoints.slab[endpoint.0.index()];
         let outlet = state.outlet(Operation::Receive);
         let Some(mut posted) = self.receives.pop(state.inbox) else {
-            return Verdict::Dropped(DropReason::NoReceive);
+            let is_stored = HAS_RELIABLE
+                && state.stores_datagrams
+                && self.store_datagram(endpoint, &datagram).is_some();
+            return if is_stored {
+                Verdict::Taken
+            } else {
+                Verdict::Dropped(DropReason::NoReceive)
+            };
         };
         let Datagram { from, payload, .. } = datagram;
-        let (start, len, silent) = (posted.start, payload.len().min(posted.room), posted.silent);
-        posted.loan.write(start, &payload[..len]);
-        let completion = posted.into_completion(Operation::Receive, endpoint).moved(
-            start,
-            len,
-            payload.len() as u64,
-        );
-        self.reports.finish(outlet, Slot::Receive, silent, completion.from(Origin::Datagram(from)));
+        posted.loan.write(posted.start, &payload[..payload.len().min(posted.room)]);
+        let (silent, done) = (posted.silent, received(posted, endpoint, from, payload.len()));
+        self.reports.finish(outlet, Slot::Receive, silent, done);
         Verdict::Taken
     }
+
+    /// Stores a datagram behind its route. Half of the store is left for reliable messages.
+    #[cold]
+    fn store_datagram(&mut self, endpoint: Endpoint, datagram: &Datagram) -> Option<()> {
+        self.store.is_half_empty().then_some(())?;
+        let (inbox, len) = (self.endpoints.slab[endpoint.0.index()].inbox, datagram.payload.len());
+        let (peer, tag, data) = (Peer::from_bits(0), None, None);
+        let envelope = Envelope { peer, endpoint, tag, data, len: len as u64 };
+        let stored = self.store.add(inbox, envelope, 0, size_of::<Route>() + len)?;
+        self.store.append(stored, datagram.from.as_bytes().into());
+        self.store.append(stored, datagram.payload.into());
+        Some(())
+    }
+
+    /// Gives a stored datagram to a receive that is in no list.
+    #[cold]
+    pub(crate) fn unstore_datagram(&mut self, stored: u32, posted: u32) {
+        let Some(mut posted) = self.receives.slab.remove(posted) else { return };
+        let Envelope { endpoint, len, .. } = self.store.slab[stored].envelope;
+        let (mut from, mut filled) = (Route::new_zeroed(), 0);
+        self.store.remove(stored, |offset, mut bytes| {
+            if offset == 0
+                && let Ok(split) = Route::read_from_prefix(bytes)
+            {
+                (from, bytes) = split;
+            }
+            let fitting = &bytes[..bytes.len().min(posted.room - filled)];
+            posted.loan.write(posted.start + filled, fitting);
+            filled += fitting.len();
+        });
+        let outlet = self.endpoints.slab[endpoint.0.index()].outlet(Operation::Receive);
+        let (silent, done) = (posted.silent, received(posted, endpoint, from, len as usize));
+        self.reports.finish(outlet, Slot::Receive, silent, done);
+    }
+}
+
+/// The completion of a receive that has taken what it can of `len` bytes.
+#[inline(always)]
+fn received(posted: Posted, endpoint: Endpoint, from: Route, len: usize) -> Completion {
+    let (start, moved) = (posted.start, len.min(posted.room));
+    let done = posted.into_completion(Operation::Receive, endpoint);
+    done.moved(start, moved, len as u64).from(Origin::Datagram(from))
 }

@@ -36,6 +36,8 @@ pub struct EndpointConfig<'a, 'm> {
     pub silent_transmits: bool,
     /// Its receives are silent by default.
     pub silent_receives: bool,
+    /// A datagram that finds no receive is stored, if there is room.
+    pub stores_datagrams: bool,
     /// The endpoint whose receives its messages match, if that is another.
     pub inbox: Option<Endpoint>,
 }
@@ -51,6 +53,7 @@ impl<'a, 'm> EndpointConfig<'a, 'm> {
             counters: [None; Operation::COUNT],
             silent_transmits: false,
             silent_receives: false,
+            stores_datagrams: false,
             inbox: None,
         }
     }
@@ -64,6 +67,7 @@ pub struct EndpointState {
     outlets: [Outlet; Operation::COUNT],
     pub silent_transmits: bool,
     pub silent_receives: bool,
+    pub stores_datagrams: bool,
     /// How many peers wait for their connections to be accepted, and how many may.
     pub requests: usize,
     pub backlog: usize,
@@ -145,6 +149,7 @@ impl<'m> Endpoints<'m> {
             outlets,
             silent_transmits: config.silent_transmits,
             silent_receives: config.silent_receives,
+            stores_datagrams: config.stores_datagrams,
             requests: 0,
             backlog: 0,
             lowest_index: 0,

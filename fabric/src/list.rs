@@ -99,6 +99,11 @@ impl<const N: usize> Fifo<N> {
         Some(Place { before: Link::NONE, index: self.first()? })
     }
 
+    /// Where the record `index` is, given the one that is `before` it unless it is the oldest.
+    pub fn place_of(&self, index: u32, before: Link) -> Place {
+        Place { before: if self.head == Link::to(index) { Link::NONE } else { before }, index }
+    }
+
     /// Forgets the records before `first`, which have left their slab.
     #[inline(always)]
     pub fn skip_to(&mut self, first: Link) {
@@ -153,7 +158,7 @@ impl<const N: usize> Fifo<N> {
 /// Where a record is in a [`Fifo`].
 #[derive(Clone, Copy, Debug)]
 pub struct Place {
-    before: Link,
+    pub before: Link,
     pub index: u32,
 }
 

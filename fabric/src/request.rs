@@ -20,6 +20,8 @@ bitflags::bitflags! {
         const MORE = 1 << 2;
         /// It starts only when all before it to the same peer are complete.
         const FENCE = 1 << 3;
+        /// It is meant to have no room for the message that it has claimed.
+        const DISCARD = 1 << 4;
     }
 }
 

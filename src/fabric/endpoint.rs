@@ -50,6 +50,13 @@ impl<'a, 'm> EndpointOptions<'a, 'm> {
         self
     }
 
+    /// Has a datagram that finds no receive wait for one, as it would in a kernel socket. It is still
+    /// dropped if the worker's store is half full. This needs the `reliable` feature.
+    pub const fn store_datagrams(mut self) -> Self {
+        self.0.stores_datagrams = true;
+        self
+    }
+
     /// Counts each `operation` on `counter`, which may count other things too.
     pub const fn count(mut self, operation: Operation, counter: Counter) -> Self {
         self.0.counters[operation as usize] = Some(counter);

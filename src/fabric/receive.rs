@@ -6,7 +6,7 @@ use barewire_dma::borrowed::Loan;
 use barewire_fabric::{self as fabric, Filter, Flags};
 
 use super::post::{ends, options};
-use super::{Claim, Endpoint, Envelope, Failure, Peer, Refused, Region, Sink, Worker};
+use super::{Claim, Endpoint, Envelope, Failure, Peer, RawBuffer, Refused, Region, Sink, Worker};
 
 /// Receives.
 impl<'m> Worker<'m> {
@@ -40,6 +40,12 @@ impl<'m> Worker<'m> {
     /// When the store is full, a message may be found only by a later peek with the same options.
     pub fn peek(&mut self, endpoint: Endpoint) -> Peek<'_, 'm> {
         Peek { worker: self, endpoint, filter: Filter::PLAIN }
+    }
+
+    /// Drops the message of `claim`. It completes as a receive whose
+    /// [overflow](super::Completion::overflow) is all of the message, and that succeeds.
+    pub fn discard(&mut self, endpoint: Endpoint, claim: Claim) -> Receive<'_, 'm> {
+        self.receive(endpoint, &[] as &[RawBuffer]).claimed(claim).flag(Flags::DISCARD)
     }
 
     /// Cancels a receive of `endpoint` that has `context` and has matched nothing, and says whether
@@ -92,7 +98,7 @@ impl<'m> Receive<'_, 'm> {
     options!();
     filter!(request.filter);
 
-    /// Takes the message of `claim`, whatever the other options. To discard it, post no room.
+    /// Takes the message of `claim`, whatever the other options.
     #[inline(always)]
     pub fn claimed(mut self, claim: Claim) -> Self {
         self.request.claim = Some(claim);

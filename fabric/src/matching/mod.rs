@@ -1,5 +1,7 @@
 //! Pairing messages with receives: the two sides that can be kept waiting, and the rule.
 
+mod contexts;
+mod keys;
 mod posted;
 mod store;
 
@@ -72,18 +74,4 @@ impl Filter {
         };
         tags_agree && self.source.is_none_or(|source| source == message.peer)
     }
-
-    /// Its key in a hash table, unless it is for more than one tag.
-    #[inline(always)]
-    fn key(&self, endpoint: Endpoint) -> Option<u64> {
-        (self.ignore == 0).then(|| key(endpoint, self.tag, self.source))
-    }
-}
-
-#[inline(always)]
-fn key(endpoint: Endpoint, tag: Option<u64>, source: Option<Peer>) -> u64 {
-    let source = source.map_or(0, |peer| u64::from(peer.0.index()) + 1);
-    let scope = source << 16 | u64::from(endpoint.0.index());
-    // Plain messages share their key with a tag that is unlikely to be used.
-    tag.unwrap_or(0x5851_f42d_4c95_7f2d).wrapping_add(scope.wrapping_mul(0xd6e8_feb8_6659_fd93))
 }

@@ -1,14 +1,19 @@
 //! Receives that wait for a message.
 //!
-//! One for an exact tag is in a hash table, under its source if it names one. Only those with a mask
-//! are in a list that has to be searched. Each has a serial number, and the oldest match wins.
+//! One that has a [key](Keys) is in a hash table, under its source if it names one. Only those with a
+//! wide mask are in a list that has to be searched. Each has a serial number, and the oldest match wins.
 
 use barewire_dma::borrowed::Loan;
 use barewire_queues::{Carver, Slab};
 
-use super::{Envelope, Filter, key};
+use super::contexts::Contexts;
+use super::keys::Keys;
+use super::{Envelope, Filter};
 use crate::list::{Buckets, Fifo, Link, Place, queued};
-use crate::{Completion, Endpoint, Limits, Operation};
+use crate::{Completion, Endpoint, HAS_RELIABLE, Limits, Operation, Peer};
+
+/// So many receives are quickly searched, or moved.
+const FEW: usize = 64;
 
 pub struct Posted<'m> {
     pub loan: Loan<'m>,
@@ -21,6 +26,8 @@ pub struct Posted<'m> {
     pub silent: bool,
     pub many: Option<Many>,
     pub next: Link,
+    /// The one before it in its list. The first has any value here, so that taking it touches no other.
+    pub before: Link,
 }
 queued!(Posted<'_>, 0, next);
 
@@ -87,9 +94,11 @@ fn older(a: Option<Found>, b: Option<Found>) -> Option<Found> {
 
 pub struct Receives<'m> {
     pub slab: Slab<'m, Posted<'m>>,
-    exact: Buckets<'m, Fifo>,
-    /// For each endpoint, those with a mask. A datagram endpoint's are all here.
+    keys: Keys,
+    hashed: Buckets<'m, Fifo>,
+    /// For each endpoint, those with no key. A datagram endpoint's are all here.
     listed: &'m mut [Fifo],
+    contexts: Contexts<'m>,
     serial: u64,
 }
 
@@ -97,8 +106,10 @@ impl<'m> Receives<'m> {
     pub fn new(carver: &mut Carver<'m>, limits: &Limits) -> Self {
         Self {
             slab: carver.slab(limits.receives),
-            exact: Buckets::new(carver, 2 * limits.receives),
+            keys: Keys::default(),
+            hashed: Buckets::new(carver, 2 * limits.receives),
             listed: carver.zeroed(limits.endpoints),
+            contexts: Contexts::new(carver, limits.receives),
             serial: 0,
         }
     }
@@ -117,31 +128,64 @@ impl<'m> Receives<'m> {
         key: Option<u64>,
     ) -> (&mut Fifo, &mut Slab<'m, Posted<'m>>) {
         let list = match key {
-            Some(key) => self.exact.at_mut(key),
+            Some(key) => self.hashed.at_mut(key),
             None => &mut self.listed[endpoint.0.index() as usize],
         };
         (list, &mut self.slab)
     }
 
+    /// Gets ready for a receive with `filter`, which is not in the slab yet.
+    #[inline(always)]
+    pub fn expect(&mut self, filter: &Filter) {
+        if let Some(keys) = self.keys.widened_for(filter).filter(|_| self.slab.len() <= FEW) {
+            self.change_keys(keys);
+        }
+    }
+
+    #[cold]
+    fn change_keys(&mut self, keys: Keys) {
+        let mut left: heapless::Vec<u32, FEW> =
+            self.slab.iter().filter(|(_, it)| it.is_waiting()).map(|(index, _)| index).collect();
+        left.iter().for_each(|&index| self.withdraw(index));
+        self.keys = keys;
+        while let Some(oldest) = (0..left.len()).min_by_key(|&at| self.slab[left[at]].serial) {
+            let index = left.swap_remove(oldest);
+            let Posted { endpoint, filter, .. } = self.slab[index];
+            self.enlist(index, endpoint, &filter);
+        }
+    }
+
     /// Puts a receive of the slab behind the others.
     #[inline(always)]
     pub fn enlist(&mut self, index: u32, endpoint: Endpoint, filter: &Filter) {
-        let (list, slab) = self.list(endpoint, filter.key(endpoint));
+        let (list, slab) = self.list(endpoint, self.keys.of_filter(endpoint, filter));
+        if let Some(last) = list.last() {
+            slab[index].before = Link::to(last);
+        }
         list.push(slab, index);
+        if HAS_RELIABLE && self.contexts.is_kept {
+            self.contexts.add(index, endpoint, self.slab[index].context);
+        }
     }
 
     /// Takes a receive out of its list, and leaves it in the slab.
     #[inline(always)]
-    pub fn delist(&mut self, endpoint: Endpoint, found: Found) {
-        let (list, slab) = self.list(endpoint, found.key);
-        list.unlink(slab, found.place);
+    pub fn delist(&mut self, endpoint: Endpoint, Found { key, place, .. }: Found) {
+        let (list, slab) = self.list(endpoint, key);
+        if place.before != Link::NONE
+            && let Some(after) = slab[place.index].next.get()
+        {
+            slab[after].before = place.before;
+        }
+        list.unlink(slab, place);
     }
 
     /// As [`delist`](Self::delist), when only the index is known.
     pub fn withdraw(&mut self, index: u32) {
-        let Posted { endpoint, filter, .. } = self.slab[index];
-        let (list, slab) = self.list(endpoint, filter.key(endpoint));
-        list.remove(slab, |it, _| it == index);
+        let Posted { endpoint, filter, before, serial, .. } = self.slab[index];
+        let key = self.keys.of_filter(endpoint, &filter);
+        let place = self.list(endpoint, key).0.place_of(index, before);
+        self.delist(endpoint, Found { key, place, serial });
     }
 
     /// Whether there are so many that most are out of the CPU's cache.
@@ -152,8 +196,8 @@ impl<'m> Receives<'m> {
 
     /// Starts fetching the receive that a message with `tag` is likely to match.
     #[inline(always)]
-    pub fn prefetch(&self, endpoint: Endpoint, tag: u64) {
-        if let Some(first) = self.exact.at(key(endpoint, Some(tag), None)).first() {
+    pub fn prefetch(&self, endpoint: Endpoint, tag: u64, source: Option<Peer>) {
+        if let Some(first) = self.hashed.at(self.keys.of(endpoint, Some(tag), source)).first() {
             self.slab.prefetch(first);
         }
     }
@@ -168,32 +212,44 @@ impl<'m> Receives<'m> {
     /// The oldest receive that accepts `message`. `is_directed` says whether any names its sender.
     #[inline(always)]
     pub fn find(&self, endpoint: Endpoint, message: &Envelope, is_directed: bool) -> Option<Found> {
-        let mut oldest = self.search(endpoint, message, Some(key(endpoint, message.tag, None)));
+        let key = |source| Some(self.keys.of(endpoint, message.tag, source));
+        let mut oldest = self.search(endpoint, message, key(None));
         if is_directed {
-            let key = key(endpoint, message.tag, Some(message.peer));
-            oldest = older(oldest, self.search(endpoint, message, Some(key)));
+            oldest = older(oldest, self.search(endpoint, message, key(Some(message.peer))));
         }
         older(oldest, self.search(endpoint, message, None))
     }
 
-    /// Whether `endpoint` has a receive with a mask.
+    /// Whether `endpoint` has a receive with no key.
     #[inline(always)]
-    pub fn has_masks(&self, endpoint: Endpoint) -> bool {
+    pub fn has_listed(&self, endpoint: Endpoint) -> bool {
         !self.listed[endpoint.0.index() as usize].is_empty()
     }
 
-    /// Removes the first receive of its list, if that is for just `tag` from any peer, has room for `len`
-    /// bytes and is no multi-receive.
-    /// Where no receive has a mask or names the sender, it is the one for the message.
+    /// What [`take`](Self::take) does for a message of `len` bytes with `tag`, if none is
+    /// [listed](Self::has_listed), there is no choice between lists, and the first receive will do.
     #[inline(always)]
-    pub fn take_first(&mut self, endpoint: Endpoint, tag: u64, len: usize) -> Option<Posted<'m>> {
-        let list = self.exact.at_mut(key(endpoint, Some(tag), None));
+    pub fn take_first(
+        &mut self,
+        endpoint: Endpoint,
+        (peer, tag, len): (Peer, u64, usize),
+        directed: &mut u32,
+    ) -> Option<Posted<'m>> {
+        let mut list = self.hashed.at_mut(self.keys.of(endpoint, Some(tag), None));
+        let mut source = None;
+        if *directed > 0 {
+            list.is_empty().then_some(())?;
+            source = Some(peer);
+            list = self.hashed.at_mut(self.keys.of(endpoint, Some(tag), source));
+        }
         let index = list.first()?;
         let it = self.slab.at(index)?;
-        let is_plain = it.many.is_none() && it.filter.source.is_none() && len <= it.room;
-        (is_plain && it.endpoint == endpoint && it.filter.tag == Some(tag)).then_some(())?;
+        let is_plain = it.many.is_none() && it.filter.source == source && len <= it.room;
+        let has_tag = it.filter.tag.is_some_and(|wanted| (wanted ^ tag) & !it.filter.ignore == 0);
+        (is_plain && has_tag && it.endpoint == endpoint).then_some(())?;
         let posted = self.slab.remove(index)?;
         list.skip_to(posted.next);
+        *directed -= u32::from(source.is_some());
         Some(posted)
     }
 
@@ -218,7 +274,7 @@ impl<'m> Receives<'m> {
     #[inline(always)]
     fn search(&self, endpoint: Endpoint, message: &Envelope, key: Option<u64>) -> Option<Found> {
         let list = match key {
-            Some(key) => self.exact.at(key),
+            Some(key) => self.hashed.at(key),
             None => &self.listed[endpoint.0.index() as usize],
         };
         let mut place = list.front()?;
@@ -231,17 +287,27 @@ impl<'m> Receives<'m> {
         }
     }
 
-    /// The oldest receive of those that wait and satisfy `test`.
-    pub fn oldest(&self, test: impl Fn(&Posted) -> bool) -> Option<u32> {
-        let waiting = self.slab.iter().filter(|(_, it)| it.is_waiting() && test(it));
-        waiting.min_by_key(|(_, it)| it.serial).map(|(index, _)| index)
+    /// A receive that waits on `endpoint` with `context`. Of a few, it is the oldest.
+    pub fn with_context(&mut self, endpoint: Endpoint, context: u64) -> Option<u32> {
+        let Self { slab, contexts, .. } = self;
+        let is_wanted = |it: &Posted| (it.endpoint, it.context) == (endpoint, context);
+        let waiting = slab.iter().filter(|(_, it)| it.is_waiting());
+        if !HAS_RELIABLE || slab.indices().len() <= FEW {
+            let oldest = waiting.filter(|(_, it)| is_wanted(it)).min_by_key(|(_, it)| it.serial);
+            return oldest.map(|(index, _)| index);
+        }
+        if !core::mem::replace(&mut contexts.is_kept, true) {
+            waiting.for_each(|(index, it)| contexts.add(index, it.endpoint, it.context));
+        }
+        let test = |index| slab.at(index).filter(|it| it.is_waiting()).map(is_wanted);
+        contexts.find(endpoint, context, test)
     }
 
     /// If the receive `index` waits and satisfies `test`, the first in its list that does.
     pub fn first_beside(&mut self, index: u32, test: impl Fn(&Posted) -> bool) -> Option<u32> {
         let &Posted { endpoint, filter, .. } =
             self.slab.at(index).filter(|it| it.is_waiting() && test(it))?;
-        let (list, slab) = self.list(endpoint, filter.key(endpoint));
+        let (list, slab) = self.list(endpoint, self.keys.of_filter(endpoint, &filter));
         Some(list.find(slab, |_, it| test(it))?.index)
     }
 }

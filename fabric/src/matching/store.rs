@@ -1,13 +1,14 @@
 //! Messages that came before their receives: the unexpected store.
 //!
-//! Each is in up to three lists, all in order of arrival, so that only a receive with a mask has to
-//! search. With many messages the cost is in cache misses, so a hash table is kept only once a receive
+//! Each is in up to three lists, all in order of arrival, so that only a receive with a wide mask has
+//! to search. With many messages the cost is in cache misses, so a hash table is kept only once a receive
 //! has needed it, and a very short message stays in its record.
 
 use barewire_dma::borrowed::{Room, View};
 use barewire_queues::{Carver, Slab};
 
-use super::{Envelope, Filter, key};
+use super::keys::Keys;
+use super::{Envelope, Filter};
 use crate::list::{Buckets, Chain, Chained, Fifo, Link, Neighbours, queued};
 use crate::{Endpoint, Limits};
 
@@ -70,6 +71,7 @@ queued!(Cell, 0, 0);
 pub struct Store<'m> {
     pub slab: Slab<'m, Stored>,
     by_endpoint: &'m mut [Chain],
+    keys: Keys,
     hashed: [Buckets<'m, Chain>; 2],
     /// Which of the lists are kept.
     is_kept: [bool; 3],
@@ -87,6 +89,7 @@ impl<'m> Store<'m> {
         Self {
             slab: carver.slab(limits.stored_messages),
             by_endpoint: carver.zeroed(limits.endpoints),
+            keys: Keys::default(),
             hashed: [(); 2].map(|()| Buckets::new(carver, limits.stored_messages)),
             is_kept: [true, false, false],
             cells: carver.slab(cells),
@@ -166,11 +169,13 @@ impl<'m> Store<'m> {
 
     fn search(&mut self, endpoint: Endpoint, filter: &Filter) -> Option<u32> {
         let by = if filter.source.is_some() { BY_TAG_AND_SOURCE } else { BY_TAG };
-        let (chain, by) = match filter.key(endpoint) {
+        if let Some(keys) = self.keys.widened_for(filter) {
+            [BY_TAG, BY_TAG_AND_SOURCE].into_iter().for_each(|by| self.keep(by, false));
+            self.keys = keys;
+        }
+        let (chain, by) = match self.keys.of_filter(endpoint, filter) {
             Some(key) => {
-                if !self.is_kept[by] {
-                    self.start_keeping(by);
-                }
+                self.keep(by, true);
                 (*self.hashed[by - BY_TAG].at(key), by)
             }
             None => (self.by_endpoint[endpoint.0.index() as usize], BY_ENDPOINT),
@@ -182,13 +187,20 @@ impl<'m> Store<'m> {
         })
     }
 
+    #[inline(always)]
+    fn keep(&mut self, by: usize, is_kept: bool) {
+        if self.is_kept[by] != is_kept {
+            self.is_kept[by] = is_kept;
+            self.on_every_chain(by, if is_kept { Chain::push } else { Chain::unlink });
+        }
+    }
+
     #[cold]
-    fn start_keeping(&mut self, by: usize) {
-        self.is_kept[by] = true;
+    fn on_every_chain(&mut self, by: usize, act: Act) {
         for endpoint in 0..self.by_endpoint.len() {
             let mut next = self.by_endpoint[endpoint].first();
             while let Some(index) = next {
-                self.on_chain(index, by, Chain::push);
+                self.on_chain(index, by, act);
                 next = Chain::after(&self.slab, BY_ENDPOINT, index);
             }
         }
@@ -243,8 +255,8 @@ impl<'m> Store<'m> {
         let Stored { endpoint, envelope: Envelope { tag, peer, .. }, .. } = self.slab[index];
         let chain = match by {
             BY_ENDPOINT => &mut self.by_endpoint[endpoint.0.index() as usize],
-            BY_TAG => self.hashed[0].at_mut(key(endpoint, tag, None)),
-            _ => self.hashed[1].at_mut(key(endpoint, tag, Some(peer))),
+            BY_TAG => self.hashed[0].at_mut(self.keys.of(endpoint, tag, None)),
+            _ => self.hashed[1].at_mut(self.keys.of(endpoint, tag, Some(peer))),
         };
         act(chain, &mut self.slab, by, index);
     }

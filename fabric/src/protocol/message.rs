@@ -31,33 +31,35 @@ impl Engine<'_> {
         if !(it.is_undisturbed() && state.takes_traffic) {
             return records;
         }
-        let has_one_list = state.directed == 0 && !self.receives.has_masks(it.inbox);
-        let rest = if has_one_list { self.take_tagged(talk, records) } else { records };
+        let has_listed = self.receives.has_listed(it.inbox);
+        let rest = if has_listed { records } else { self.take_tagged(talk, records) };
         if rest.is_empty() { rest } else { self.take_searching(talk, rest) }
     }
 
-    /// Takes those that have just a tag, and fit the first receive of the one list that theirs can be in.
+    /// Takes those that have a tag, and fit the first receive of the one list that theirs can be in.
     #[inline(always)]
     fn take_tagged<'a>(&mut self, talk: u32, mut records: View<'a>) -> View<'a> {
         let Conversation { peer, endpoint, inbox, .. } = self.talks.slab[talk];
+        let directed = &mut self.peers.slab[peer.0.index()].directed;
         let outlet = self.endpoints.slab[endpoint.0.index()].outlet(Operation::Receive);
         let Some(mut tap) = self.reports.tap(outlet, Slot::Receive) else { return records };
         if self.receives.are_cold() {
             // The misses of a whole run then overlap.
             let mut ahead = records;
-            while let Some((tag, _)) = Header::read_tagged(&mut ahead) {
-                self.receives.prefetch(inbox, tag);
+            while let Some((tag, ..)) = Header::read_tagged(&mut ahead) {
+                self.receives.prefetch(inbox, tag, (*directed > 0).then_some(peer));
             }
         }
         while let mut rest = records
-            && let Some((tag, payload)) = Header::read_tagged(&mut rest)
+            && let Some((tag, data, payload)) = Header::read_tagged(&mut rest)
             && tap.has_room()
-            && let Some(posted) = self.receives.take_first(inbox, tag, payload.len())
+            && let Some(posted) =
+                self.receives.take_first(inbox, (peer, tag, payload.len()), directed)
         {
             let Posted { mut loan, context, start, silent, .. } = posted;
             loan.write(start, payload);
             let done = Completion::new(Operation::Receive, endpoint, context, loan);
-            let origin = Origin::Peer { peer, tag: Some(tag), data: None };
+            let origin = Origin::Peer { peer, tag: Some(tag), data };
             tap.finish(silent, done.moved(start, payload.len(), payload.len() as u64).from(origin));
             records = rest;
         }

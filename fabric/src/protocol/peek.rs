@@ -223,17 +223,20 @@ impl Engine<'_> {
     }
 
     /// Gives the message of a claim that has been checked to a receive that is in no list.
-    pub(super) fn redeem(&mut self, claim: Claim, posted: u32) {
+    pub(super) fn redeem(&mut self, claim: Claim, posted: u32, discards: bool) {
         let index = claim.key().index();
+        let reserve = |this: &mut Self, envelope| {
+            let (arrival, _) = this.reserve(posted, &envelope)?;
+            this.arrivals[arrival].completion.failure.take_if(|_| discards);
+            Some(arrival)
+        };
         if !claim.is_held() {
-            if let Some((arrival, _)) =
-                self.reserve(posted, &self.store.slab[index].envelope.clone())
-            {
+            let envelope = self.store.slab[index].envelope;
+            if let Some(arrival) = reserve(self, envelope) {
                 self.unstore(index, arrival);
             }
         } else if let Some(Offer { envelope, .. }) = self.probes.slab[index].seen {
-            self.probes.slab[index].arrival =
-                self.reserve(posted, &envelope).map(|(arrival, _)| arrival);
+            self.probes.slab[index].arrival = reserve(self, envelope);
             let talk = self.talk(envelope.peer.0.index());
             self.sweep(talk);
         }

@@ -12,7 +12,7 @@ use crate::engine::Engine;
 use crate::list::Link;
 use crate::matching::{Envelope, Filter, Found, Many, Posted};
 use crate::reports::Slot;
-use crate::{Completion, Endpoint, EndpointKind, Failure, Operation, Receive};
+use crate::{Completion, Endpoint, EndpointKind, Failure, Flags, Operation, Receive};
 
 impl<'m> Engine<'m> {
     /// Posts a receive. It takes the request's memory unless it refuses.
@@ -44,6 +44,7 @@ impl<'m> Engine<'m> {
         }
         self.reports.take(Slot::Receive)?;
 
+        self.receives.expect(&filter);
         let serial = self.receives.next_serial();
         let vacancy = self.receives.slab.vacancy().expect("there is one for each slot");
         let (key, _) = vacancy.fill(Posted {
@@ -57,13 +58,17 @@ impl<'m> Engine<'m> {
             silent,
             many: many.map(|(region, least_room)| Many::new(region.0.index(), least_room)),
             next: Link::NONE,
+            before: Link::NONE,
         });
         if let Some((region, _)) = many {
             self.regions.slab[region.0.index()].receives += 1;
         }
         if let Some(claim) = claim {
-            self.redeem(claim, key.index());
-        } else if is_datagram || self.store.slab.is_empty() || !self.take_stored(key.index()) {
+            self.redeem(claim, key.index(), post.flags.contains(Flags::DISCARD));
+        } else if !crate::HAS_RELIABLE
+            || self.store.slab.is_empty()
+            || !self.take_stored(key.index(), is_datagram)
+        {
             self.receives.enlist(key.index(), endpoint, &filter);
             if let Some(source) = filter.source {
                 self.peers.direct(source.0.index());
@@ -91,9 +96,13 @@ impl<'m> Engine<'m> {
 
     /// Gives a receive that is in no list the stored messages that it accepts, and says whether that
     /// used it up.
-    fn take_stored(&mut self, posted: u32) -> bool {
+    fn take_stored(&mut self, posted: u32, is_datagram: bool) -> bool {
         let Posted { endpoint, filter, .. } = self.receives.slab[posted];
         while let Some(stored) = self.store.find(endpoint, &filter) {
+            if is_datagram {
+                self.unstore_datagram(stored, posted);
+                return true;
+            }
             let Some((arrival, is_full)) =
                 self.reserve(posted, &self.store.slab[stored].envelope.clone())
             else {

@@ -9,6 +9,7 @@ use super::outbound::{Marks, Outbound, Owner};
 use super::wire::{Header, Kind};
 use crate::completion::Origin;
 use crate::engine::Engine;
+use crate::list::Link;
 use crate::regions::Window;
 use crate::reports::Slot;
 use crate::{Access, Atomic, Completion, Operation, Region, RemoteAddress};
@@ -43,7 +44,7 @@ impl Engine<'_> {
         };
         window.loan.write(start + offset as usize, payload);
         if is_last {
-            self.report_write(talk, region, start..start + end as usize, data);
+            self.report_write(talk, region, start..start + end as usize, data, false);
         }
         Ok(())
     }
@@ -90,7 +91,7 @@ impl Engine<'_> {
                 atomic.apply(elements);
                 self.regions.slab[region.0.index()].loan.write(start, elements);
             }
-            self.report_write(talk, region, start..start + len, header.data);
+            self.report_write(talk, region, start..start + len, header.data, fetches);
         }
         Ok(())
     }
@@ -151,9 +152,14 @@ impl Engine<'_> {
         region: Region,
         bytes: core::ops::Range<usize>,
         data: Option<u64>,
+        fetches: bool,
     ) {
         let it = &self.talks.slab[talk];
-        let outlet = self.endpoints.slab[it.endpoint.0.index()].outlet(Operation::RemoteWrite);
+        let mut outlet = self.endpoints.slab[it.endpoint.0.index()].outlet(Operation::RemoteWrite);
+        if fetches {
+            // An endpoint counts each operation once, and this one as a read.
+            outlet.counter = Link::NONE;
+        }
         self.reports.tally(self.regions.slab[region.0.index()].counter, true);
         if data.is_some() && self.reports.take(Slot::Notice).is_ok() {
             let done =

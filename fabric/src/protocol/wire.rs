@@ -143,13 +143,14 @@ impl Header {
         Some((header, bytes.take(usize::from((prefix >> 16) as u16))?))
     }
 
-    /// The same, for one that has a tag and no data. Gives the tag.
+    /// The same, for one that has a tag. Gives its tag and its data.
     #[inline(always)]
-    pub fn read_tagged<'a>(bytes: &mut View<'a>) -> Option<(u64, View<'a>)> {
+    pub fn read_tagged<'a>(bytes: &mut View<'a>) -> Option<(u64, Option<u64>, View<'a>)> {
         let mut header = bytes.take(PREFIX + 8)?;
         let prefix = header.take_word()?;
-        (prefix as u16 == 1 << 8 | Kind::Message as u16).then_some(())?;
-        Some((header.take_word()?, bytes.take(usize::from((prefix >> 16) as u16))?))
+        (prefix & 0xfdff == 1 << 8 | Kind::Message as u64).then_some(())?;
+        let (tag, data) = (header.take_word()?, take_field(bytes, prefix, 1)?);
+        Some((tag, data, bytes.take(usize::from((prefix >> 16) as u16))?))
     }
 }
 

@@ -41,7 +41,7 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
     /// Opens an endpoint.
     pub fn open(&mut self, config: &EndpointConfig<'_, 'm>) -> Result<Endpoint, SetupError> {
         let is_plain = config.kind == EndpointKind::Datagram;
-        if !is_plain && !HAS_RELIABLE {
+        if (!is_plain || config.stores_datagrams) && !HAS_RELIABLE {
             return Err(SetupError::Invalid("this endpoint needs barewire's `reliable` feature"));
         }
         let traffic = if is_plain { Traffic::Plain } else { Traffic::Reliable };

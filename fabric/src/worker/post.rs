@@ -143,10 +143,9 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
         self.engine.peek(endpoint, filter, claims)
     }
 
-    /// Cancels the oldest unmatched receive of `endpoint` that has `context`, if there is one.
+    /// Cancels an unmatched receive of `endpoint` that has `context`, if there is one.
     pub fn cancel(&mut self, endpoint: Endpoint, context: u64) -> bool {
-        let found =
-            self.engine.receives.oldest(|it| (it.endpoint, it.context) == (endpoint, context));
+        let found = self.engine.receives.with_context(endpoint, context);
         found.map(|posted| self.engine.fail_receive(posted, Failure::Cancelled)).is_some()
     }
 

@@ -89,7 +89,7 @@ impl State {
 
         let ring = &self.queues[transmit].ring;
         let options = match kind {
-            FI_EP_DGRAM => EndpointOptions::datagram(ring),
+            FI_EP_DGRAM => EndpointOptions::datagram(ring).store_datagrams(),
             FI_EP_MSG => EndpointOptions::connected(ring),
             _ => EndpointOptions::reliable(ring),
         };

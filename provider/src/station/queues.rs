@@ -225,10 +225,9 @@ impl State {
         let ticket = self.tickets.get(done.context())?;
         let (is_release, many) = (done.operation() == Operation::Release, ticket.many);
         let is_wanted = !ticket.is_silent || is_release;
-        let mut outcome = done.result();
         report.entry = named(report.entry, ticket.context, ticket.is_tagged && !is_release);
-        if ticket.discards && outcome == Err(Failure::Truncated) {
-            (outcome, report.entry.len) = (Ok(()), done.overflow() as usize);
+        if ticket.discards {
+            report.entry.len = done.overflow() as usize;
         }
         match many {
             Some((_, start)) if !is_release => report.entry.buf = start + done.offset(),
@@ -237,7 +236,7 @@ impl State {
                 many.map(|(region, _)| self.worker.deregister(region));
             }
         }
-        match outcome {
+        match done.result() {
             Ok(()) => is_wanted.then_some(report),
             Err(why) => Some(report.failed(why, done.overflow())),
         }

@@ -93,9 +93,10 @@ impl State {
             site,
             wanted,
             Ticket { parts, discards, ..Default::default() },
-            |state, endpoint, parts| {
-                let receive = state.worker.receive(endpoint, parts);
-                if let Some(claim) = claim { receive.claimed(claim) } else { receive }
+            |state, endpoint, parts| match claim {
+                Some(claim) if discards => state.worker.discard(endpoint, claim),
+                Some(claim) => state.worker.receive(endpoint, parts).claimed(claim),
+                None => state.worker.receive(endpoint, parts),
             },
         )
     }

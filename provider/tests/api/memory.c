@@ -62,6 +62,20 @@ CASE(atomics_count_in_elements_and_compare_on_the_left) {
     IS(fi_atomic(a.ep, (int32_t[64]){0}, most + 1, NULL, to, 0, 0, FI_INT32, FI_SUM, NULL), -FI_EMSGSIZE);
 }
 
+CASE(a_target_counts_a_fetching_atomic_once) {
+    struct node a = open_node(CAPS), b = open_domain(hints_for(FI_EP_RDM, CAPS));
+    struct fid_cntr *counter = open_counter(&b);
+    int32_t window = 0, before;
+    OK(fi_ep_bind(b.ep = bound_endpoint(&b, 0), &counter->fid, BOTH) || fi_enable(b.ep));
+    region(&b, &window, sizeof window, BOTH, 0);
+    for (int i = 0; i < 5; i++) {
+        OK(fi_fetch_atomic(a.ep, &(int32_t){1}, 1, NULL, &before, NULL, meet(&a, b.ep), 0, 0, FI_INT32, FI_SUM, NULL));
+        next_entry(a.cq);
+        OK(fi_cntr_wait(counter, i + 1, PATIENCE));
+        IS(fi_cntr_read(counter), i + 1);
+    }
+}
+
 CASE(triggered_writes_start_in_the_order_of_their_thresholds) {
     struct node a = open_node(CAPS), b = open_node(CAPS);
     struct fid_cntr *counter = open_counter(&a);

@@ -19,6 +19,16 @@ CASE(truncation_reports_the_overflow_and_spares_the_rest) {
     IS(next_entry(a.cq).flags, FI_SEND | FI_TAGGED);
 }
 
+CASE(a_datagram_waits_for_its_receive) {
+    struct node it = open_domain(hints_for(FI_EP_DGRAM, FI_MSG));
+    char got[6] = "";
+    OK(fi_enable(it.ep = bound_endpoint(&it, 0)) || fi_inject(it.ep, "early", 5, meet(&it, it.ep)));
+    IS(fi_cq_sread(it.cq, &(struct fi_cq_tagged_entry){0}, 1, NULL, 20), -FI_EAGAIN);
+    OK(fi_recv(it.ep, got, 5, NULL, ANY, NULL));
+    IS(next_entry(it.cq).len, 5);
+    OK(strcmp(got, "early"));
+}
+
 CASE(any_context_comes_back_and_can_be_cancelled) {
     struct node it = open_node(FI_TAGGED);
     void *contexts[] = {&it, (void *)-1, (void *)(1ull << 62)};

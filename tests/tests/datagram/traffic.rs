@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use barewire::DropReason;
-use barewire::fabric::{Buffer, Buffers, EndpointOptions, Failure, Operation};
+use barewire::fabric::{Buffer, Buffers, EndpointOptions, Failure, Operation, WorkerPlan};
 use barewire::mock::Fault;
 
 use crate::{Host, Subnet, address};
@@ -128,6 +128,29 @@ fn endpoints_on_one_port_take_only_their_own_datagrams() {
     host.worker.inject(to_other, b"kept").post().unwrap();
     let done = host.next(&mut []);
     assert_eq!((done.endpoint(), done.bytes()), (other, &b"kept"[..]));
+}
+
+#[test]
+fn early_datagrams_can_be_stored_until_the_store_is_half_full() {
+    let subnet = Subnet::new();
+    let mut host = subnet.host_with(1, WorkerPlan::new().stored_messages(4), 64);
+    let options = EndpointOptions::datagram(&host.queue).store_datagrams();
+    let other = host.worker.endpoint(options).unwrap();
+    let to_other = host.worker.insert(host.endpoint, host.worker.address(other).unwrap()).unwrap();
+    let long: &[u8] = (0..1000).map(|it| (it % 251) as u8).collect::<Vec<_>>().leak();
+    for bytes in [long, b"", long, b"dropped"] {
+        host.worker.send(to_other, bytes).silent().post().unwrap();
+    }
+    assert!(host.worker.next(&mut host.queue, Duration::from_millis(1)).unwrap().is_none());
+    assert_eq!(host.worker.port_counters().drops.get(DropReason::NoReceive), 1);
+
+    for (room, bytes, overflow) in [(1000, long, 0), (8, b"", 0), (300, &long[..300], 700)] {
+        host.worker.receive(other, Buffer::zeroed(room + 1)).range(1..).post().unwrap();
+        let done = host.queue.pop().unwrap();
+        assert_eq!((done.endpoint(), done.bytes(), done.overflow()), (other, bytes, overflow));
+        assert_eq!(done.sender().unwrap().address(), address(1));
+    }
+    assert_eq!(host.worker.statistics().stored_messages, 0);
 }
 
 #[test]

@@ -60,6 +60,8 @@ const EVERYWHERE: Cases = cases![
     messages::a_lone_send_arrives_though_its_sender_stops_polling,
     messages::what_is_not_supported_is_refused_with_its_buffer,
     matching::a_message_goes_to_the_oldest_receive_that_its_tag_fits,
+    matching::stored_messages_keep_their_order_as_masks_come_into_use,
+    matching::many_receives_can_be_cancelled_in_any_order_while_others_match,
     matching::messages_of_every_length_match_in_the_order_sent,
     matching::a_directed_receive_waits_for_its_source_and_any_other_takes_a_stranger,
     matching::a_peek_leaves_its_message_and_a_claim_keeps_it_from_others,

@@ -25,6 +25,44 @@ pub fn a_message_goes_to_the_oldest_receive_that_its_tag_fits(bed: &Bed) {
     assert_eq!(b.expect(2, 4).context(), 9);
 }
 
+pub fn stored_messages_keep_their_order_as_masks_come_into_use(bed: &Bed) {
+    let (a, b) = bed.pair();
+    (0..).zip([0x100, 0x101, 0, 1, 0x100, 0x30]).for_each(|(number, tag)| a.send(tag, number, 4));
+    bed.until(|| b.statistics().stored_messages == 6);
+    for (tag, mask, number) in [(1, 0, 3), (1, 0x100, 1), (0, 1, 2), (0, 0x101, 0), (0, 0xf0, 5)] {
+        let mut worker = b.worker();
+        let receive = worker.receive(b.endpoint, Buffer::zeroed(4)).tag(tag).ignore(mask);
+        if number % 2 == 0 { receive.from(b.peer) } else { receive }.post().unwrap();
+        drop(worker);
+        b.expect(number, 4);
+    }
+}
+
+pub fn many_receives_can_be_cancelled_in_any_order_while_others_match(bed: &Bed) {
+    const COUNT: u64 = 300;
+    let (a, b) = bed.pair();
+    let post = |context| {
+        b.worker().receive(b.endpoint, Buffer::zeroed(4)).tag(1).context(context).post().unwrap()
+    };
+    let mut waiting: Vec<_> = (0..COUNT).inspect(|&context| post(context)).collect();
+    for turn in 0..COUNT {
+        let cancelled = waiting.remove(turn as usize * 37 % waiting.len());
+        assert!(b.worker().cancel(b.endpoint, cancelled));
+        let done = b.next();
+        assert_eq!((done.context(), done.result()), (cancelled, Err(Failure::Cancelled)));
+        if turn % 3 == 0 {
+            post(COUNT + turn);
+            waiting.push(COUNT + turn);
+            a.worker().inject(a.peer, &payload(1, 4)).tag(1).post().unwrap();
+            let matched = waiting.remove(0);
+            assert_eq!(b.expect(1, 4).context(), matched);
+            assert!(!b.worker().cancel(b.endpoint, matched));
+        }
+        assert!(!b.worker().cancel(b.endpoint, cancelled));
+    }
+    b.assert_whole();
+}
+
 pub fn messages_of_every_length_match_in_the_order_sent(bed: &Bed) {
     let (a, b) = bed.pair();
     let lengths = || PROTOCOLS.into_iter().rev().cycle().take(12).enumerate();
@@ -89,8 +127,8 @@ pub fn a_claimed_message_can_be_discarded(bed: &Bed) {
     for len in PROTOCOLS {
         a.send(1, 1, len);
         let (_, claim) = b.find(|| b.worker().peek(b.endpoint).tag(1).claim().unwrap());
-        b.worker().receive(b.endpoint, Buffer::zeroed(0)).claimed(claim).post().unwrap();
-        assert_eq!(b.next().overflow(), len as u64);
+        b.worker().discard(b.endpoint, claim).post().unwrap();
+        assert_eq!(b.done(Operation::Receive).overflow(), len as u64);
         a.done(Operation::Send);
     }
     [a, b].iter().for_each(|it| it.assert_whole());

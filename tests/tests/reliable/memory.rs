@@ -178,7 +178,8 @@ pub fn the_target_counts_accesses_and_reports_those_with_data(bed: &Bed) {
     assert_eq!((done.context(), done.offset(), done.len()), (region.to_bits(), 8, len));
     b.assert_whole();
     let counts = [writes, reads, changes].map(|it| b.worker().count(it).unwrap());
-    assert_eq!(counts, [4, 2, 4].map(|succeeded| Count { succeeded, failed: 0 }));
+    // A fetching atomic changes the region, and is a read to the endpoint.
+    assert_eq!(counts, [3, 2, 4].map(|succeeded| Count { succeeded, failed: 0 }));
 }
 
 pub fn writes_with_data_wait_for_their_target_to_read_its_queue(bed: &Bed) {

@@ -1,7 +1,7 @@
 use core::fmt;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use zerocopy::FromZeros;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Socket;
 
@@ -9,7 +9,7 @@ use super::Socket;
 ///
 /// It remembers its next hop, so keep it, and pass the same one to each send: then sending looks
 /// nothing up. Two routes are equal if their ends are.
-#[derive(Clone, Copy, FromZeros)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Route {
     /// IPv4 is mapped into IPv6.
