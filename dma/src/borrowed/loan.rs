@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 
 use barewire_hal_core::barrier;
 
-use super::view::copy_bytes;
+use super::copy::copy_bytes;
 use super::{Buffer, Buffers, RawBuffer, Room, View};
 
 /// What a loan was made from. The first five are one run of bytes, and the rest lists of runs.
@@ -110,9 +110,14 @@ impl<'m> Loan<'m> {
         let to = to.into();
         let start = to.as_ptr();
         // SAFETY: the run is readable, and `to` is exclusive, so they do not overlap.
-        self.runs(offset, to.len(), move |run, done, len| unsafe {
-            copy_bytes(run, start.add(done), len);
-        });
+        self.runs(
+            offset,
+            to.len(),
+            #[inline(always)]
+            move |run, done, len| unsafe {
+                copy_bytes(run, start.add(done), len);
+            },
+        );
     }
 
     /// Says that `len` bytes were read at `offset`, and that the rest will be, in steps like that.
@@ -136,9 +141,14 @@ impl<'m> Loan<'m> {
         assert!(self.is_writable());
         let start = from.as_ptr();
         // SAFETY: the run is writable, and no reference to it exists, so `from` is elsewhere.
-        self.runs(offset, from.len(), move |run, done, len| unsafe {
-            copy_bytes(start.add(done), run, len);
-        });
+        self.runs(
+            offset,
+            from.len(),
+            #[inline(always)]
+            move |run, done, len| unsafe {
+                copy_bytes(start.add(done), run, len);
+            },
+        );
     }
 
     /// A raw loan that can no longer be written, nor its bytes be borrowed.

@@ -3,6 +3,7 @@
 //! No device sees it: only the CPU touches it, inside calls on the worker. Each kind of handle
 //! becomes a [`Loan`] when it is posted, and those that are exclusive come back out of it.
 
+mod copy;
 mod handles;
 mod loan;
 #[cfg(all(test, not(loom)))]

@@ -1,11 +1,13 @@
 //! Bytes that another process may be writing, to which no reference can be formed.
 //!
 //! Bytes are copied out before they are looked at, so a value that has been checked cannot change.
-//! Words are moved by volatile accesses, which the compiler may neither repeat nor invent. Runs are
+//! Words are read by volatile accesses, which the compiler may neither repeat nor invent. Runs are
 //! moved by a plain copy, from which nothing is inferred: a race changes only which bytes arrive.
 
 use core::marker::PhantomData;
-use core::ptr::{self, NonNull};
+use core::ptr::NonNull;
+
+use super::copy::copy_bytes;
 
 #[derive(Clone, Copy)]
 #[repr(C, packed)]
@@ -159,8 +161,8 @@ impl<'a> Room<'a> {
     /// Takes a word off its front, and writes `value` there, little-endian.
     #[inline(always)]
     pub fn put_word(&mut self, value: u64) {
-        // SAFETY: the bytes are writable, and a `Word` needs no alignment.
-        unsafe { self.take(WORD).start.cast().write_volatile(Word(value.to_le())) };
+        // SAFETY: the bytes are writable.
+        unsafe { self.take(WORD).start.cast().write_unaligned(value.to_le()) };
     }
 
     /// Fills it from `from`. It panics unless that is as long.
@@ -196,25 +198,6 @@ impl<'a, T: AsMut<[u8]> + ?Sized> From<&'a mut T> for Room<'a> {
 #[inline(always)]
 pub fn copy(from: &[u8], to: &mut [u8]) {
     Room::from(to).copy_from(from);
-}
-
-/// # Safety
-///
-/// As for [`ptr::copy_nonoverlapping`].
-#[inline(always)]
-pub(super) unsafe fn copy_bytes(from: *const u8, to: *mut u8, len: usize) {
-    // Two moves that overlap cover any length from one to two times theirs, with no call.
-    // SAFETY: each move lies within the `len` bytes.
-    let ends = |width: usize| unsafe {
-        ptr::copy_nonoverlapping(from, to, width);
-        ptr::copy_nonoverlapping(from.add(len - width), to.add(len - width), width);
-    };
-    match len {
-        8..=16 => ends(8),
-        17..=32 => ends(16),
-        // SAFETY: the caller's promise.
-        _ => unsafe { ptr::copy_nonoverlapping(from, to, len) },
-    }
 }
 
 #[cfg(all(test, not(loom)))]

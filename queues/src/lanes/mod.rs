@@ -33,6 +33,8 @@ pub const MOST_ROOM: usize = u16::MAX as usize;
 const LINE: usize = 64;
 /// A stamp is padded to keep what follows it aligned.
 const STAMP: usize = 8;
+/// The most lines of a fragment that are asked for before they are needed.
+const AHEAD: u32 = 32;
 /// Words that change at different times are this far apart, since lines are fetched in twos.
 const APART: usize = 2 * LINE;
 /// Each side has two such blocks, and they come before the lanes.

@@ -7,8 +7,8 @@ use barewire_dma::borrowed::View;
 use barewire_hal_core::barrier;
 
 use super::{
-    AWAITED, FIRST, LAP, LAP_SHIFT, LINE, LINE_MASK, Lanes, Mapping, STAMP, Scribbled, TAKEN,
-    WRAPS, lines_for, next_lap,
+    AHEAD, AWAITED, FIRST, LAP, LAP_SHIFT, LINE, LINE_MASK, Lanes, Mapping, STAMP, Scribbled,
+    TAKEN, WRAPS, lines_for, next_lap,
 };
 
 pub(super) struct Reader {
@@ -63,6 +63,10 @@ impl<M: Mapping> Lanes<M> {
         let used = lines_for(len);
         if (reader.next & LINE_MASK) + used >= lines + u32::from(wraps) {
             return Err(Scribbled);
+        }
+        // Its records are read in turn, and each would wait for its own line.
+        for line in 1..used.min(AHEAD) as usize {
+            barrier::prefetch(reader.line.as_ptr().wrapping_add(line * LINE));
         }
         // SAFETY: the fragment has just been found to lie inside the lane.
         let bytes = unsafe { View::from_raw(reader.line.add(STAMP), len) };

@@ -10,8 +10,8 @@ use barewire_dma::borrowed::Room;
 use barewire_hal_core::barrier;
 
 use super::{
-    AWAITED, FIRST, LAP, LEAST_ROOM, LINE, LINE_MASK, Lanes, MOST_ROOM, Mapping, STAMP, Scribbled,
-    TAKEN, WRAPS, lines_for, next_lap,
+    AHEAD, AWAITED, FIRST, LAP, LEAST_ROOM, LINE, LINE_MASK, Lanes, MOST_ROOM, Mapping, STAMP,
+    Scribbled, TAKEN, WRAPS, lines_for, next_lap,
 };
 
 pub(super) struct Writer {
@@ -101,6 +101,22 @@ impl<M: Mapping> Lanes<M> {
         }
         // SAFETY: it is a line of the lane.
         unsafe { self.word(at(line)) }.store(stamp, Release);
+        if used > 1 && !is_split {
+            self.prepare_for(lane, used);
+        }
+    }
+
+    /// Starts to take the lines that the next fragment will need if it has as many as `used`. The first
+    /// is left, since the reader is watching it.
+    #[inline(never)]
+    fn prepare_for(&self, lane: usize, used: u32) {
+        let Writer { start, head, tail, end, .. } = self.writers[lane];
+        let (first, count) = (head & LINE_MASK, used.min(AHEAD));
+        if (head + count).wrapping_sub(tail) < LAP {
+            for line in first + 1..end.min(first + count + 1) {
+                barrier::prefetch_to_write(start.as_ptr().wrapping_add(line as usize * LINE));
+            }
+        }
     }
 
     /// Whether the reader of `lane` has said anything since it was last [heeded](Self::heed).

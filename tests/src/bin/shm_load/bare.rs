@@ -1,9 +1,11 @@
 //! The limits: a cache line that goes to and fro, a ring of lines, and a copy by both cores at once.
 
 use std::hint::black_box;
+use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use barewire_dma::borrowed::{Room, View};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 
 use crate::Load;
@@ -41,7 +43,9 @@ pub fn run(load: Load) -> f64 {
     let is_server = load.fork();
     let mut buffer = vec![1; load.size];
     let line = |number: u64| &lines[(number % LINES) as usize].0;
-    let chunk = |number: u64| chunks.wrapping_add((number % CHUNKS) as usize * CHUNK);
+    let chunk = |number: u64| {
+        NonNull::new(chunks.wrapping_add((number % CHUNKS) as usize * CHUNK)).unwrap()
+    };
     let (mut number, mut free) = (0, 0);
 
     match (is_server, load.is_ping_pong, load.size <= 8) {
@@ -77,7 +81,7 @@ pub fn run(load: Load) -> f64 {
                 number += 1;
                 reach(line(number), number);
                 // SAFETY: the chunk is ours until it is said to be taken.
-                unsafe { chunk(number).copy_to_nonoverlapping(part.as_mut_ptr(), part.len()) };
+                unsafe { View::from_raw(chunk(number), part.len()) }.copy_to(part);
                 taken.store(number, Release);
             }
         },
@@ -86,7 +90,7 @@ pub fn run(load: Load) -> f64 {
                 number += 1;
                 reach(taken, number.saturating_sub(CHUNKS));
                 // SAFETY: the chunk's last use has been taken.
-                unsafe { chunk(number).copy_from_nonoverlapping(part.as_ptr(), part.len()) };
+                unsafe { Room::from_raw(chunk(number), part.len()) }.copy_from(part);
                 line(number).store(number, Release);
             }
             reach(taken, number);

@@ -1,0 +1,107 @@
+//! Copying a run of bytes.
+
+use core::ptr;
+
+/// # Safety
+///
+/// As for [`ptr::copy_nonoverlapping`].
+#[inline(always)]
+pub(super) unsafe fn copy_bytes(from: *const u8, to: *mut u8, len: usize) {
+    // Two moves that overlap cover any length from one to two times theirs, with no call.
+    // SAFETY: each move lies within the `len` bytes.
+    let ends = |width: usize| unsafe {
+        ptr::copy_nonoverlapping(from, to, width);
+        ptr::copy_nonoverlapping(from.add(len - width), to.add(len - width), width);
+    };
+    match len {
+        8..=16 => ends(8),
+        17..=32 => ends(16),
+        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+        // SAFETY: the caller's promise.
+        zen::LEAST.. => unsafe { zen::copy(from, to, len) },
+        // SAFETY: the caller's promise.
+        _ => unsafe { ptr::copy_nonoverlapping(from, to, len) },
+    }
+}
+
+/// The C library moves a long run with `rep movsb`. On AMD's Zen 3 and 4 that is up to ten times slower
+/// than a loop of vectors, and worst when the two ends are aligned differently, as a record's are.
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+mod zen {
+    use core::arch::x86_64::{__cpuid, __m256i};
+    use core::ptr;
+
+    use barewire_hal_core::barrier;
+
+    pub const LEAST: usize = 1984;
+    const LINE: usize = size_of::<[__m256i; 2]>();
+    /// How far ahead lines are asked for. One end's are likely to be in another core's cache.
+    const AHEAD: usize = 1536;
+    const _: () = assert!(LEAST >= AHEAD + LINE);
+
+    cpufeatures::new!(has_avx2, "avx2");
+
+    fn is_here() -> bool {
+        static IS_HERE: spin::Once<bool> = spin::Once::new();
+        *IS_HERE.call_once(|| {
+            let (is_amd, signature) = (__cpuid(0).ebx.to_le_bytes() == *b"Auth", __cpuid(1).eax);
+            is_amd && (signature >> 8 & 0xf) + (signature >> 20 & 0xff) == 0x19 && has_avx2::get()
+        })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`ptr::copy_nonoverlapping`], and `len` is at least [`LEAST`].
+    #[inline(never)]
+    pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+        // SAFETY: the caller's promise, and the processor has the feature.
+        unsafe {
+            if is_here() {
+                by_lines(from, to, len)
+            } else {
+                ptr::copy_nonoverlapping(from, to, len)
+            }
+        }
+    }
+
+    /// It asks for no line past either end, since a peer may be using that.
+    #[target_feature(enable = "avx2")]
+    unsafe fn by_lines(from: *const u8, to: *mut u8, len: usize) {
+        let ask = |at: usize| {
+            barrier::prefetch(from.wrapping_add(at));
+            barrier::prefetch_to_write(to.wrapping_add(at));
+        };
+        // SAFETY: it is given only places that are a line or more before the end.
+        let copy = |at: usize| unsafe {
+            let line = from.add(at).cast::<[__m256i; 2]>().read_unaligned();
+            to.add(at).cast::<[__m256i; 2]>().write_unaligned(line);
+            // Or the compiler would turn the loop back into the C library's copy.
+            core::arch::asm!("", options(nostack, preserves_flags));
+        };
+        (0..AHEAD).step_by(LINE).for_each(ask);
+        copy(0);
+        let mut at = to.align_offset(LINE);
+        while at + AHEAD < len {
+            ask(at + AHEAD);
+            copy(at);
+            at += LINE;
+        }
+        (at..len - LINE).step_by(LINE).for_each(copy);
+        copy(len - LINE);
+    }
+
+    #[cfg(all(test, not(loom)))]
+    #[test]
+    fn a_copy_by_lines_moves_exactly_its_bytes_at_any_alignment() {
+        assert!(has_avx2::get() || !is_here());
+        let from: std::vec::Vec<_> = (0..3 * LEAST).map(|it| (it % 251 + 1) as u8).collect();
+        for (start, len) in (0..LINE).flat_map(|it| [(it, LEAST), (it, LEAST + 3 * it + 1)]) {
+            let (mut to, mut expected) = ([0; 2 * LEAST], [0; 2 * LEAST]);
+            expected[start..][..len].copy_from_slice(&from[5..][..len]);
+            let way = if has_avx2::get() { by_lines } else { copy };
+            // SAFETY: both have that many bytes, and the processor has what the way needs.
+            unsafe { way(from[5..].as_ptr(), to[start..].as_mut_ptr(), len) };
+            assert!(to == expected, "{len} bytes at {start}");
+        }
+    }
+}
