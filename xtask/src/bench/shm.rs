@@ -15,7 +15,7 @@ use xshell::cmd;
 
 use super::Bench;
 use super::pairing::{Contestant, Series, TURN, race};
-use super::process::Process;
+use super::process::{Process, with_cores_awake};
 use super::report::{Goal, Report};
 use super::udp::{PEER, build_peer};
 use crate::namespace::Namespace;
@@ -179,7 +179,7 @@ pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
     let runner = |stack, test, size| Runner { bench, ucx, stack, test, size, last: None };
     let run = |stacks: &[Stack], test, size| -> Result<Vec<Series>> {
         let runners = stacks.iter().map(|&it| (it.name(), runner(it, test, size)));
-        race(runners.collect(), bench.options.rounds)
+        with_cores_awake(bench.cores, || race(runners.collect(), bench.options.rounds))
     };
     let ping_pongs = PING_PONGS.map(|(size, goal)| ("lat", size, goal));
     let streams = STREAMS.map(|(size, needed)| ("bw", size, Goal::AtLeast(needed)));
