@@ -41,18 +41,38 @@ impl Operation {
     }
 }
 
-/// Who was at the other end.
+/// Who was at the other end: a datagram's route, or a peer with its tag and its data.
+///
+/// An enum would be copied in vectors that straddle its fields. Each of those has just been stored by
+/// itself, and the processor would stall on it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Origin {
-    Nobody,
-    Datagram(Route),
-    Peer { peer: Peer, tag: Option<u64>, data: Option<u64> },
+pub(crate) struct Origin {
+    words: (u64, u64, u64, u64),
+    has: u8,
 }
 
 impl Origin {
+    const NOBODY: Self = Self { words: (0, 0, 0, 0), has: 0 };
+    const PEER: u8 = 1 << 0;
+    const TAG: u8 = 1 << 1;
+    const DATA: u8 = 1 << 2;
+    const ROUTE: u8 = 1 << 3;
+
     #[inline(always)]
-    pub const fn of(message: &Envelope) -> Self {
-        Self::Peer { peer: message.peer, tag: message.tag, data: message.data }
+    pub fn peer(peer: Peer, tag: Option<u64>, data: Option<u64>) -> Self {
+        let has = Self::PEER | tag.map_or(0, |_| Self::TAG) | data.map_or(0, |_| Self::DATA);
+        Self { words: (peer.to_bits(), tag.unwrap_or(0), data.unwrap_or(0), 0), has }
+    }
+
+    #[inline(always)]
+    pub fn of(message: &Envelope) -> Self {
+        Self::peer(message.peer, message.tag, message.data)
+    }
+
+    #[inline(always)]
+    pub fn datagram(route: Route) -> Self {
+        let words: [u64; 4] = zerocopy::transmute!(route);
+        Self { words: words.into(), has: Self::ROUTE }
     }
 }
 
@@ -65,7 +85,9 @@ pub struct Completion<'m> {
     pub(crate) len: usize,
     pub(crate) overflow: u64,
     pub(crate) endpoint: Endpoint,
-    pub(crate) origin: Origin,
+    /// The fields of its [`Origin`], which pack better apart.
+    words: (u64, u64, u64, u64),
+    has: u8,
     pub(crate) operation: Operation,
     pub(crate) failure: Option<Failure>,
 }
@@ -79,8 +101,8 @@ impl<'m> Completion<'m> {
         context: u64,
         loan: Loan<'m>,
     ) -> Self {
-        let (origin, failure) = (Origin::Nobody, None);
-        Self { loan, context, start: 0, len: 0, overflow: 0, endpoint, origin, operation, failure }
+        let (Origin { words, has }, start, len, overflow) = (Origin::NOBODY, 0, 0, 0);
+        Self { loan, context, start, len, overflow, endpoint, words, has, operation, failure: None }
     }
 
     /// Records that `len` bytes at `start` took a message of `total`.
@@ -93,7 +115,7 @@ impl<'m> Completion<'m> {
 
     #[inline(always)]
     pub(crate) fn from(mut self, origin: Origin) -> Self {
-        self.origin = origin;
+        (self.words, self.has) = (origin.words, origin.has);
         self
     }
 
@@ -164,28 +186,27 @@ impl<'m> Completion<'m> {
     /// The other end, on a reliable or connected endpoint. A receive that matched nothing has none.
     #[inline]
     pub const fn peer(&self) -> Option<Peer> {
-        if let Origin::Peer { peer, .. } = self.origin { Some(peer) } else { None }
+        if self.has & Origin::PEER != 0 { Some(Peer::from_bits(self.words.0)) } else { None }
     }
 
     /// The tag of the message that it received, unless that was a plain one.
     #[inline]
     pub const fn tag(&self) -> Option<u64> {
-        if let Origin::Peer { tag, .. } = self.origin { tag } else { None }
+        if self.has & Origin::TAG != 0 { Some(self.words.1) } else { None }
     }
 
     /// The remote completion data that the peer sent with its message or write, if it sent any.
     #[inline]
     pub const fn data(&self) -> Option<u64> {
-        if let Origin::Peer { data, .. } = self.origin { data } else { None }
+        if self.has & Origin::DATA != 0 { Some(self.words.2) } else { None }
     }
 
     /// Who sent the datagram that it received.
     #[inline]
     pub const fn sender(&self) -> Option<Sender> {
-        match self.origin {
-            Origin::Datagram(route) => Some(Sender { endpoint: self.endpoint, route }),
-            _ => None,
-        }
+        let (a, b, c, d) = self.words;
+        let sender = Sender { endpoint: self.endpoint, route: zerocopy::transmute!([a, b, c, d]) };
+        if self.has & Origin::ROUTE != 0 { Some(sender) } else { None }
     }
 
     /// The whole of the [`Buffer`] or `&mut [u8]` that it was posted with.

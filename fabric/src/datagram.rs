@@ -243,5 +243,5 @@ impl<'m> Engine<'m> {
 fn received(posted: Posted, endpoint: Endpoint, from: Route, len: usize) -> Completion {
     let (start, moved) = (posted.start, len.min(posted.room));
     let done = posted.into_completion(Operation::Receive, endpoint);
-    done.moved(start, moved, len as u64).from(Origin::Datagram(from))
+    done.moved(start, moved, len as u64).from(Origin::datagram(from))
 }

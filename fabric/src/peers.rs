@@ -126,7 +126,8 @@ impl<'m> Peers<'m> {
     pub fn direct(&mut self, peer: u32) {
         let state = &mut self.slab[peer];
         state.directed += 1;
-        if state.directed == 1 {
+        // Shared memory looks at each of its peers without being told.
+        if state.directed == 1 && state.path != Some(Path::SharedMemory) {
             self.wake(peer);
         }
     }

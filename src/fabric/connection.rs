@@ -42,6 +42,7 @@ impl Worker<'_> {
     }
 
     /// Takes the oldest event of any endpoint. This does not poll.
+    #[inline]
     pub fn pop_event(&mut self) -> Option<ConnectionEvent> {
         self.inner.next_event()
     }

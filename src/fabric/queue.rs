@@ -17,9 +17,15 @@ pub struct CompletionQueue<'m> {
 
 impl<'m> CompletionQueue<'m> {
     /// Takes the oldest completion. This does not poll the worker.
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self) -> Option<Completion<'m>> {
         self.inner.pop()
+    }
+
+    /// Whether there is nothing to [`pop`](Self::pop).
+    #[inline]
+    pub fn is_empty(&mut self) -> bool {
+        self.inner.is_empty()
     }
 }
 

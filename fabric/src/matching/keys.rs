@@ -27,14 +27,17 @@ impl Keys {
     /// The key of every message that `filter` accepts, if they have just one.
     #[inline(always)]
     pub fn of_filter(self, endpoint: Endpoint, filter: &Filter) -> Option<u64> {
-        (filter.ignore & !self.blind == 0).then(|| self.of(endpoint, filter.tag, filter.source))
+        (filter.ignore & !self.blind == 0).then_some(self.of(endpoint, filter.tag, filter.source))
     }
 
     /// Keys that would give `filter` one, if these do not, and few more bits need be blind.
     #[inline(always)]
     pub fn widened_for(self, filter: &Filter) -> Option<Self> {
         let blind = self.blind | filter.ignore;
-        let is_wider = crate::HAS_RELIABLE && blind != self.blind;
-        (is_wider && blind.count_ones() <= MOST_BLIND).then_some(Self { blind })
+        if crate::HAS_RELIABLE && blind != self.blind {
+            core::hint::cold_path();
+            return (blind.count_ones() <= MOST_BLIND).then_some(Self { blind });
+        }
+        None
     }
 }

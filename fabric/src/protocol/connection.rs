@@ -110,13 +110,19 @@ impl<'m> Events<'m> {
         Self { slab: carver.slab(limits.events), order: Fifo::default(), endings: 0, hand: 0 }
     }
 
+    #[inline(always)]
     pub const fn is_empty(&self) -> bool {
         self.slab.is_empty() && self.endings == 0
     }
 }
 
 impl Engine<'_> {
+    #[inline(always)]
     pub fn next_event(&mut self) -> Option<ConnectionEvent> {
+        if self.events.is_empty() { None } else { self.take_event() }
+    }
+
+    fn take_event(&mut self) -> Option<ConnectionEvent> {
         let Events { slab, order, endings, hand } = &mut self.events;
         if let Some(index) = order.pop(slab) {
             return slab.remove(index).map(|queued| queued.0);

@@ -98,6 +98,8 @@ pub struct Conversation {
     pub sending: Sending,
     /// The poll after which a send last left at once.
     pub hurried_in: u32,
+    /// Counts the operations that were left for the link to pull.
+    pub queued: u8,
     /// How many answers to reads and atomics are in `replies`.
     pub answers: u32,
 
@@ -198,6 +200,7 @@ impl Engine<'_> {
             held: Fifo::default(),
             sending: Sending::Freely,
             hurried_in: self.polls.wrapping_sub(1),
+            queued: 0,
             answers: 0,
             taken: 0,
             inbound: Inbound::default(),

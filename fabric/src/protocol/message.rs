@@ -59,7 +59,7 @@ impl Engine<'_> {
             let Posted { mut loan, context, start, silent, .. } = posted;
             loan.write(start, payload);
             let done = Completion::new(Operation::Receive, endpoint, context, loan);
-            let origin = Origin::Peer { peer, tag: Some(tag), data };
+            let origin = Origin::peer(peer, Some(tag), data);
             tap.finish(silent, done.moved(start, payload.len(), payload.len() as u64).from(origin));
             records = rest;
         }

@@ -27,9 +27,9 @@ impl<'m> Engine<'m> {
             None => &post.loan,
         };
         let range = post.range(loan.len())?;
-        let has_options = filter != Filter::PLAIN || many.is_some() || claim.is_some();
+        let has_options = || filter != Filter::PLAIN || many.is_some() || claim.is_some();
         if !loan.is_writable()
-            || (is_datagram && has_options)
+            || (is_datagram && has_options())
             || (many.is_some() && claim.is_some())
         {
             return Err(Failure::Unsupported);
@@ -86,7 +86,9 @@ impl<'m> Engine<'m> {
         match filter.source {
             _ if filter.tag.is_none() && filter.ignore != 0 => Err(Failure::Unsupported),
             Some(source)
-                if self.endpoints.get(self.peers.get(source)?.endpoint)?.inbox != endpoint =>
+                if let own = self.peers.get(source)?.endpoint
+                    && own != endpoint
+                    && self.endpoints.get(own)?.inbox != endpoint =>
             {
                 Err(Failure::Stale)
             }

@@ -165,7 +165,7 @@ impl Engine<'_> {
             let done =
                 Completion::new(Operation::RemoteWrite, it.endpoint, region.to_bits(), Loan::EMPTY)
                     .moved(bytes.start, bytes.len(), bytes.len() as u64)
-                    .from(Origin::Peer { peer: it.peer, tag: None, data });
+                    .from(Origin::peer(it.peer, None, data));
             self.reports.finish(outlet, Slot::Notice, false, done);
         } else {
             self.reports.tally(outlet.counter, true);

@@ -140,7 +140,7 @@ impl Engine<'_> {
                 self.reports.release(Slot::Send);
             }
             Owner::User(operation) => {
-                let origin = Origin::Peer { peer: it.peer, tag: None, data: None };
+                let origin = Origin::peer(it.peer, None, None);
                 let done = Completion::new(operation, it.endpoint, context, loan).from(origin);
                 let done = done.moved(start, len, len as u64).unless(failure);
                 self.reports.finish(

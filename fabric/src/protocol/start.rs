@@ -13,11 +13,15 @@ use crate::list::Link;
 use crate::reports::Slot;
 use crate::{Atomic, AtomicOp, Failure, Flags, Operation, Transmit};
 
+const BATCH: u8 = 16;
+
 /// When the link should hear of an operation that has been queued.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Urgency {
     /// It is the first for its peer since the last poll.
     Now,
+    /// It ends a [`BATCH`], on which a peer could start while more are posted.
+    Soon,
     NextPoll,
     /// It is behind one that the link has heard of.
     Told,
@@ -159,11 +163,14 @@ impl<'m> Engine<'m> {
             return Urgency::Told;
         }
         let was_dry = self.outbound.enqueue(&mut conversation.requests, index);
+        conversation.queued = conversation.queued.wrapping_add(1);
+        let ends_batch = conversation.queued.is_multiple_of(BATCH);
         if operation == Operation::Flush {
             self.end_flushes(talk);
         }
         match (is_lone, was_dry) {
             (true, _) => Urgency::Now,
+            _ if ends_batch => Urgency::Soon,
             (false, true) => Urgency::NextPoll,
             (false, false) => Urgency::Told,
         }

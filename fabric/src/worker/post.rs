@@ -1,5 +1,7 @@
 //! Posting operations.
 
+use core::mem::{self, ManuallyDrop};
+
 use barewire_dma::borrowed::Loan;
 use barewire_hal_core::Instant;
 use barewire_transport::datagram::Network;
@@ -10,7 +12,7 @@ use super::Worker;
 use crate::protocol::{Admitted, Connection, Urgency};
 use crate::{
     Access, Claim, Destination, Endpoint, Envelope, Failure, Filter, Flags, HAS_RELIABLE,
-    Operation, Path, Receive, Refused, Transmit,
+    Operation, Path, Post, Receive, Refused, Transmit,
 };
 
 impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
@@ -18,10 +20,12 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
     #[inline(always)]
     pub fn transmit(
         &mut self,
-        mut request: Transmit<'_, 'm>,
+        request: Transmit<'_, 'm>,
         now: impl FnOnce(&N) -> Instant,
     ) -> Result<(), Refused<'m>> {
-        refusal(self.try_transmit(&mut request, now), request.post.loan)
+        // Code to drop it in a panic would need its address, and so keep it out of registers.
+        let request = &mut *ManuallyDrop::new(request);
+        refusal(self.try_transmit(request, now), &mut request.post.loan)
     }
 
     #[inline(always)]
@@ -37,7 +41,14 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
         {
             return self.start(peer.0.index(), request, now);
         }
-        self.engine.send_datagram(&mut self.net, request)?;
+        // So would this path, which lends parts of it to the network.
+        let Transmit { operation, to, injected, tag, data, .. } = *request;
+        let post = Post { loan: mem::take(&mut request.post.loan), ..request.post };
+        let mut copy =
+            Transmit { post, injected, tag, data, ..Transmit::new(operation, to, Loan::EMPTY) };
+        let sent = self.engine.send_datagram(&mut self.net, &mut copy);
+        request.post.loan = copy.post.loan;
+        sent?;
         self.stir();
         if !request.post.flags.contains(Flags::MORE) && !self.is_bursting {
             self.is_bursting = true;
@@ -75,7 +86,8 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
         }
         match self.engine.start(admitted, request, None) {
             Urgency::Now => self.hurry(peer, now),
-            Urgency::NextPoll => self.wake(peer),
+            Urgency::Soon if self.local.send_ahead(link::Peer(peer), &mut self.engine) => {}
+            Urgency::Soon | Urgency::NextPoll => self.wake(peer),
             Urgency::Told => {}
         }
         Ok(())
@@ -126,10 +138,10 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
 
     /// Posts a receive.
     #[inline(always)]
-    pub fn receive(&mut self, mut request: Receive<'m>) -> Result<(), Refused<'m>> {
-        let posted =
-            if self.fault.is_some() { self.health() } else { self.engine.post(&mut request) };
-        refusal(posted, request.post.loan)
+    pub fn receive(&mut self, request: Receive<'m>) -> Result<(), Refused<'m>> {
+        let request = &mut *ManuallyDrop::new(request);
+        let posted = if self.fault.is_some() { self.health() } else { self.engine.post(request) };
+        refusal(posted, &mut request.post.loan)
     }
 
     /// The message that a receive with `filter` would get now. With `claims`, it is set aside.
@@ -155,10 +167,11 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
     }
 }
 
+/// A post that is accepted has taken its loan.
 #[inline(always)]
-fn refusal(outcome: Result<(), Failure>, loan: Loan<'_>) -> Result<(), Refused<'_>> {
+fn refusal<'m>(outcome: Result<(), Failure>, loan: &mut Loan<'m>) -> Result<(), Refused<'m>> {
     match outcome {
         Ok(()) => Ok(()),
-        Err(why) => Err(Refused::new(why, loan)),
+        Err(why) => Err(Refused::new(why, mem::take(loan))),
     }
 }

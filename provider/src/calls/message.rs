@@ -62,12 +62,13 @@ unsafe fn transmit(
 ///
 /// `start` has `len` bytes.
 #[inline(always)]
-unsafe fn copy(ep: &Ep, start: *const u8, len: usize, it: Envelope) -> Status {
-    guard(|| {
-        // SAFETY: the caller's promise.
-        let bytes = unsafe { c::array(start, len) }?;
-        ep.station.with(|state| state.inject(ep.site, bytes, it.to, it.tag, it.data))
-    })
+unsafe fn copy(ep: &Ep, start: *const u8, len: usize, it: Envelope) -> Result {
+    // SAFETY: the caller's promise.
+    let bytes = unsafe { c::array(start, len) }?;
+    ep.station.with(
+        #[inline(always)]
+        |state| state.inject(ep.site, bytes, it.to, it.tag, it.data),
+    )
 }
 
 /// # Safety
@@ -76,17 +77,29 @@ unsafe fn copy(ep: &Ep, start: *const u8, len: usize, it: Envelope) -> Status {
 #[inline(never)]
 unsafe fn receive(ep: &Ep, list: *const iovec, count: usize, wanted: &Wanted) -> Status {
     // SAFETY: the caller's promise.
-    guard(|| unsafe {
-        match c::array(list, count)? {
+    guard(|| unsafe { receive_inline(ep, c::array(list, count)?, *wanted) })
+}
+
+/// # Safety
+///
+/// As for [`receive`].
+#[inline(always)]
+unsafe fn receive_inline(ep: &Ep, parts: &[iovec], wanted: Wanted) -> Result {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match *parts {
             [it] if wanted.flags & !(FI_COMPLETION | FI_MORE) == 0 => {
                 // Programs that expect only empty messages post a null buffer with any length.
                 let buffer =
                     buffer(it.iov_base, if it.iov_base.is_null() { 0 } else { it.iov_len })?;
-                ep.station.with(|state| state.receive(ep.site, buffer, wanted))
+                ep.station.with(
+                    #[inline(always)]
+                    |state| state.receive(ep.site, buffer, &wanted),
+                )
             }
-            parts => receive_otherwise(ep, parts, wanted),
+            _ => receive_otherwise(ep, parts, &{ wanted }),
         }
-    })
+    }
 }
 
 /// # Safety
@@ -143,7 +156,7 @@ entries! {
     }
     fn trecv(ep, start: *mut u8, len: usize, _: Unused, from: fi_addr_t, tag: u64, ignore: u64, context: Context) {
         let wanted = Wanted { from, tag: Some((tag, ignore)), context, flags: tagged_flags(ep) };
-        receive(ep, &one(start, len), 1, &wanted)
+        guard(move || receive_inline(ep, &[one(start, len)], wanted))
     }
     fn trecvv(ep, list: *const iovec, _: Unused, count: usize, from: fi_addr_t, tag: u64, ignore: u64, context: Context) {
         receive(ep, list, count, &Wanted { from, tag: Some((tag, ignore)), context, flags: tagged_flags(ep) })
@@ -172,10 +185,10 @@ entries! {
         transmit(ep, it.msg_iov, it.iov_count, Envelope { to: it.addr, tag: None, data }, it.context, flags)
     }
     fn inject(ep, start: *const u8, len: usize, to: fi_addr_t) {
-        copy(ep, start, len, Envelope { to, tag: None, data: None })
+        guard(move || copy(ep, start, len, Envelope { to, tag: None, data: None }))
     }
     fn injectdata(ep, start: *const u8, len: usize, data: u64, to: fi_addr_t) {
-        copy(ep, start, len, Envelope { to, tag: None, data: Some(data) })
+        guard(move || copy(ep, start, len, Envelope { to, tag: None, data: Some(data) }))
     }
 
     fn tsend(ep, start: *mut u8, len: usize, _: Unused, to: fi_addr_t, tag: u64, context: Context) {
@@ -195,9 +208,9 @@ entries! {
         transmit(ep, it.msg_iov, it.iov_count, Envelope { to: it.addr, tag: Some(it.tag), data }, it.context, flags)
     }
     fn tinject(ep, start: *const u8, len: usize, to: fi_addr_t, tag: u64) {
-        copy(ep, start, len, Envelope { to, tag: Some(tag), data: None })
+        guard(move || copy(ep, start, len, Envelope { to, tag: Some(tag), data: None }))
     }
     fn tinjectdata(ep, start: *const u8, len: usize, data: u64, to: fi_addr_t, tag: u64) {
-        copy(ep, start, len, Envelope { to, tag: Some(tag), data: Some(data) })
+        guard(move || copy(ep, start, len, Envelope { to, tag: Some(tag), data: Some(data) }))
     }
 }

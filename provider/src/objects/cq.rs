@@ -100,7 +100,7 @@ impl Cq {
     ) -> Result<usize> {
         require!(count == 0 || !entries.is_null(), libc::EINVAL, "the buffer is null");
         // SAFETY: the caller's promise.
-        state.read(self.queue, count, !sources.is_null(), |index, report| unsafe {
+        state.read(self.queue, count, !sources.is_null(), move |index, report| unsafe {
             entries.add(index).write_unaligned((&raw const report.entry).cast::<E>().read());
             if !sources.is_null() {
                 sources.add(index).write(report.source);

@@ -58,39 +58,40 @@ impl State {
         queue: usize,
         most: usize,
         sources: bool,
-        mut take: impl FnMut(usize, &Report),
+        take: impl Fn(usize, &Report) + Copy,
     ) -> Result<usize> {
         let it = &mut self.queues[queue];
         if sources || most == 0 || !it.ahead.is_empty() {
-            return self.read_any(queue, most, sources, &mut take);
+            return self.read_any(queue, most, sources, take);
         }
-        let mut next = it.ring.pop();
-        if next.is_none() {
+        if it.ring.is_empty() {
             self.advance();
             let it = &mut self.queues[queue];
             // The poll may have moved entries ahead of the ring.
-            next = if it.ahead.is_empty() { it.ring.pop() } else { None };
+            if !it.ahead.is_empty() {
+                return self.read_any(queue, most, false, take);
+            } else if it.ring.is_empty() {
+                return Err(AGAIN);
+            }
         }
         let (ring, mut count) = (&mut self.queues[queue].ring, 0);
-        while let Some(done) = next {
+        while count < most
+            && let Some(done) = ring.pop()
+        {
             let Some(entry) = plain_entry(&done) else {
-                let report = self.translate(&done, true);
-                self.queues[queue].ahead.extend(report);
-                return if count > 0 {
-                    Ok(count)
-                } else {
-                    self.read_any(queue, most, false, &mut take)
-                };
+                self.set_aside(queue, done);
+                break;
             };
             take(count, &Report::of(entry));
             count += 1;
-            next = if count < most { ring.pop() } else { None };
         }
-        match count {
-            0 if self.queues[queue].ahead.is_empty() => Err(AGAIN),
-            0 => self.read_any(queue, most, false, &mut take),
-            _ => Ok(count),
-        }
+        if count > 0 { Ok(count) } else { self.read_any(queue, most, false, take) }
+    }
+
+    #[cold]
+    fn set_aside(&mut self, queue: usize, done: Completion) {
+        let report = self.translate(&done, true);
+        self.queues[queue].ahead.extend(report);
     }
 
     /// [`read`](Self::read), with no short cut.
@@ -100,7 +101,7 @@ impl State {
         queue: usize,
         most: usize,
         sources: bool,
-        take: &mut dyn FnMut(usize, &Report),
+        take: impl Fn(usize, &Report),
     ) -> Result<usize> {
         if most == 0 || self.front(queue).is_none() {
             self.advance();

@@ -54,7 +54,7 @@ impl State {
     #[inline(always)]
     pub fn receive(&mut self, site: usize, buffer: RawBuffer, wanted: &Wanted) -> Result {
         let Some(bits) = tickets::pack(wanted.context, wanted.tag.is_some()) else {
-            return self.receive_any(site, Memory::One(buffer), wanted);
+            return self.receive_any(site, Memory::One(buffer), &{ *wanted });
         };
         let filter = self.filter(site, wanted)?;
         filter.post(self.worker.receive(filter.endpoint, buffer), bits)

@@ -182,6 +182,12 @@ impl<'m, S: Switchboard> Shared<'m, S> {
         true
     }
 
+    /// The same, for what can wait: only the next poll makes sure that `peer` is awake to see it.
+    #[inline]
+    pub fn send_ahead(&mut self, peer: Peer, engine: &mut impl Engine) -> bool {
+        self.heated(peer).map(|channel| channel.send(engine)).is_some()
+    }
+
     /// Reads what `peer` has acknowledged, without waiting for a poll to.
     #[inline]
     pub fn heed_now(&mut self, peer: Peer, engine: &mut impl Engine) {
