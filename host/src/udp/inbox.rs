@@ -16,6 +16,8 @@ const MESSAGES: usize = 32;
 const STRIDE: usize = (64 << 10) + 192;
 /// The most datagrams that one poll passes on.
 const BURST: usize = 128;
+/// About what fills a packet on any path.
+const LONG: usize = 1200;
 /// In the traffic class (RFC 3168).
 const ECN_MARKED: u8 = 0b11;
 
@@ -51,6 +53,8 @@ pub(super) struct Inbox {
     max_payload: usize,
     /// Where the last message came from, and how many in a row did.
     pub streak: (Route, u32),
+    /// How many in a row were single datagrams that were [`LONG`].
+    pub long_run: u32,
 }
 
 // SAFETY: the pointers lead only into the inbox's own vectors.
@@ -83,6 +87,7 @@ impl Inbox {
             socket: Socket(0),
             max_payload,
             streak: (Route::new(Socket(0), 0, ([0; 4], 0).into()), 0),
+            long_run: 0,
         }
     }
 
@@ -146,6 +151,10 @@ impl Inbox {
         };
         self.was_filled = count == if just_one { 1 } else { MESSAGES };
         let mut overflows = None;
+        for header in &self.headers[..count] {
+            let is_long = (LONG..=self.max_payload).contains(&(header.msg_len as usize));
+            self.long_run = if is_long { self.long_run.saturating_add(1) } else { 0 };
+        }
         for at in (0..count).rev() {
             let (header, slot) = (&mut self.headers[at], &mut self.slots[at]);
             let len = header.msg_len as usize;

@@ -16,6 +16,10 @@ const ROUND: Duration = Duration::from_micros(10);
 const SPINNING: Duration = Duration::from_micros(2);
 /// After this many messages with no sleep, the owner is taken to be busy polling.
 const AWAKE: u32 = 64;
+/// After this many long datagrams more are likely, and they are left to gather for a moment. A reader that
+/// spins takes the socket's lines from the core that delivers, once for every packet.
+const STREAM: u32 = 16;
+const GATHERING: Duration = Duration::from_micros(15);
 /// The most polls for which the line waits until its socket has given up older datagrams.
 const LONGEST_LAG: u8 = 16;
 
@@ -23,6 +27,7 @@ const LONGEST_LAG: u8 = 16;
 pub(super) struct Schedule {
     next_round: Instant,
     spinning_until: Instant,
+    gathering_until: Instant,
     awake_for: u32,
     lag: u8,
     /// The line gave the last message, so it is read last.
@@ -33,6 +38,7 @@ impl Schedule {
     /// Whatever ends a sleep must be found by the next poll.
     pub fn sleep(&mut self) {
         (self.next_round, self.spinning_until, self.awake_for) = Default::default();
+        self.gathering_until = Instant::default();
     }
 }
 
@@ -44,6 +50,9 @@ impl Sockets {
         now: Instant,
         receiver: &mut impl Receiver,
     ) -> Result<usize, Errno> {
+        if now < self.schedule.gathering_until {
+            return Ok(0);
+        }
         let is_spinning = now < self.schedule.spinning_until;
         let (route, streak) = self.inbox.streak;
         let is_exclusive = streak >= STREAK && self.table.is_line(&route);
@@ -70,6 +79,9 @@ impl Sockets {
             self.schedule.spinning_until = now + SPINNING;
         } else {
             self.schedule.spinning_until = Instant::default();
+            if self.inbox.long_run >= STREAM && self.inbox.is_exhausted() {
+                self.schedule.gathering_until = now + GATHERING;
+            }
             self.adapt()?;
         }
         Ok(count)

@@ -163,11 +163,6 @@ impl<'m> Reliable<'m> {
         self.attached(peer).map(|it| &it.route)
     }
 
-    /// Whether every fragment that was pulled for `peer` has been acknowledged.
-    pub fn is_flushed(&self, peer: Peer) -> bool {
-        !self.attached(peer).is_some_and(Connection::has_outstanding)
-    }
-
     /// Has the next [`transmit`](Self::transmit) ask the engine what it has for `peer`, and whether
     /// it waits for it.
     #[inline]
