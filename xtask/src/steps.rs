@@ -24,6 +24,7 @@ const STEPS: &[Step] = &[
     Step { name: "no-std", about: "the no_std crates, for targets with no OS and no alloc", run: no_std },
     Step { name: "kernel", about: "the example kernel: format, lints and size", run: crate::bare_metal::lint_and_measure },
     Step { name: "mock", about: "cargo test --workspace, on the mock HAL", run: mock },
+    Step { name: "budget", about: "the instructions that a frame and a message cost", run: crate::bench::budget::check },
     Step { name: "loom", about: "the lock-free structures, under loom", run: loom },
     Step { name: "shm", about: "shared memory between processes that die, stop and scribble", run: shm },
     Step { name: "vhost-user", about: "conformance against DPDK's testpmd", run: vhost_user },

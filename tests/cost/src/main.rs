@@ -1,26 +1,31 @@
-//! Forwards full bursts on a mock NIC, for `cargo xtask bench` to count instructions.
+//! Fixed work, for callgrind to count: `cost CASE ROUNDS`.
 //!
-//! `forward_on_mock MODEL BURSTS` prints what the model saw. With no arguments it lists the models.
+//! Each round moves [`BURST`] frames or messages. Only what runs under [`counted`] is counted. It prints
+//! how many doorbells and register reads the mock NICs saw.
+
+mod messages;
+#[path = "../../src/models.rs"]
+mod models;
 
 use std::time::Duration;
 
-use barewire::mock::Lab;
-use barewire::{Arena, Burst, Error, Fault, Port, PortSpec, Queue};
-use barewire_tests::{frames, models};
+use barewire::mock::{Lab, Model, Nic};
+use barewire::{Arena, Burst, Error, Port, PortSpec};
+
+const BURST: usize = 32;
 
 #[inline(never)]
-fn forward_one_burst<'m>(queue: &mut Queue<'m>, burst: &mut Burst<'m>) -> Result<usize, Fault> {
-    queue.receive(burst)?;
-    queue.send(burst)
+fn counted<T>(work: impl FnOnce() -> T) -> T {
+    work()
 }
 
-fn main() -> Result<(), Error> {
-    let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let [name, bursts] = &arguments[..] else {
-        models::all().iter().for_each(|(name, _)| println!("{name}"));
-        return Ok(());
-    };
-    let (_, model) = models::all().into_iter().find(|it| it.0 == *name).expect("a model's name");
+/// The doorbells and the register reads so far.
+fn accesses(nic: &Nic) -> [u64; 2] {
+    let seen = nic.observe();
+    [seen.doorbells, seen.register_reads]
+}
+
+fn forward(model: Model, rounds: u32) -> Result<[u64; 2], Error> {
     let lab = Lab::new();
     let nic = lab.add(model);
     let tap = lab.tap(&nic);
@@ -29,17 +34,26 @@ fn main() -> Result<(), Error> {
     let mut queue = Port::from_pci(nic.function(), &spec, &arena)?.queue(0)?;
     lab.advance(Duration::from_millis(100));
 
-    let (start, frame, mut burst) =
-        (nic.observe(), frames::udp(nic.mac(), [2; 6], 0, &[0; 22]), Burst::new());
-    for _ in 0..bursts.parse().expect("a number of bursts") {
-        (0..32).for_each(|_| tap.send(&frame));
+    let frame = [&nic.mac()[..], &[2; 6], &[0x88, 0xb5], &[0; 50]].concat();
+    let (before, mut burst) = (accesses(&nic), Burst::new());
+    for _ in 0..rounds {
+        (0..BURST).for_each(|_| tap.send(&frame));
         lab.advance(Duration::from_micros(100));
-        assert_eq!(forward_one_burst(&mut queue, &mut burst)?, 32);
-        (0..32).for_each(|_| assert_eq!(tap.receive().as_ref(), Some(&frame)));
+        let sent = counted(|| queue.receive(&mut burst).and_then(|_| queue.send(&mut burst)))?;
+        assert_eq!(sent, BURST);
+        (0..BURST).for_each(|_| assert_eq!(tap.receive().as_ref(), Some(&frame)));
     }
-    let end = nic.observe();
-    let (doorbells, register_reads) =
-        (end.doorbells - start.doorbells, end.register_reads - start.register_reads);
-    println!("{}", serde_json::json!({ "doorbells": doorbells, "register_reads": register_reads }));
+    Ok([0, 1].map(|it| accesses(&nic)[it] - before[it]))
+}
+
+fn main() -> Result<(), Error> {
+    let arguments: Vec<_> = std::env::args().collect();
+    let [_, case, rounds] = &arguments[..] else { panic!("usage: cost CASE ROUNDS") };
+    let rounds = rounds.parse().expect("a number of rounds");
+    let [doorbells, register_reads] = match models::all().into_iter().find(|it| it.0 == *case) {
+        Some((_, model)) => forward(model, rounds)?,
+        None => messages::run(case, rounds)?,
+    };
+    println!("{doorbells} {register_reads}");
     Ok(())
 }

@@ -6,20 +6,19 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use anyhow::{Result, ensure};
 use tempfile::TempDir;
 use xshell::cmd;
 
 use super::Bench;
+use super::budget::{self, A_FRAME, VALGRIND, busiest, callgrind};
 use super::packets::{Device, Work};
 use super::process::Process;
 use super::report::{Goal, Report};
 use crate::tools::{self, Tool};
 
-const VALGRIND: Tool = Tool { program: "valgrind", package: "valgrind" };
 const STRACE: Tool = Tool { program: "strace", package: "strace" };
-const INSTRUCTIONS: Goal = Goal::AtMost(125.0);
+const INSTRUCTIONS: Goal = Goal::AtMost(A_FRAME);
 
 pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
     tools::need(bench.sh, &[VALGRIND, STRACE])?;
@@ -40,51 +39,7 @@ pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
             report.add(&format!("{name}: system calls"), calls as f64, Goal::AtMost(0.0), detail);
         }
     }
-    let program = bench.program("forward_on_mock");
-    for model in cmd!(bench.sh, "{program}").read()?.lines() {
-        let name = format!("{model} on the mock");
-        if bench.wants(&name) {
-            let [short, long] = [200, 1200];
-            let ((a, _), (b, seen)) = (on_mock(bench, model, short)?, on_mock(bench, model, long)?);
-            let each = |key: &str| {
-                Ok::<_, anyhow::Error>(seen[key].as_f64().context("no count")? / f64::from(long))
-            };
-            let detail = format!(
-                "a burst of 32 in and out: {:.2} doorbells on two rings, {:.2} register reads",
-                each("doorbells")?,
-                each("register_reads")?
-            );
-            let instructions = (b - a) / f64::from((long - short) * 32);
-            report.add(
-                &format!("{name}: instructions a frame"),
-                instructions,
-                INSTRUCTIONS,
-                detail,
-            );
-        }
-    }
-    Ok(())
-}
-
-fn callgrind(profiles: &TempDir) -> Command {
-    let mut command = Command::new(VALGRIND.program);
-    command.args(["--quiet", "--tool=callgrind", "--separate-threads=yes"]);
-    command.arg(format!("--callgrind-out-file={}/profile", profiles.path().display()));
-    command
-}
-
-/// The instructions of the busiest thread.
-fn busiest(profiles: &TempDir) -> Result<f64> {
-    let mut most = 0u64;
-    for entry in fs::read_dir(profiles.path())? {
-        for total in
-            fs::read_to_string(entry?.path())?.lines().filter_map(|it| it.strip_prefix("totals:"))
-        {
-            most = most.max(total.trim().parse()?);
-        }
-    }
-    ensure!(most > 0, "callgrind counted nothing");
-    Ok(most as f64)
+    budget::measure(bench.sh, &bench.program("cost"), |name| bench.wants(name), report)
 }
 
 /// Starts `command`, which ends in the program's name, forwarding on a device of its own.
@@ -135,23 +90,4 @@ fn system_calls(bench: &Bench<'_>, keys: &str) -> Result<(usize, f64)> {
         log.lines().partition(|line| line.split(' ').next() == Some(&pid));
     ensure!(!main.is_empty() && rate > 0.0, "strace saw nothing, or no frame moved");
     Ok((polling.len(), rate))
-}
-
-/// Counts inside the function that forwards, less what the model does when that calls it.
-fn on_mock(bench: &Bench<'_>, model: &str, bursts: u32) -> Result<(f64, Value)> {
-    let profiles = TempDir::new()?;
-    let mut command = callgrind(&profiles);
-    for function in ["*forward_one_burst*", "*Simulator>::step*", "*Trap>::write*"] {
-        command.arg(format!("--toggle-collect={function}"));
-    }
-    let output = command
-        .arg(bench.program("forward_on_mock"))
-        .args([model, &bursts.to_string()])
-        .output()?;
-    ensure!(
-        output.status.success(),
-        "{command:?} failed: {}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    Ok((busiest(&profiles)?, serde_json::from_slice(&output.stdout)?))
 }

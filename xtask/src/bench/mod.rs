@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: barewire beside its peers. It needs two idle cores.
 
+pub mod budget;
 mod cost;
 mod datagrams;
 mod idle;
@@ -7,6 +8,8 @@ mod load;
 mod mpi;
 mod packets;
 mod pairing;
+mod placement;
+mod plot;
 mod process;
 mod reliable;
 mod report;
@@ -23,6 +26,7 @@ use anyhow::{Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use xshell::{Shell, cmd};
 
+use self::placement::Placement;
 use self::report::Report;
 use crate::workspace::side_target;
 
@@ -58,6 +62,9 @@ pub struct Options {
     /// How many turns each contestant gets
     #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
+    /// Count only the rounds of shared memory in which the two cores are so placed
+    #[arg(long, value_enum, default_value_t = Placement::Any)]
+    cores: Placement,
     /// Use the release build as it is
     #[arg(long)]
     no_build: bool,
@@ -101,6 +108,12 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         (benchmark.run)(&bench, &mut report)?;
     }
     ensure!(!report.is_empty(), "no figure's name contains {:?}", options.only);
-    println!("\n{report}");
+    let directory = sh.create_dir(side_target(sh, "bench"))?;
+    sh.write_file(
+        directory.join("figures.json"),
+        format!("{:#}\n", report.to_json(options.rounds)),
+    )?;
+    report.plots.iter().try_for_each(|plot| plot.draw(&directory))?;
+    println!("\n{report}\n\nThe figures as JSON, and any plots, are in {}", directory.display());
     Ok(())
 }

@@ -162,7 +162,11 @@ pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
             if bench.wants(&name(label)) {
                 let runners =
                     jobs.iter_mut().map(|(name, job)| (name.clone(), Runner { job, size, window }));
-                let results = race(runners.collect(), bench.options.rounds)?;
+                let results = match conditions.hosts {
+                    // The ranks are in sessions of their own, to which no thread of ours would give way.
+                    1 => bench.race_in_place(runners.collect(), false),
+                    _ => race(runners.collect(), bench.options.rounds),
+                }?;
                 report.add_ratio(
                     &name(label),
                     &results,

@@ -19,6 +19,7 @@ pub trait Contestant {
 }
 
 /// A contestant's rate in each round.
+#[derive(Clone)]
 pub struct Series {
     pub name: String,
     pub rates: Vec<f64>,
@@ -50,20 +51,43 @@ impl Series {
     }
 }
 
-/// Gives each named contestant `rounds` turns. A different one leads each round.
-pub fn race<C: Contestant>(mut contestants: Vec<(String, C)>, rounds: u16) -> Result<Vec<Series>> {
-    let mut results: Vec<_> = contestants
-        .iter()
-        .map(|(name, _)| Series { name: name.clone(), rates: Vec::new() })
-        .collect();
-    let count = contestants.len();
-    for round in 0..usize::from(rounds) {
-        for index in (0..count).map(|place| (place + round) % count) {
-            let (name, contestant) = &mut contestants[index];
-            results[index].rates.push(contestant.turn().with_context(|| name.clone())?);
-        }
+/// Named contestants, and their rates so far.
+pub struct Race<C> {
+    contestants: Vec<C>,
+    pub results: Vec<Series>,
+}
+
+impl<C: Contestant> Race<C> {
+    pub fn new(named: Vec<(String, C)>) -> Self {
+        let split = |(name, contestant)| (Series { name, rates: Vec::new() }, contestant);
+        let (results, contestants) = named.into_iter().map(split).unzip();
+        Self { contestants, results }
     }
-    Ok(results)
+
+    /// Gives each a turn. A different one leads each round that counts.
+    pub fn round(&mut self) -> Result<Vec<f64>> {
+        let (count, leader) = (self.contestants.len(), self.results[0].rates.len());
+        let mut rates = vec![0.0; count];
+        for index in (0..count).map(|place| (place + leader) % count) {
+            let name = || self.results[index].name.clone();
+            rates[index] = self.contestants[index].turn().with_context(name)?;
+        }
+        Ok(rates)
+    }
+
+    pub fn count(&mut self, round: Vec<f64>) {
+        self.results.iter_mut().zip(round).for_each(|(series, rate)| series.rates.push(rate));
+    }
+}
+
+/// Gives each named contestant `rounds` turns.
+pub fn race<C: Contestant>(contestants: Vec<(String, C)>, rounds: u16) -> Result<Vec<Series>> {
+    let mut race = Race::new(contestants);
+    for _ in 0..rounds {
+        let round = race.round()?;
+        race.count(round);
+    }
+    Ok(race.results)
 }
 
 #[cfg(test)]

@@ -3,7 +3,6 @@
 use std::io::{BufRead, BufReader, read_to_string};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -16,33 +15,6 @@ pub fn two_cores() -> Result<[usize; 2]> {
     let allowed = sched_getaffinity(None)?;
     let mut cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
     cores.next().zip(cores.next()).map(Into::into).context("the benchmarks need two cores")
-}
-
-/// Runs `work` while a thread that gives way to any other spins on each core.
-///
-/// A virtual core that halts may be woken somewhere else on its host, and that changes the cost of
-/// passing a cache line tenfold. It would do so between one contestant's turn and the next.
-pub fn with_cores_awake<T>(cores: [usize; 2], work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let working = Arc::new(());
-    for core in cores {
-        let working = Arc::downgrade(&working);
-        std::thread::spawn(move || {
-            let mut only = CpuSet::new();
-            only.set(core);
-            // SAFETY: it reads the priority, and changes only this thread.
-            let is_idle = unsafe {
-                libc::sched_setscheduler(
-                    0,
-                    libc::SCHED_IDLE,
-                    &libc::sched_param { sched_priority: 0 },
-                )
-            } == 0;
-            if is_idle && sched_setaffinity(None, &only).is_ok() {
-                while working.strong_count() > 0 {}
-            }
-        });
-    }
-    work()
 }
 
 /// A child that is killed when this is dropped, or when xtask dies.

@@ -14,8 +14,9 @@ use serde_json::Value;
 use xshell::cmd;
 
 use super::Bench;
-use super::pairing::{Contestant, Series, TURN, race};
-use super::process::{Process, with_cores_awake};
+use super::pairing::{Contestant, Series, TURN};
+use super::plot::{Plot, bytes};
+use super::process::Process;
 use super::report::{Goal, Report};
 use super::udp::{PEER, build_peer};
 use crate::namespace::Namespace;
@@ -159,14 +160,6 @@ impl Contestant for Runner<'_> {
     }
 }
 
-fn bytes(size: usize) -> String {
-    match size {
-        MIB.. => format!("{} MiB", size / MIB),
-        KIB.. => format!("{} KiB", size / KIB),
-        _ => format!("{size} B"),
-    }
-}
-
 pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
     // `ucx_perftest` listens on every interface.
     tools::need_root("cargo xtask bench shm")?;
@@ -179,8 +172,10 @@ pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
     let runner = |stack, test, size| Runner { bench, ucx, stack, test, size, last: None };
     let run = |stacks: &[Stack], test, size| -> Result<Vec<Series>> {
         let runners = stacks.iter().map(|&it| (it.name(), runner(it, test, size)));
-        with_cores_awake(bench.cores, || race(runners.collect(), bench.options.rounds))
+        bench.race_in_place(runners.collect(), true)
     };
+    let mut latency = Plot::new("latency.svg", "Shared memory: half a round trip, µs");
+    let mut bandwidth = Plot::new("bandwidth.svg", "Shared memory: a stream, GB/s");
     let ping_pongs = PING_PONGS.map(|(size, goal)| ("lat", size, goal));
     let streams = STREAMS.map(|(size, needed)| ("bw", size, Goal::AtLeast(needed)));
     for (test, size, goal) in ping_pongs.into_iter().chain(streams) {
@@ -190,23 +185,30 @@ pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
             _ => ("bandwidth", "B/s"),
         };
         let name = format!("shm: {} {what}", bytes(size));
-        let has_limit = size == 8 || (test == "bw" && [64 * KIB, MIB].contains(&size));
-        if bench.wants(&name) {
-            let stacks = [&[BAREWIRE][..], &PEERS, &[BARE][..usize::from(has_limit)]].concat();
-            let mut results = run(&stacks, test, size)?;
-            let bare = results.split_off(1 + PEERS.len());
-            report.add_ratio(&format!("{name}, over the best peer's"), &results, goal, unit)?;
-            if has_limit {
-                results.splice(1.., bare);
-                report.add_ratio(
-                    &format!("{name}, over the bare limit"),
-                    &results,
-                    Goal::None,
-                    unit,
-                )?;
-            }
+        if !bench.wants(&name) {
+            continue;
+        }
+        let results = run(&[&[BAREWIRE][..], &PEERS, &[BARE]].concat(), test, size)?;
+        let over = |other: usize| [results[0].clone(), results[other].clone()];
+        let contest = &results[..=PEERS.len()];
+        report.add_ratio(&format!("{name}, over the best peer's"), contest, goal, unit)?;
+        if size == 8 || (test == "bw" && [64 * KIB, MIB].contains(&size)) {
+            report.add_ratio(
+                &format!("{name}, over UCX's with CMA"),
+                &over(1),
+                Goal::None,
+                unit,
+            )?;
+            let limit = over(PEERS.len() + 1);
+            report.add_ratio(&format!("{name}, over the bare limit"), &limit, Goal::None, unit)?;
+        }
+        match (test, size) {
+            ("lat", _) => latency.add(size, &results, |rate| 0.5e6 / rate),
+            (_, 8) => bandwidth.add(size, &results, |rate| rate * 8e-9),
+            _ => bandwidth.add(size, &results, |rate| rate * 1e-9),
         }
     }
+    report.plots.extend([latency, bandwidth]);
 
     let name = "shm: round trip with an idle port and 30 idle peers, over without";
     if bench.wants(name) {
