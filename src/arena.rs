@@ -20,6 +20,12 @@ const TABLE_BYTES: [usize; 3] = [32, 4096, 8192];
 ///
 /// Ports that pass frames to each other must share an arena. Frames and ports borrow it, so the
 /// memory outlives every device that can reach it.
+///
+/// ```
+/// let arena = barewire::Arena::for_port(&"pci:3b:00.0,ring=512".parse()?)?;
+/// assert_eq!((arena.frames(), arena.free_frames()), (2304, 2304));
+/// # Ok::<(), barewire::Error>(())
+/// ```
 pub struct Arena {
     pub(crate) inner: barewire_dma::Arena,
     #[cfg(feature = "std")]

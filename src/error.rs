@@ -38,7 +38,16 @@ type Text = std::string::String;
 #[cfg(not(feature = "std"))]
 type Text = heapless::String<{ 123 - size_of::<ErrorKind>() }, u8>;
 
-/// A failure to set something up. It prints what failed, with the numbers, and what to do.
+/// Why a call failed. It prints what failed, with the numbers, and what to do.
+///
+/// The data path has smaller errors, which `?` turns into this one: a [`Fault`] when a device stops
+/// working, and a [`Failure`] when one operation of the fabric does.
+///
+/// ```
+/// let error = "udp,mtu=1".parse::<barewire::PortSpec>().unwrap_err();
+/// assert_eq!(error.kind(), barewire::ErrorKind::Invalid);
+/// assert!(error.to_string().contains("68 to 9216"));
+/// ```
 #[derive(Clone, PartialEq, Eq)]
 pub struct Error {
     kind: ErrorKind,

@@ -32,6 +32,9 @@
 //! | `reliable` (with `std`) | Reliable and connected endpoints |
 //! | `mock` | NICs in software, to test programs with no hardware |
 //! | `smoltcp` | A queue as a smoltcp device |
+//!
+//! What these pages show keeps working in later releases. The `barewire-*` crates under this one are
+//! internal, and so is anything that the pages hide.
 
 #![no_std]
 
@@ -52,17 +55,73 @@ pub mod smoltcp;
 mod spec;
 
 pub use arena::{Arena, ArenaPlan};
-pub use barewire_dma::{Burst, Frame, NoRoom};
-pub use barewire_drivers::{
-    Capability, Counters, DropReason, Drops, Event, Fault, Link, PortInfo, Queue,
-};
+/// The frames of one call.
+///
+/// ```
+/// # #[cfg(feature = "mock")] {
+/// # let spec = "mock:virtio".parse()?;
+/// # let arena = barewire::Arena::for_port(&spec)?;
+/// # let mut queue = barewire::Port::open(&spec, &arena)?.queue(0)?;
+/// let mut burst = barewire::Burst::with_limit(8);
+/// queue.allocate_burst(&mut burst, 60);
+/// for (number, frame) in (0..).zip(&mut burst) {
+///     frame.fill(number);
+/// }
+/// burst.retain(|frame| frame[0] % 2 == 0);
+/// assert_eq!(queue.send(&mut burst)?, 4);
+/// # }
+/// # Ok::<(), barewire::Error>(())
+/// ```
+pub use barewire_dma::Burst;
+/// One packet, which you own.
+///
+/// ```
+/// # #[cfg(feature = "mock")] {
+/// # let spec = "mock:virtio".parse()?;
+/// # let arena = barewire::Arena::for_port(&spec)?;
+/// # let mut queue = barewire::Port::open(&spec, &arena)?.queue(0)?;
+/// let mut frame = queue.allocate(0).expect("the pool has frames");
+/// frame.extend_from_slice(b"payload")?;
+/// frame.grow_front(7)?.copy_from_slice(b"header ");
+/// assert_eq!(*frame, *b"header payload");
+/// queue.free(frame);
+/// # }
+/// # Ok::<(), barewire::Error>(())
+/// ```
+pub use barewire_dma::Frame;
+pub use barewire_dma::NoRoom;
+/// Where bursts come in and go out.
+///
+/// ```
+/// use barewire::{Burst, Fault, Queue};
+///
+/// /// Sends every frame back to its sender.
+/// fn reflect(mut queue: Queue<'_>) -> Result<(), Fault> {
+///     let mut burst = Burst::new();
+///     loop {
+///         queue.receive(&mut burst)?;
+///         burst.iter_mut().for_each(|frame| frame[..12].rotate_left(6));
+///         while !burst.is_empty() {
+///             queue.send(&mut burst)?;
+///         }
+///     }
+/// }
+/// ```
+pub use barewire_drivers::Queue;
+pub use barewire_drivers::{Capability, Counters, DropReason, Drops, Event, Fault, Link, PortInfo};
 pub use barewire_firmware_if::ethernet::{BadMacAddress, MacAddress};
 pub use barewire_hal_core::pci::{BadPciAddress, PciAddress};
 pub use error::{Error, ErrorKind};
 pub use port::Port;
 pub use spec::{PortKind, PortSpec, parse_size};
 
-/// The manual's example is a test.
-#[cfg(doctest)]
-#[doc = include_str!("../docs/fabric.md")]
-struct Manual;
+/// The manual's Rust is compiled, and run where it can be.
+#[cfg(all(doctest, feature = "mock"))]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/packets.md")]
+    struct Packets;
+    #[doc = include_str!("../docs/fabric.md")]
+    struct Fabric;
+}

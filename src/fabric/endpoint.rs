@@ -8,6 +8,18 @@ use super::{Address, CompletionQueue, Count, Counter, Endpoint, Operation, Peer,
 use crate::Error;
 
 /// What kind of endpoint to open, and where it reports.
+///
+/// ```
+/// use barewire::fabric::{EndpointOptions, Operation, Worker};
+///
+/// let mut worker = Worker::open(&"udp".parse()?)?;
+/// let (sent, received) = (worker.completion_queue(16)?, worker.completion_queue(256)?);
+/// let writes = worker.counter()?;
+/// let options = EndpointOptions::reliable(&sent).receive_queue(&received);
+/// let endpoint = worker.endpoint(options.count(Operation::Write, writes))?;
+/// println!("peers can reach us at {}", worker.address(endpoint)?);
+/// # Ok::<(), barewire::Error>(())
+/// ```
 #[derive(Clone, Copy)]
 #[must_use]
 pub struct EndpointOptions<'a, 'm>(EndpointConfig<'a, 'm>);

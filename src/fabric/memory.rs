@@ -124,6 +124,22 @@ impl<'w> Transmit<'w, '_> {
 }
 
 /// A region to be, with its options so far.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use barewire::fabric::*;
+/// # let mut worker = Worker::open(&"udp".parse()?)?;
+/// # let mut queue = worker.completion_queue(16)?;
+/// # let endpoint = worker.endpoint(EndpointOptions::reliable(&queue))?;
+/// # let peer = worker.insert(endpoint, worker.address(endpoint)?)?;
+/// let region = worker.register(Buffer::zeroed(4096), Access::Write).post()?;
+/// let key = worker.key(region)?; // for the owner to send to its peer
+///
+/// worker.write(peer, b"hello", RemoteAddress { key, offset: 8 }).post()?;
+/// worker.next(&mut queue, Duration::from_secs(30))?.unwrap().result()?;
+/// assert_eq!(worker.region(region)?[8..13], *b"hello");
+/// # Ok::<(), barewire::Error>(())
+/// ```
 #[must_use = "nothing happens until it is posted"]
 pub struct Registration<'w, 'm> {
     worker: &'w mut Worker<'m>,

@@ -97,12 +97,94 @@ mod simulated;
 mod windows;
 mod worker;
 
-pub use barewire_dma::borrowed::{Buffer, Buffers, RawBuffer, Sink, Source};
+/// Bytes to post.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use barewire::fabric::*;
+/// # let mut worker = Worker::open(&"udp".parse()?)?;
+/// # let mut queue = worker.completion_queue(16)?;
+/// # let endpoint = worker.endpoint(EndpointOptions::reliable(&queue))?;
+/// # let peer = worker.insert(endpoint, worker.address(endpoint)?)?;
+/// let mut buffer = Buffer::zeroed(1024);
+/// for round in 0..3 {
+///     buffer.fill(round);
+///     worker.send(peer, buffer).post()?;
+///     buffer = worker.next(&mut queue, Duration::from_secs(30))?.unwrap().into_buffer().unwrap();
+/// }
+/// # Ok::<(), barewire::Error>(())
+/// ```
+pub use barewire_dma::borrowed::Buffer;
+pub use barewire_dma::borrowed::{Buffers, RawBuffer, Sink, Source};
+/// What peers need to reach an endpoint.
+///
+/// ```
+/// use barewire::fabric::Address;
+///
+/// let address: Address = "10.0.0.2:7000".parse()?;
+/// assert_eq!(Address::from_bytes(&address.to_bytes())?, address);
+/// # Ok::<(), barewire::Error>(())
+/// ```
+pub use barewire_fabric::Address;
+/// Arithmetic on a peer's memory.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use barewire::fabric::*;
+/// # let mut worker = Worker::open(&"udp".parse()?)?;
+/// # let mut queue = worker.completion_queue(16)?;
+/// # let endpoint = worker.endpoint(EndpointOptions::reliable(&queue))?;
+/// # let peer = worker.insert(endpoint, worker.address(endpoint)?)?;
+/// let region = worker.register(Buffer::zeroed(4), Access::ReadWrite).post()?;
+/// let lock = RemoteAddress { key: worker.key(region)?, offset: 0 };
+///
+/// let take = Atomic::comparing(AtomicOp::SwapIfEqual, &[1u32], &[0]);
+/// worker.fetch_atomic(peer, take, Buffer::zeroed(4), lock).post()?;
+/// let done = worker.next(&mut queue, Duration::from_secs(30))?.unwrap();
+/// assert_eq!((done.result(), done.bytes()), (Ok(()), &[0; 4][..])); // it was free, and is ours
+/// # Ok::<(), barewire::Error>(())
+/// ```
+pub use barewire_fabric::Atomic;
+/// How an operation ended.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use barewire::fabric::*;
+/// # let mut worker = Worker::open(&"udp".parse()?)?;
+/// # let mut queue = worker.completion_queue(16)?;
+/// # let endpoint = worker.endpoint(EndpointOptions::reliable(&queue))?;
+/// # let peer = worker.insert(endpoint, worker.address(endpoint)?)?;
+/// worker.receive(endpoint, Buffer::zeroed(4)).post()?;
+/// worker.inject(peer, b"too long").post()?;
+/// let done = worker.next(&mut queue, Duration::from_secs(30))?.unwrap();
+/// assert_eq!(done.result(), Err(Failure::Truncated));
+/// assert_eq!((done.bytes(), done.overflow()), (&b"too "[..], 4));
+/// # Ok::<(), barewire::Error>(())
+/// ```
+pub use barewire_fabric::Completion;
+/// News of a connected endpoint's peer.
+///
+/// ```
+/// use std::time::Duration;
+/// use barewire::fabric::{ConnectionEventKind, EndpointOptions, Worker};
+///
+/// let mut worker = Worker::open(&"udp".parse()?)?;
+/// let queue = worker.completion_queue(16)?;
+/// let options = EndpointOptions::connected(&queue);
+/// let (server, client) = (worker.endpoint(options)?, worker.endpoint(options)?);
+/// worker.listen(server, 8)?;
+/// worker.connect(client, worker.address(server)?, b"may I?")?;
+///
+/// let event = worker.next_event(Duration::from_secs(30))?.unwrap();
+/// assert_eq!((event.kind(), event.data()), (ConnectionEventKind::Requested, &b"may I?"[..]));
+/// worker.accept(event.peer(), server, b"")?;
+/// # Ok::<(), barewire::Error>(())
+/// ```
+pub use barewire_fabric::ConnectionEvent;
 pub use barewire_fabric::{
-    Access, Address, Atomic, AtomicOp, BadAddress, Claim, Completion, ConnectionEvent,
-    ConnectionEventKind, Count, Counter, Datatype, Destination, Element, Endpoint, Envelope,
-    Failure, Operation, Path, Peer, PeerStatistics, Refused, Region, RemoteAddress, Sender,
-    Statistics,
+    Access, AtomicOp, BadAddress, Claim, ConnectionEventKind, Count, Counter, Datatype,
+    Destination, Element, Endpoint, Envelope, Failure, Operation, Path, Peer, PeerStatistics,
+    Refused, Region, RemoteAddress, Sender, Statistics,
 };
 
 pub use self::endpoint::EndpointOptions;

@@ -109,6 +109,19 @@ pub(super) fn ends(range: impl RangeBounds<usize>) -> (usize, Option<usize>) {
 }
 
 /// An operation that this side starts, with its options so far.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use barewire::fabric::*;
+/// # let mut worker = Worker::open(&"udp".parse()?)?;
+/// # let mut queue = worker.completion_queue(16)?;
+/// # let endpoint = worker.endpoint(EndpointOptions::reliable(&queue))?;
+/// # let peer = worker.insert(endpoint, worker.address(endpoint)?)?;
+/// worker.send(peer, Buffer::zeroed(4096)).range(..100).tag(7).data(9).context(1).post()?;
+/// let done = worker.next(&mut queue, Duration::from_secs(30))?.unwrap();
+/// assert_eq!((done.context(), done.len()), (1, 100));
+/// # Ok::<(), barewire::Error>(())
+/// ```
 #[must_use = "nothing happens until it is posted"]
 pub struct Transmit<'w, 'm> {
     worker: &'w mut Worker<'m>,

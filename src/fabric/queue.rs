@@ -8,6 +8,24 @@ use super::Completion;
 ///
 /// It never overruns: a completion that does not fit waits in the worker, and its operation counts
 /// against the worker's limit until a poll finds room for it.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use barewire::fabric::*;
+/// # let mut worker = Worker::open(&"udp".parse()?)?;
+/// # let mut queue = worker.completion_queue(16)?;
+/// # let endpoint = worker.endpoint(EndpointOptions::reliable(&queue))?;
+/// # let peer = worker.insert(endpoint, worker.address(endpoint)?)?;
+/// worker.send(peer, b"hello").context(1).post()?;
+/// let done = loop {
+///     worker.poll()?;
+///     if let Some(done) = queue.pop() {
+///         break done;
+///     }
+/// };
+/// assert_eq!((done.context(), done.result()), (1, Ok(())));
+/// # Ok::<(), barewire::Error>(())
+/// ```
 pub struct CompletionQueue<'m> {
     pub(super) inner: barewire_fabric::CompletionQueue<'m>,
     /// Keeps the entries' memory, in case the worker is dropped first.

@@ -88,6 +88,19 @@ macro_rules! filter {
 }
 
 /// A receive, with its options so far.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use barewire::fabric::*;
+/// # let mut worker = Worker::open(&"udp".parse()?)?;
+/// # let mut queue = worker.completion_queue(16)?;
+/// # let endpoint = worker.endpoint(EndpointOptions::reliable(&queue))?;
+/// # let peer = worker.insert(endpoint, worker.address(endpoint)?)?;
+/// worker.receive(endpoint, Buffer::zeroed(64)).tag(0x100).ignore(0xff).from(peer).post()?;
+/// worker.inject(peer, b"hello").tag(0x107).post()?;
+/// assert_eq!(worker.next(&mut queue, Duration::from_secs(30))?.unwrap().tag(), Some(0x107));
+/// # Ok::<(), barewire::Error>(())
+/// ```
 #[must_use = "nothing happens until it is posted"]
 pub struct Receive<'w, 'm> {
     worker: &'w mut Worker<'m>,
@@ -113,6 +126,25 @@ impl<'m> Receive<'_, 'm> {
 }
 
 /// A peek, with its options so far.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use barewire::fabric::*;
+/// # let mut worker = Worker::open(&"udp".parse()?)?;
+/// # let mut queue = worker.completion_queue(16)?;
+/// # let endpoint = worker.endpoint(EndpointOptions::reliable(&queue))?;
+/// # let peer = worker.insert(endpoint, worker.address(endpoint)?)?;
+/// worker.inject(peer, b"of a length not known").tag(7).post()?;
+/// let (envelope, claim) = loop {
+///     worker.poll()?;
+///     if let Some(found) = worker.peek(endpoint).any_tag().claim()? {
+///         break found;
+///     }
+/// };
+/// worker.receive(endpoint, Buffer::zeroed(envelope.len() as usize)).claimed(claim).post()?;
+/// assert_eq!(worker.next(&mut queue, Duration::from_secs(30))?.unwrap().len(), 21);
+/// # Ok::<(), barewire::Error>(())
+/// ```
 #[must_use = "nothing happens until `look` or `claim`"]
 pub struct Peek<'w, 'm> {
     worker: &'w mut Worker<'m>,

@@ -23,6 +23,22 @@ const LINGER: Duration = Duration::from_secs(1);
 ///
 /// `'m` is how long the memory that it borrows lasts, so buffers that are posted by reference must
 /// be declared before it, and before its [`Port`](crate::Port) if it has one.
+///
+/// ```
+/// use std::time::Duration;
+/// use barewire::fabric::{EndpointOptions, Worker};
+///
+/// let mut room = [0; 64];
+/// let mut worker = Worker::open(&"udp".parse()?)?;
+/// let mut queue = worker.completion_queue(16)?;
+/// let endpoint = worker.endpoint(EndpointOptions::reliable(&queue))?;
+/// let myself = worker.insert(endpoint, worker.address(endpoint)?)?;
+///
+/// worker.receive(endpoint, &mut room).post()?;
+/// worker.inject(myself, b"hello").post()?;
+/// assert_eq!(worker.next(&mut queue, Duration::from_secs(30))?.unwrap().bytes(), b"hello");
+/// # Ok::<(), barewire::Error>(())
+/// ```
 pub struct Worker<'m> {
     pub(super) inner: barewire_fabric::Worker<'m, Backend<'m>, Board>,
     #[cfg(feature = "std")]

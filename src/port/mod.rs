@@ -20,6 +20,21 @@ use crate::{
 ///
 /// The device stops when the port and all of its queues have been dropped, in any order. A forked
 /// child that drops its copies leaves the device alone.
+///
+/// ```
+/// use barewire::{Arena, Capability, Port, PortSpec};
+///
+/// let spec: PortSpec = "mock:igb,queues=2".parse()?;
+/// # #[cfg(feature = "mock")] {
+/// let arena = Arena::for_port(&spec)?;
+/// let mut port = Port::open(&spec, &arena)?;
+/// port.require(&[Capability::TxChecksum])?;
+/// port.set_promiscuous(true)?;
+/// let queues = [port.queue(0)?, port.queue(1)?]; // one for each thread
+/// assert!(port.link()?.up);
+/// # }
+/// # Ok::<(), barewire::Error>(())
+/// ```
 pub struct Port<'m> {
     spec: PortSpec,
     nic: drivers::Port<'m>,

@@ -22,7 +22,7 @@ pub type Memory<const LEN: usize> = ConstStaticCell<[MaybeUninit<u8>; LEN]>;
 
 const STACK: usize = 128 << 10;
 /// With these rings the port needs 384 frames.
-const RING: u16 = 64;
+const RING: &str = "ring=64";
 const FRAMES: usize = 448;
 
 static DMA_MEMORY: Memory<{ 1040 << 10 }> = Memory::new([MaybeUninit::uninit(); _]);
@@ -55,12 +55,7 @@ unsafe extern "C" fn start(command_line: *const c_char) -> ! {
 }
 
 fn run(keys: &str, pci: Ecam<'static>) -> Result<(), Error> {
-    let spec_for = |address| {
-        let mut text = heapless::String::<320>::new();
-        // The command line is at most 255 bytes.
-        _ = write!(text, "pci:{address},ring={RING},{keys}");
-        text.parse::<PortSpec>()
-    };
+    let spec_for = |address| PortSpec::from(address).with(RING)?.with(keys);
     let plan = ArenaPlan::new().port(&spec_for(PciAddress::default())?).frames(FRAMES);
     let arena = &*ARENA.init(plan.build_in(DMA_MEMORY.take(), PRIVATE_MEMORY.take())?);
 

@@ -31,7 +31,7 @@ fn serve(queue: Queue<'static>, spec: &PortSpec) -> Result<(), Error> {
     let region = worker.register(WINDOW.take(), Access::ReadWrite).post()?;
     let key = worker.key(region)?;
     for buffer in MESSAGES.take() {
-        worker.receive(endpoint, Buffer::from(buffer)).tag(0).ignore(u64::MAX).post()?;
+        worker.receive(endpoint, Buffer::from(buffer)).any_tag().post()?;
     }
     _ = writeln!(Console, "ready: {} {} at {}", info.driver, info.mac, worker.address(endpoint)?);
 
@@ -49,7 +49,7 @@ fn serve(queue: Queue<'static>, spec: &PortSpec) -> Result<(), Error> {
                 spare = reply.err().and_then(|refused| refused.into_buffer());
             }
             if let Some(buffer) = spare {
-                worker.receive(endpoint, buffer).tag(0).ignore(u64::MAX).post()?;
+                worker.receive(endpoint, buffer).any_tag().post()?;
             }
         }
     }
