@@ -1,7 +1,7 @@
 //! The keys of a port: which kinds take each, and how its value is read and printed.
 
 use core::fmt;
-use core::net::IpAddr;
+use core::net::{IpAddr, Ipv4Addr};
 use core::ops::RangeInclusive;
 
 use barewire_drivers::{Config, MOST_QUEUES};
@@ -116,14 +116,26 @@ fn ip(text: &str, kind: PortKind<'_>) -> Option<(IpAddr, u8)> {
     let address: IpAddr =
         address.trim().trim_start_matches('[').trim_end_matches(']').parse().ok()?;
     let bits = if address.is_ipv4() { 32 } else { 128 };
-    let prefix =
-        prefix.map_or(Some(if kind.has_frames() { 24 } else { bits }), |it| it.parse().ok())?;
+    let prefix = prefix.map_or(Some(if kind.has_frames() { 24 } else { bits }), prefix_length)?;
     let usable = match address {
         _ if !kind.has_frames() => !address.is_multicast(),
-        IpAddr::V4(v4) => !(v4.is_unspecified() || v4.is_multicast() || v4.is_broadcast()),
+        IpAddr::V4(v4) => is_host(v4, prefix),
         IpAddr::V6(_) => false,
     };
     (usable && prefix <= bits).then_some((address, prefix))
+}
+
+/// A number of bits, or a netmask.
+fn prefix_length(text: &str) -> Option<u8> {
+    let Ok(mask) = text.parse().map(Ipv4Addr::to_bits) else { return text.parse().ok() };
+    (mask.leading_ones() == mask.count_ones()).then_some(mask.count_ones() as u8)
+}
+
+/// A subnet of over two addresses keeps its first and last for itself.
+fn is_host(address: Ipv4Addr, prefix: u8) -> bool {
+    let hosts = u32::MAX.unbounded_shr(prefix.into());
+    let is_subnets = hosts > 1 && [0, hosts].contains(&(address.to_bits() & hosts));
+    !(is_subnets || address.is_unspecified() || address.is_multicast() || address.is_broadcast())
 }
 
 fn show_ip(&(address, prefix): &(IpAddr, u8)) -> impl fmt::Display {

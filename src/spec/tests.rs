@@ -21,6 +21,8 @@ fn what_people_type_prints_in_one_form() {
         ("udp,ip=127.0.0.1", "udp,ip=127.0.0.1/32"),
         ("udp,ip=[::1],iface=lo", "udp,ip=::1/128,iface=lo"),
         ("shm", "shm"),
+        ("xdp:eth1,ip=10.0.1.0/255.255.254.0", "xdp:eth1,ip=10.0.1.0/23"),
+        ("xdp:eth1,ip=10.0.0.0/31", "xdp:eth1,ip=10.0.0.0/31"),
         (
             "Mock:VIRTIO,mac=02-00-00-0A-0B-0C,gateway=10.0.0.1,ip=10.0.0.2,event_index=1,hugepages=AUTO",
             "mock:virtio,ip=10.0.0.2/24,gateway=10.0.0.1,mac=02:00:00:0a:0b:0c,event-index=on,hugepages=auto",
@@ -48,6 +50,9 @@ fn a_mistake_is_named_with_what_is_allowed() {
         ("mock:virtio,queues=0", "queues", "1 to 32"),
         ("mock:virtio,mtu=1500,MTU=9000", "mtu", "twice"),
         ("mock:virtio,ip=10.0.0.2/33", "/33", "10.0.0.2/24"),
+        ("mock:virtio,ip=10.0.0.2/255.0.255.0", "255.0.255.0", "10.0.0.2/24"),
+        ("mock:virtio,ip=10.0.0.0/24", "10.0.0.0", "a host's address"),
+        ("mock:virtio,ip=10.0.0.255", "10.0.0.255", "a host's address"),
         ("mock:virtio,ip=fe80::1", "fe80::1", "udp and shm alone"),
         ("mock:virtio,mac=ff:ff:ff:ff:ff:ff", "ff:ff", "unicast"),
         ("mock:virtio,gateway=10.0.0.1", "gateway", "ip="),

@@ -42,3 +42,18 @@ fn a_usage_error_names_the_mistake_and_what_is_allowed() {
         assert_eq!(run(arguments).expect(2, words).output, "", "{arguments}");
     }
 }
+
+#[test]
+fn help_lists_every_kind_of_port_and_every_key() {
+    let help = run("--help").output;
+    // The parser's refusals list what it takes.
+    for (port, lead) in [("?", "expected "), ("udp,?", "takes "), ("mock:virtio,?", "takes ")] {
+        let refusal = port.parse::<barewire::PortSpec>().unwrap_err().to_string();
+        for item in refusal.split_once(lead).unwrap().1.replace(" or ", ", ").split(", ") {
+            let name = item.split(':').next().unwrap();
+            let mut words =
+                help.split_once("A port is").unwrap().1.split([' ', ',', ':', '=', '\n']);
+            assert!(words.any(|word| word == name), "--help lacks {name}");
+        }
+    }
+}
