@@ -5,6 +5,7 @@ pub mod frames;
 pub mod models;
 pub mod packets;
 pub mod program;
+pub mod released;
 pub mod resident;
 pub mod sim;
 pub mod stream;

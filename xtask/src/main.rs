@@ -3,6 +3,7 @@
 //! It drives barewire from outside, through Cargo and the programs that Cargo builds, and fetches
 //! the tools that a chore needs. It links none of barewire's crates.
 
+mod api;
 mod bare_metal;
 mod bench;
 mod fuzz;
@@ -25,6 +26,8 @@ use clap::Parser;
 enum Chore {
     /// Run every check and suite, or the steps named
     Test(steps::Options),
+    /// Compare the public API with its listing
+    Api(api::Options),
     /// Run the whole stack on a simulated network, under faults that seeds decide
     Sim(sim::Options),
     /// Fuzz all that barewire reads from users, devices, the wire and peers
@@ -47,6 +50,7 @@ fn main() -> ExitCode {
     let chore = Chore::parse();
     let outcome = workspace::shell().and_then(|sh| match chore {
         Chore::Test(options) => steps::run(&sh, &options),
+        Chore::Api(options) => api::run(&sh, &options),
         Chore::Sim(options) => sim::run(&sh, &options),
         Chore::Fuzz(options) => fuzz::run(&sh, &options),
         Chore::Soak(options) => soak::run(&sh, &options),

@@ -21,6 +21,7 @@ const STEPS: &[Step] = &[
     Step { name: "fmt", about: "rustfmt", run: fmt },
     Step { name: "clippy", about: "clippy, on all targets and features", run: clippy },
     Step { name: "doc", about: "rustdoc", run: doc },
+    Step { name: "api", about: "the public API, against its listing", run: crate::api::check },
     Step { name: "no-std", about: "the no_std crates, for targets with no OS and no alloc", run: no_std },
     Step { name: "kernel", about: "the example kernel: format, lints and size", run: crate::bare_metal::lint_and_measure },
     Step { name: "mock", about: "cargo test --workspace, on the mock HAL", run: mock },
@@ -35,6 +36,7 @@ const STEPS: &[Step] = &[
     Step { name: "provider", about: "the libfabric provider, in two releases of libfabric", run: crate::provider::suite::interface },
     Step { name: "mpi", about: "Open MPI and MPICH on the provider", run: crate::provider::suite::mpi },
     Step { name: "hil", about: "conformance and the guest suite, through VFIO in QEMU", run: hil::every_machine },
+    Step { name: "package", about: "cargo package, without building the packages", run: package },
     Step { name: "install", about: "cargo install of the last commit, and its demo", run: install },
 ];
 
@@ -178,6 +180,10 @@ fn host(sh: &Shell) -> Result<()> {
 fn program_with_tools(sh: &Shell) -> Result<()> {
     tools::need(sh, &[tools::TSHARK, tools::TESTPMD])?;
     Ok(Built::new(sh, &["tools"])?.suite(sh, "tools")?.arg("--test-threads=1").run()?)
+}
+
+fn package(sh: &Shell) -> Result<()> {
+    Ok(cmd!(sh, "cargo package --workspace --allow-dirty --no-verify").run()?)
 }
 
 fn install(sh: &Shell) -> Result<()> {

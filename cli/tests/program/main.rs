@@ -6,4 +6,5 @@ mod endpoints;
 mod packets;
 mod perf;
 mod process;
+mod released;
 mod usage;

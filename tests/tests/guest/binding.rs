@@ -3,6 +3,7 @@
 use barewire_hal_core::PciAddress;
 use barewire_hal_linux::Host;
 use barewire_tests::program::Program;
+use barewire_tests::released::check_json;
 
 use crate::machine::{Afterwards, linked, sh, sysfs, virtio_interface, wait_until};
 use crate::nic::Nic;
@@ -25,7 +26,9 @@ impl Drop for Bound {
 
 /// Runs the program's `command` on a function, and says which driver then has it.
 fn driver_after(command: &str, address: PciAddress) -> String {
-    Program::new(&format!("{command} {address}")).succeeds();
+    let json = |arguments| Program::new(&format!("{arguments} --json")).succeeds().parse().unwrap();
+    check_json("bind", &json(format!("{command} {address}")));
+    check_json("devices", &json("devices".into()));
     linked(address, "driver")
 }
 
