@@ -1,5 +1,7 @@
 //! Fixed-capacity memory that devices can reach.
 //!
+//! **Internal to barewire.** Any release may change it: depend on the crate `barewire` instead.
+//!
 //! An [`Arena`] holds a [`Pool`] of equal buffers, and room for rings. The CPU holds a buffer as a
 //! [`Frame`]; a device holds it through a slot of its driver's [`Shadow`]; a free one waits in a
 //! queue's [`Cache`] or in the pool. Each port takes its rings and tables through a [`Lease`].

@@ -1,5 +1,7 @@
 //! Poll-mode NIC drivers, and the burst interface that they all serve.
 //!
+//! **Internal to barewire.** Any release may change it: depend on the crate `barewire` instead.
+//!
 //! A driver is a [`Device`] with an [`RxQueue`] and a [`TxQueue`] for each queue pair. It works its
 //! rings and nothing else. [`Port`] and [`Queue`] add what is the same for every driver: checking
 //! and counting frames, VLAN tags, noticing a dead device, and shutting down in the right order.

@@ -1,5 +1,7 @@
 //! Endpoints, addresses and completions, over any network.
 //!
+//! **Internal to barewire.** Any release may change it: depend on the crate `barewire` instead.
+//!
 //! A [`Worker`] is a network and the tables of everything posted on it, all carved from one block of
 //! memory. This crate knows no device and no operating system, and reads no clock: time and
 //! randomness are arguments.

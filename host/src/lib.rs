@@ -1,5 +1,7 @@
 //! The ports that Linux provides: vhost-user, AF_XDP, kernel UDP sockets and shared memory.
 //!
+//! **Internal to barewire.** Any release may change it: depend on the crate `barewire` instead.
+//!
 //! Each plugs in under an interface that the `no_std` crates define. This crate knows nothing of
 //! endpoints, or of how ports are spelled.
 

@@ -1,6 +1,8 @@
 //! The queues that everything else is built from: ring cursors and doorbells for devices, and slabs
 //! and lock-free queues for the fabric, and lanes between processes.
 //!
+//! **Internal to barewire.** Any release may change it: depend on the crate `barewire` instead.
+//!
 //! This crate knows no device and no protocol.
 
 #![no_std]

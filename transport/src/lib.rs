@@ -1,6 +1,8 @@
 //! Moving bytes between workers: lossy datagrams, a reliable link on top of them, and one through
 //! shared memory.
 //!
+//! **Internal to barewire.** Any release may change it: depend on the crate `barewire` instead.
+//!
 //! This crate knows nothing of tags, matching or remote memory. It reads no clock and draws no
 //! random number: both are arguments.
 

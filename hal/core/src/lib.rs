@@ -1,6 +1,8 @@
 //! What a driver needs from its platform: registers, a PCI function, memory that a device can
 //! reach, barriers, interrupts and time.
 //!
+//! **Internal to barewire.** Any release may change it: depend on the crate `barewire` instead.
+//!
 //! Linux's VFIO, the mock and bare metal each implement [`PciFunction`]. This crate knows no NIC.
 
 #![no_std]

@@ -1,6 +1,8 @@
 //! barewire's HAL on Linux: PCI functions through VFIO, memory that they can reach, and the
 //! host's side of setting a NIC up.
 //!
+//! **Internal to barewire.** Any release may change it: depend on the crate `barewire` instead.
+//!
 //! [`VfioFunction`] is what a driver runs on. [`Host`] says what blocks a NIC, and moves it
 //! between drivers. This crate knows no NIC's registers, nor which NICs have a driver.
 

@@ -1,5 +1,7 @@
 //! barewire's HAL in software: NIC models, cables and faults, on a virtual clock.
 //!
+//! **Internal to barewire.** Any release may change it: depend on the crate `barewire` instead.
+//!
 //! A [`Lab`] holds NICs and the cables between them. It has no thread: the devices run when a port
 //! on one of them is polled, or when [`Lab::advance`] is called, so a run can be repeated exactly.
 //!
