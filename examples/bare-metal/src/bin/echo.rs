@@ -38,10 +38,16 @@ fn serve(queue: Queue<'static>, spec: &PortSpec) -> Result<(), Error> {
         worker.poll()?;
         while let Some(done) = completions.pop() {
             let (sender, len) = (done.sender().filter(|_| done.result().is_ok()), done.len());
-            let Some(buffer) = done.into_buffer() else { continue };
-            match sender {
-                Some(sender) => worker.send(sender, buffer).range(..len).post()?,
-                None => worker.receive(endpoint, buffer).post()?,
+            let mut spare = done.into_buffer();
+            if let Some(sender) = sender
+                && let Some(buffer) = spare
+            {
+                // A reply that finds the port full is dropped, as a datagram may be.
+                let reply = worker.send(sender, buffer).range(..len).post();
+                spare = reply.err().and_then(|refused| refused.into_buffer());
+            }
+            if let Some(buffer) = spare {
+                worker.receive(endpoint, buffer).post()?;
             }
         }
     }
