@@ -50,6 +50,7 @@ impl<'m> Worker<'m> {
 
     /// Cancels a receive of `endpoint` that has `context` and has matched nothing, and says whether
     /// there was one. It completes as [cancelled](Failure::Cancelled), its buffer untouched.
+    /// If several have that context, it may be any one of them.
     pub fn cancel(&mut self, endpoint: Endpoint, context: u64) -> bool {
         self.inner.cancel(endpoint, context)
     }

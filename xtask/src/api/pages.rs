@@ -6,7 +6,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use regex_lite::Regex;
 
 macro_rules! regex {
@@ -25,12 +25,9 @@ pub fn read(folder: &Path) -> Result<BTreeSet<String>> {
         let (own, members) = declarations(&page).with_context(|| format!("cannot read {file}"))?;
         // The adapter is the one place for another crate's types.
         for html in members.iter().chain([&own]).filter(|_| !path.starts_with("smoltcp::")) {
-            let stranger = stranger(html, &page);
-            ensure!(
-                stranger.is_none(),
-                "{path} shows {stranger:?}, which is not ours: {}",
-                text(html)
-            );
+            if let Some(name) = stranger(html, &page) {
+                bail!("{path} shows the {name} of another crate: {}", text(html));
+            }
         }
         let members = members.into_iter().map(text);
         lines.extend(
