@@ -4,7 +4,7 @@
 //! how many doorbells and register reads the mock NICs saw.
 
 mod messages;
-#[path = "../../src/models.rs"]
+// A link to the suites' file, which Cargo copies into a package.
 mod models;
 
 use std::time::Duration;
