@@ -91,11 +91,10 @@ impl End {
     }
 
     fn ping_pong(&mut self, count: u64) {
-        for answered in self.received + 1..=self.received + count {
-            assert!(self.send());
-            while self.received < answered {
-                self.poll(|_| {});
-            }
+        let last = self.received + count;
+        assert!(self.send());
+        while self.received < last {
+            self.poll(|it| assert!(it.received == last || it.send()));
         }
     }
 
