@@ -2,11 +2,26 @@
 
 use core::ptr;
 
+/// The processor's clock, if it is one on which a copy can bypass the caches.
+pub(super) fn ticks() -> Option<u64> {
+    core::cfg_select! {
+        all(target_arch = "x86_64", target_feature = "sse2") => {
+            // SAFETY: every such processor has the instruction.
+            zen::is_here().then(|| unsafe { core::arch::x86_64::_rdtsc() })
+        }
+        _ => None,
+    }
+}
+
+/// With `bypasses`, a long run may go past the caches.
+///
 /// # Safety
 ///
 /// As for [`ptr::copy_nonoverlapping`].
 #[inline(always)]
-pub(super) unsafe fn copy_bytes(from: *const u8, to: *mut u8, len: usize) {
+pub(super) unsafe fn copy_bytes(from: *const u8, to: *mut u8, len: usize, bypasses: bool) {
+    #[cfg(not(all(target_arch = "x86_64", target_feature = "sse2")))]
+    let _ = bypasses;
     // Two moves that overlap cover any length from one to two times theirs, with no call.
     // SAFETY: each move lies within the `len` bytes.
     let ends = |width: usize| unsafe {
@@ -18,7 +33,7 @@ pub(super) unsafe fn copy_bytes(from: *const u8, to: *mut u8, len: usize) {
         17..=32 => ends(16),
         #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
         // SAFETY: the caller's promise.
-        zen::LEAST.. => unsafe { zen::copy(from, to, len) },
+        zen::LEAST.. => unsafe { zen::copy(from, to, len, bypasses) },
         // SAFETY: the caller's promise.
         _ => unsafe { ptr::copy_nonoverlapping(from, to, len) },
     }
@@ -28,7 +43,7 @@ pub(super) unsafe fn copy_bytes(from: *const u8, to: *mut u8, len: usize) {
 /// than a loop of vectors, and worst when the two ends are aligned differently, as a record's are.
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 mod zen {
-    use core::arch::x86_64::{__cpuid, __m256i};
+    use core::arch::x86_64::{__cpuid, __m256i, _mm_sfence, _mm256_stream_si256};
     use core::ptr;
 
     use barewire_hal_core::barrier;
@@ -41,7 +56,7 @@ mod zen {
 
     cpufeatures::new!(has_avx2, "avx2");
 
-    fn is_here() -> bool {
+    pub fn is_here() -> bool {
         static IS_HERE: spin::Once<bool> = spin::Once::new();
         *IS_HERE.call_once(|| {
             let (is_amd, signature) = (__cpuid(0).ebx.to_le_bytes() == *b"Auth", __cpuid(1).eax);
@@ -53,14 +68,33 @@ mod zen {
     ///
     /// As for [`ptr::copy_nonoverlapping`], and `len` is at least [`LEAST`].
     #[inline(never)]
-    pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize, bypasses: bool) {
         // SAFETY: the caller's promise, and the processor has the feature.
         unsafe {
-            if is_here() {
-                by_lines(from, to, len)
-            } else {
-                ptr::copy_nonoverlapping(from, to, len)
+            match (is_here(), bypasses) {
+                (true, true) => past_caches(from, to, len),
+                (true, false) => by_lines(from, to, len),
+                (false, _) => ptr::copy_nonoverlapping(from, to, len),
             }
+        }
+    }
+
+    #[target_feature(enable = "avx2")]
+    unsafe fn past_caches(from: *const u8, to: *mut u8, len: usize) {
+        let first = to.align_offset(LINE);
+        let end = len - (len - first) % LINE;
+        // SAFETY: each move lies within the `len` bytes, and each vector goes to a place that is aligned.
+        // The fence puts them before any later store, as other stores are.
+        unsafe {
+            ptr::copy_nonoverlapping(from, to, first);
+            for at in (first..end).step_by(LINE) {
+                barrier::prefetch(from.wrapping_add(at + AHEAD));
+                let [low, high] = from.add(at).cast::<[__m256i; 2]>().read_unaligned();
+                _mm256_stream_si256(to.add(at).cast(), low);
+                _mm256_stream_si256(to.add(at + LINE / 2).cast(), high);
+            }
+            _mm_sfence();
+            ptr::copy_nonoverlapping(from.add(end), to.add(end), len - end);
         }
     }
 
@@ -92,16 +126,19 @@ mod zen {
 
     #[cfg(all(test, not(loom)))]
     #[test]
-    fn a_copy_by_lines_moves_exactly_its_bytes_at_any_alignment() {
-        assert!(has_avx2::get() || !is_here());
+    fn each_way_to_copy_moves_exactly_its_bytes_at_any_alignment() {
+        // SAFETY: the caller's promise.
+        let chosen = |from, to, len| unsafe { copy(from, to, len, true) };
+        let ways: [unsafe fn(*const u8, *mut u8, usize); 3] = [chosen, by_lines, past_caches];
         let from: std::vec::Vec<_> = (0..3 * LEAST).map(|it| (it % 251 + 1) as u8).collect();
-        for (start, len) in (0..LINE).flat_map(|it| [(it, LEAST), (it, LEAST + 3 * it + 1)]) {
-            let (mut to, mut expected) = ([0; 2 * LEAST], [0; 2 * LEAST]);
-            expected[start..][..len].copy_from_slice(&from[5..][..len]);
-            let way = if has_avx2::get() { by_lines } else { copy };
-            // SAFETY: both have that many bytes, and the processor has what the way needs.
-            unsafe { way(from[5..].as_ptr(), to[start..].as_mut_ptr(), len) };
-            assert!(to == expected, "{len} bytes at {start}");
+        for way in &ways[..if has_avx2::get() { 3 } else { 1 }] {
+            for (start, len) in (0..LINE).flat_map(|it| [(it, LEAST), (it, LEAST + 3 * it + 1)]) {
+                let (mut to, mut expected) = ([0; 2 * LEAST], [0; 2 * LEAST]);
+                expected[start..][..len].copy_from_slice(&from[5..][..len]);
+                // SAFETY: both have that many bytes, and the processor has what the way needs.
+                unsafe { way(from[5..].as_ptr(), to[start..].as_mut_ptr(), len) };
+                assert!(to == expected, "{len} bytes at {start}");
+            }
         }
     }
 }

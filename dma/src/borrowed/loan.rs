@@ -108,14 +108,14 @@ impl<'m> Loan<'m> {
     #[inline(always)]
     pub fn read<'a>(&self, offset: usize, to: impl Into<Room<'a>>) {
         let to = to.into();
-        let start = to.as_ptr();
+        let (start, bypasses) = (to.as_ptr(), to.bypasses());
         // SAFETY: the run is readable, and `to` is exclusive, so they do not overlap.
         self.runs(
             offset,
             to.len(),
             #[inline(always)]
             move |run, done, len| unsafe {
-                copy_bytes(run, start.add(done), len);
+                copy_bytes(run, start.add(done), len, bypasses);
             },
         );
     }
@@ -146,7 +146,7 @@ impl<'m> Loan<'m> {
             from.len(),
             #[inline(always)]
             move |run, done, len| unsafe {
-                copy_bytes(start.add(done), run, len);
+                copy_bytes(start.add(done), run, len, false);
             },
         );
     }

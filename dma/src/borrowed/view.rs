@@ -118,6 +118,7 @@ pub struct Room<'a> {
     // Invariant: `len` bytes are writable for `'a`, and no reference to them exists.
     start: NonNull<u8>,
     len: usize,
+    bypasses: bool,
     memory: PhantomData<&'a mut [u8]>,
 }
 
@@ -127,7 +128,18 @@ impl<'a> Room<'a> {
     /// The `len` bytes at `start` stay writable for `'a`, and this thread reaches them in no other way.
     #[inline(always)]
     pub const unsafe fn from_raw(start: NonNull<u8>, len: usize) -> Self {
-        Self { start, len, memory: PhantomData }
+        Self { start, len, bypasses: false, memory: PhantomData }
+    }
+
+    /// Says whether long runs are to be written past the caches.
+    #[inline(always)]
+    pub(super) const fn bypassing(self, bypasses: bool) -> Self {
+        Self { bypasses, ..self }
+    }
+
+    #[inline(always)]
+    pub(super) const fn bypasses(&self) -> bool {
+        self.bypasses
     }
 
     /// How many bytes it has.
@@ -171,7 +183,7 @@ impl<'a> Room<'a> {
         let from = from.into();
         assert!(from.len == self.len);
         // SAFETY: the lengths are equal, and nothing else reaches a room's bytes.
-        unsafe { copy_bytes(from.as_ptr(), self.as_ptr(), self.len) }
+        unsafe { copy_bytes(from.as_ptr(), self.as_ptr(), self.len, self.bypasses) }
     }
 
     /// Fills it with `byte`.
@@ -190,7 +202,12 @@ impl<'a, T: AsMut<[u8]> + ?Sized> From<&'a mut T> for Room<'a> {
     #[inline(always)]
     fn from(bytes: &'a mut T) -> Self {
         let bytes = bytes.as_mut();
-        Self { len: bytes.len(), start: NonNull::from(bytes).cast(), memory: PhantomData }
+        Self {
+            len: bytes.len(),
+            start: NonNull::from(bytes).cast(),
+            bypasses: false,
+            memory: PhantomData,
+        }
     }
 }
 

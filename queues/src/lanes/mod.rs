@@ -18,6 +18,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 #[cfg(not(loom))]
 use core::sync::atomic::{AtomicU32, fence};
 
+use barewire_dma::borrowed::Bypass;
 #[cfg(loom)]
 use loom::sync::atomic::{AtomicU32, fence};
 
@@ -114,6 +115,7 @@ pub struct Lanes<M> {
     /// How many lines a lane uses while its fragments are short.
     narrow: u32,
     writers: [Writer; 2],
+    bypasses: [Bypass; 2],
     memory: M,
 }
 
@@ -150,6 +152,7 @@ impl<M: Mapping> Lanes<M> {
         Some(Self {
             readers: [0, 1].map(|it| Reader::new(lane(theirs, it))),
             writers: [0, 1].map(|it| Writer::new(lane(ours, it), narrow)),
+            bypasses: [Bypass::NEW; 2],
             ours: at(ours * 2 * APART),
             theirs: at(theirs * 2 * APART),
             lines: lines as u32,

@@ -6,7 +6,7 @@
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use barewire_dma::borrowed::Room;
+use barewire_dma::borrowed::{Bypass, Room};
 use barewire_hal_core::barrier;
 
 use super::{
@@ -59,8 +59,10 @@ impl<M: Mapping> Lanes<M> {
         let len = wanted.clamp(LEAST_ROOM, MOST_ROOM).min((end - line) as usize * LINE - STAMP);
         // The line after it must be free too, to be cleared.
         let is_free = (head + lines_for(len)).wrapping_sub(tail) < LAP;
+        is_free.then_some(())?;
         // SAFETY: the bytes end with the lap, and `self` is borrowed for as long as they are.
-        is_free.then(|| unsafe { Room::from_raw(start.add(line as usize * LINE + STAMP), len) })
+        let room = unsafe { Room::from_raw(start.add(line as usize * LINE + STAMP), len) };
+        Some(if len >= Bypass::LEAST { self.bypasses[lane].begin(room) } else { room })
     }
 
     /// Starts to take the next line of `lane` from its reader, for a fragment that may soon be sent.
@@ -101,7 +103,9 @@ impl<M: Mapping> Lanes<M> {
         }
         // SAFETY: it is a line of the lane.
         unsafe { self.word(at(line)) }.store(stamp, Release);
-        if used > 1 && !is_split {
+        if len >= Bypass::LEAST {
+            self.bypasses[lane].end(len);
+        } else if used > 1 && !is_split {
             self.prepare_for(lane, used);
         }
     }

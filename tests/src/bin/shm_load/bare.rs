@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use barewire_dma::borrowed::{Room, View};
+use barewire_dma::borrowed::{Bypass, Room, View};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 
 use crate::Load;
@@ -44,6 +44,7 @@ struct Ring {
     free: u64,
     /// From one line to the next.
     stride: u64,
+    bypass: Bypass,
 }
 
 impl Ring {
@@ -62,6 +63,7 @@ impl Ring {
                 number: 0,
                 free: 0,
                 stride,
+                bypass: Bypass::NEW,
             }
         }
     }
@@ -97,7 +99,12 @@ impl Ring {
             self.await_room(CHUNKS);
             // SAFETY: the chunk's last use has been taken.
             let mut room = unsafe { Room::from_raw(self.next_chunk(), CHUNK) };
+            let is_long = part.len() * copies >= Bypass::LEAST;
+            if is_long {
+                room = self.bypass.begin(room);
+            }
             (0..copies).for_each(|_| room.take(part.len()).copy_from(black_box(part)));
+            is_long.then(|| self.bypass.end(part.len() * copies));
             self.signal();
         }
     }
