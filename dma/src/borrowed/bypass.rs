@@ -7,10 +7,10 @@
 use super::Room;
 use super::copy::ticks;
 
-/// The bytes of one phase of a trial. They are about a lap of a lane.
-const PHASE: usize = 256 << 10;
+/// The bytes of one phase of a trial. They go once round a pool.
+const PHASE: usize = 448 << 10;
 /// The bytes from one trial to the next.
-const PERIOD: usize = 64 << 20;
+const PERIOD: usize = 128 << 20;
 
 /// One writer's choice. Each long write goes between a [`begin`](Self::begin) and an [`end`](Self::end).
 ///

@@ -2,11 +2,13 @@
 //!
 //! A fragment starts on a cache line, with a *stamp* that is written last. So a short one costs the
 //! transfer of one line, which its reader never writes. The reader says how far it has got on a line
-//! of its own, at which the writer looks only when it cares. `docs/shared-memory.md` has the layout.
+//! of its own, at which the writer looks only when it cares. A long fragment has only its stamp in the
+//! lane, and its bytes in its writer's *pool*. `docs/shared-memory.md` has the layout.
 //!
 //! The peer may write anything anywhere at any time. Each position that is used to reach memory is
 //! a private copy, and each length that comes from the peer is checked first.
 
+mod pool;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -18,10 +20,11 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 #[cfg(not(loom))]
 use core::sync::atomic::{AtomicU32, fence};
 
-use barewire_dma::borrowed::Bypass;
 #[cfg(loom)]
 use loom::sync::atomic::{AtomicU32, fence};
 
+pub use self::pool::BLOCKS;
+use self::pool::Pool;
 pub use self::read::Fragment;
 use self::read::Reader;
 use self::write::Writer;
@@ -32,13 +35,14 @@ pub const LEAST_ROOM: usize = 5 * LINE - STAMP;
 pub const MOST_ROOM: usize = u16::MAX as usize;
 
 const LINE: usize = 64;
-/// A stamp is padded to keep what follows it aligned.
+/// A stamp, and then a word that is zero, or one more than the line of the pool that has its bytes.
 const STAMP: usize = 8;
+const PLACE: usize = 4;
 /// The most lines of a fragment that are asked for before they are needed.
 const AHEAD: u32 = 32;
 /// Words that change at different times are this far apart, since lines are fetched in twos.
 const APART: usize = 2 * LINE;
-/// Each side has two such blocks, and they come before the lanes.
+/// Each side has two such places, and they come before the lanes.
 const HEADER: usize = 4 * APART;
 
 // A position is a lap above a line, and a stamp is the same lap above two flags and a length.
@@ -106,64 +110,84 @@ pub struct Scribbled;
 /// One end of two lanes in each direction, which are numbered 0 and 1.
 #[repr(C)]
 pub struct Lanes<M> {
-    // Invariant: each pointer is into `memory`, and each lane has `lines` lines.
+    // Invariant: each pointer is into `memory`, each lane has `lines` lines, and each pool `pool_len` bytes.
     readers: [Reader; 2],
-    /// Each side's two blocks of the header.
+    /// Each side's part of the header.
     ours: NonNull<u8>,
     theirs: NonNull<u8>,
     lines: u32,
-    /// How many lines a lane uses while its fragments are short.
-    narrow: u32,
     writers: [Writer; 2],
-    bypasses: [Bypass; 2],
+    their_pool: NonNull<u8>,
+    pool_len: usize,
+    pool: Pool,
     memory: M,
 }
 
 // SAFETY: the pointers are into `memory`, which moves with them.
 unsafe impl<M: Mapping> Send for Lanes<M> {}
 
-// Where a side's words are in its blocks.
+// Where a side's words are in its part of the header.
 const TAKEN: [usize; 2] = [0, 4];
 const ASLEEP: usize = APART;
 const FAREWELL: usize = APART + 4;
 
-/// How much memory gives each lane `bytes`.
-pub const fn memory_for(bytes: usize) -> usize {
-    HEADER + 4 * bytes.next_multiple_of(LINE)
+/// The sizes of the parts of a pair's memory, in bytes. Each is a number of whole lines.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    /// Each of the four lanes.
+    pub lane: usize,
+    /// Each of the [`BLOCKS`] of each side's pool. No fragment there is longer.
+    pub block: usize,
+}
+
+impl Shape {
+    /// What one side writes: its two lanes, and its pool.
+    pub const fn side(self) -> usize {
+        2 * self.lane + BLOCKS * self.block
+    }
+
+    /// The whole.
+    pub const fn memory(self) -> usize {
+        HEADER + 2 * self.side()
+    }
+
+    fn is_valid(self) -> bool {
+        let is_valid =
+            |len: usize, most| (LEAST_ROOM..=most).contains(&len) && len.is_multiple_of(LINE);
+        is_valid(self.lane, LINE_MASK as usize * LINE) && is_valid(self.block, MOST_ROOM)
+    }
 }
 
 impl<M: Mapping> Lanes<M> {
-    /// One end of `memory`, which started as zeros. Until a fragment is [split](Self::publish), a lane
-    /// touches only its first `narrow` bytes. It fails if the memory is too short or is not aligned.
-    pub fn new(memory: M, side: Side, narrow: usize) -> Option<Self> {
+    /// One end of `memory`, which started as zeros. It fails if that is too short or is not aligned.
+    pub fn new(memory: M, side: Side, shape: Shape) -> Option<Self> {
         let (start, len) = (memory.bytes().cast::<u8>(), memory.bytes().len());
-        let lines = (len.checked_sub(HEADER)? / (4 * LINE)).min(LINE_MASK as usize);
-        let least = lines_for(LEAST_ROOM) as usize;
-        (lines >= least && start.addr().get().is_multiple_of(LINE)).then_some(())?;
-        let narrow = (narrow / LINE).clamp(least, lines) as u32;
+        let is_aligned = start.addr().get().is_multiple_of(LINE);
+        (shape.is_valid() && len >= shape.memory() && is_aligned).then_some(())?;
         let (ours, theirs) = match side {
             Side::First => (0, 1),
             Side::Second => (1, 0),
             Side::Alone => (0, 0),
         };
-        // SAFETY: it is given only the starts of the header's blocks, and of the four lanes.
+        // SAFETY: it is given only the starts of parts of the shape, which fits.
         let at = |offset| unsafe { start.add(offset) };
-        let lane = |side: usize, lane: usize| at(HEADER + (2 * side + lane) * lines * LINE);
+        let lane = |side: usize, lane: usize| at(HEADER + side * shape.side() + lane * shape.lane);
         Some(Self {
             readers: [0, 1].map(|it| Reader::new(lane(theirs, it))),
-            writers: [0, 1].map(|it| Writer::new(lane(ours, it), narrow)),
-            bypasses: [Bypass::NEW; 2],
+            writers: [0, 1].map(|it| Writer::new(lane(ours, it))),
             ours: at(ours * 2 * APART),
             theirs: at(theirs * 2 * APART),
-            lines: lines as u32,
-            narrow,
+            lines: (shape.lane / LINE) as u32,
+            their_pool: lane(theirs, 2),
+            pool_len: BLOCKS * shape.block,
+            pool: Pool::new(lane(ours, 2), shape.block),
             memory,
         })
     }
 
     /// # Safety
     ///
-    /// `address` is that of a word of the header, or of a line of a lane.
+    /// `address` is that of a word of the header, or of one of the first two of a lane's line.
     #[inline(always)]
     unsafe fn word(&self, address: NonNull<u8>) -> &AtomicU32 {
         #[cfg(loom)]

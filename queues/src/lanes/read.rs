@@ -1,16 +1,17 @@
 //! The end of a lane that reads.
 
 use core::ptr::NonNull;
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use barewire_dma::borrowed::View;
 use barewire_hal_core::barrier;
 
 use super::{
-    AHEAD, AWAITED, FIRST, LAP, LAP_SHIFT, LINE, LINE_MASK, Lanes, Mapping, STAMP, Scribbled,
-    TAKEN, WRAPS, lines_for, next_lap,
+    AHEAD, AWAITED, FIRST, LAP, LAP_SHIFT, LINE, LINE_MASK, Lanes, Mapping, PLACE, STAMP,
+    Scribbled, TAKEN, WRAPS, lines_for, next_lap,
 };
 
+#[derive(Clone, Copy)]
 pub(super) struct Reader {
     /// The line of `next`.
     line: NonNull<u8>,
@@ -54,27 +55,36 @@ impl<M: Mapping> Lanes<M> {
         lane: usize,
         take: impl FnOnce(Fragment<'_>) -> bool,
     ) -> Result<bool, Scribbled> {
-        let (stamp, lines) = (self.stamp(lane), self.lines);
-        let reader = &mut self.readers[lane];
-        if (stamp ^ reader.next) >> LAP_SHIFT != 0 {
+        let (stamp, Reader { line, next, .. }) = (self.stamp(lane), self.readers[lane]);
+        if (stamp ^ next) >> LAP_SHIFT != 0 {
             return Ok(false);
         }
+        // SAFETY: it is the second word of a line of the lane.
+        let place = unsafe { self.word(line.add(PLACE)) }.load(Relaxed);
         let (len, wraps) = (usize::from(stamp as u16), stamp & WRAPS != 0);
-        let used = lines_for(len);
-        if (reader.next & LINE_MASK) + used >= lines + u32::from(wraps) {
+        let used = if place == 0 { lines_for(len) } else { 1 };
+        if (next & LINE_MASK) + used >= self.lines + u32::from(wraps) {
             return Err(Scribbled);
         }
+        let (area, offset) = match u64::from(place).checked_sub(1).map(|it| it * LINE as u64) {
+            None => (line, STAMP),
+            Some(offset) if offset + len as u64 <= self.pool_len as u64 => {
+                (self.their_pool, offset as usize)
+            }
+            Some(_) => return Err(Scribbled),
+        };
         // Its records are read in turn, and each would wait for its own line.
-        for line in 1..used.min(AHEAD) as usize {
-            barrier::prefetch(reader.line.as_ptr().wrapping_add(line * LINE));
+        for ahead in 1..lines_for(len).min(AHEAD) as usize {
+            barrier::prefetch(area.as_ptr().wrapping_add(offset + ahead * LINE - STAMP));
         }
-        // SAFETY: the fragment has just been found to lie inside the lane.
-        let bytes = unsafe { View::from_raw(reader.line.add(STAMP), len) };
+        // SAFETY: the fragment has just been found to lie inside the lane or the pool.
+        let bytes = unsafe { View::from_raw(area.add(offset), len) };
+        let reader = &mut self.readers[lane];
         let is_taken = take(Fragment { bytes, is_awaited: stamp & AWAITED != 0 });
         if is_taken && wraps {
             (reader.line, reader.next) = (reader.start, next_lap(reader.next));
         } else if is_taken {
-            // SAFETY: so has the line after it.
+            // SAFETY: the line after it has been found to lie inside the lane.
             reader.line = unsafe { reader.line.add(used as usize * LINE) };
             reader.next += used;
         }

@@ -40,14 +40,17 @@ unsafe impl Mapping for Arc<Block> {
 
 type End = Lanes<Arc<Block>>;
 
-fn pair(lines: usize, narrow: usize) -> [End; 2] {
-    let count = memory_for(lines * LINE) / LINE;
+const BLOCK: usize = 10 * LINE;
+
+fn pair(lines: usize) -> [End; 2] {
+    let shape = Shape { lane: lines * LINE, block: BLOCK };
+    let count = shape.memory() / LINE;
     let block = Arc::new(Block {
         lines: NonNull::from(std::vec![Line([0; LINE]); count].leak()),
         #[cfg(loom)]
         words: (0..2 * count).map(|_| AtomicU32::new(0)).collect(),
     });
-    [Side::First, Side::Second].map(|side| Lanes::new(block.clone(), side, narrow * LINE).unwrap())
+    [Side::First, Side::Second].map(|side| Lanes::new(block.clone(), side, shape).unwrap())
 }
 
 #[cfg(not(loom))]
@@ -58,25 +61,28 @@ mod plain {
 
     use super::*;
 
-    fn take(end: &mut End) -> Result<Option<Vec<u8>>, Scribbled> {
+    fn take(end: &mut End, lane: usize) -> Result<Option<Vec<u8>>, Scribbled> {
         let mut copy = None;
-        end.read(0, |fragment| {
+        end.read(lane, |fragment| {
             fragment.bytes.copy_to(copy.insert(std::vec![0; fragment.bytes.len()]));
             true
         })?;
-        end.acknowledge(0);
+        end.acknowledge(lane);
         Ok(copy)
     }
 
     /// Sends up to `len` bytes, each word of which could pass for a stamp of a later lap.
-    fn send(end: &mut End, len: usize, is_split: bool) -> Option<Vec<u8>> {
-        end.heed(0).unwrap();
-        let forged = (0..).map(|it| next_lap(end.position(0)).wrapping_add(it % 3 * LAP) | 1);
+    fn send(end: &mut End, lane: usize, len: usize, is_pooled: bool) -> Option<Vec<u8>> {
+        (0..2).for_each(|lane| _ = end.heed(lane).unwrap());
+        let position = end.position(lane);
+        let forged =
+            (0..).map(|it| next_lap(position).wrapping_add(it % 3 * LAP) | position & 0xff);
         let mut bytes: Vec<_> = forged.flat_map(u32::to_ne_bytes).take(len).collect();
-        let room = end.room(0, len)?.prefix(len);
+        let room = if is_pooled { end.pooled_room(lane, len) } else { end.room(lane, len) }?;
         bytes.truncate(room.len());
-        room.copy_from(&bytes);
-        end.publish(0, bytes.len(), false, is_split);
+        room.prefix(len).copy_from(&bytes);
+        let publish = if is_pooled { End::publish_pooled } else { End::publish };
+        publish(end, lane, bytes.len(), false);
         Some(bytes)
     }
 
@@ -84,20 +90,21 @@ mod plain {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn a_lane_is_a_queue_whatever_its_payloads_look_like(
+        fn each_lane_is_a_queue_whatever_its_payloads_look_like(
             steps in prop::collection::vec(
-                prop::option::of((prop_oneof![4 => 0..57usize, 1 => 0..900usize], 0..20)),
+                (0..2usize, prop::option::weighted(0.6, (prop_oneof![0..57usize, 0..900usize], any::<bool>()))),
                 0..600,
             ),
         ) {
-            let ([mut writer, mut reader], mut model) = (pair(40, 12), VecDeque::new());
-            for step in steps {
-                if let Some((len, dice)) = step {
-                    let sent = send(&mut writer, len, dice == 0);
-                    prop_assert!(sent.is_some() || !model.is_empty());
-                    model.extend(sent);
+            let ([mut writer, mut reader], mut models) = (pair(40), [(); 2].map(|()| VecDeque::new()));
+            for (lane, step) in steps {
+                if let Some((len, is_pooled)) = step {
+                    let sent = send(&mut writer, lane, len, is_pooled);
+                    let others = if is_pooled { models[1 - lane].len() } else { 0 };
+                    prop_assert!(sent.is_some() || models[lane].len() + others > 0);
+                    models[lane].extend(sent);
                 } else {
-                    prop_assert_eq!(take(&mut reader), Ok(model.pop_front()));
+                    prop_assert_eq!(take(&mut reader, lane), Ok(models[lane].pop_front()));
                     prop_assert_eq!(reader.inspect(), Ok(()));
                 }
             }
@@ -105,9 +112,9 @@ mod plain {
 
         #[test]
         fn no_stamp_leads_outside_its_lane(sent in 0..40, flags_and_len in 0..1u32 << LAP_SHIFT) {
-            let [mut writer, mut reader] = pair(16, 16);
+            let [mut writer, mut reader] = pair(16);
             for _ in 0..sent {
-                prop_assert_eq!(Ok(send(&mut writer, 1, false)), take(&mut reader));
+                prop_assert_eq!(Ok(send(&mut writer, 0, 1, false)), take(&mut reader, 0));
             }
             let (position, stamp) = (writer.position(0), flags_and_len & !0xfc00);
             let offset = (position & LINE_MASK) as usize * LINE;
@@ -116,24 +123,41 @@ mod plain {
             line.store(position & !LINE_MASK | stamp, Relaxed);
             let end = offset + STAMP + usize::from(stamp as u16);
             let most = if stamp & WRAPS == 0 { 15 * LINE } else { 16 * LINE };
-            prop_assert_eq!(take(&mut reader).is_ok(), end <= most);
+            prop_assert_eq!(take(&mut reader, 0).is_ok(), end <= most);
         }
     }
 
     #[test]
-    fn positions_wrap_and_short_fragments_keep_to_the_narrow_part() {
-        let [mut writer, mut reader] = pair(64, 6);
-        for _ in 0..3 << (32 - LAP_SHIFT) {
-            let sent = send(&mut writer, 8, false).unwrap();
-            assert_eq!(take(&mut reader), Ok(Some(sent)));
-            assert!(writer.position(0) & LINE_MASK < 6);
+    fn no_place_leads_outside_the_pool() {
+        let last = (BLOCKS * BLOCK / LINE) as u32;
+        for (place, len, is_inside) in [
+            (last, 64, true),
+            (last, 65, false),
+            (last + 1, 1, false),
+            (1 << 26 | 1, 1, false),
+            (u32::MAX, 0, false),
+        ] {
+            let [mut writer, mut reader] = pair(16);
+            writer.put_stamp(0, (len, place), 1, false);
+            assert_eq!(take(&mut reader, 0).is_ok(), is_inside, "{len} bytes at {place}");
         }
+    }
+
+    #[test]
+    fn positions_wrap_while_one_lane_is_stalled_and_holds_a_block() {
+        let [mut writer, mut reader] = pair(6);
+        let held = send(&mut writer, 1, BLOCK, true).unwrap();
+        for turn in 0..3 << (32 - LAP_SHIFT) {
+            let sent = send(&mut writer, 0, 8, turn % 3 == 0).unwrap();
+            assert_eq!(take(&mut reader, 0), Ok(Some(sent)));
+        }
+        assert_eq!(take(&mut reader, 1), Ok(Some(held)));
     }
 
     #[test]
     fn an_acknowledgement_of_what_was_never_sent_is_refused() {
-        let [mut writer, reader] = pair(16, 16);
-        send(&mut writer, 8, false).unwrap();
+        let [mut writer, reader] = pair(16);
+        send(&mut writer, 0, 8, false).unwrap();
         reader.ours(TAKEN[0]).store(2, Relaxed);
         assert_eq!(writer.heed(0), Err(Scribbled));
     }
@@ -156,7 +180,7 @@ mod loom_tests {
     fn a_line_passes_from_writer_to_reader_and_back_as_the_lane_wraps() {
         loom::model(|| {
             // Two short fragments make a lap.
-            let [mut writer, mut reader] = pair(6, 6);
+            let [mut writer, mut reader] = pair(6);
             let payloads = Arc::new(Payloads((0..2).map(|_| UnsafeCell::new(0)).collect()));
             let theirs = payloads.clone();
             let mut read = 0;
@@ -181,7 +205,7 @@ mod loom_tests {
                 if writer.room(0, 0).is_some() {
                     // SAFETY: loom checks it.
                     payloads.0[sent % 2].with_mut(|it| unsafe { *it = sent });
-                    writer.publish(0, sent, false, false);
+                    writer.publish(0, sent, false);
                     sent += 1;
                 }
             }
@@ -200,12 +224,12 @@ mod loom_tests {
     #[test]
     fn a_reader_that_sleeps_is_woken_for_a_fragment_even_if_it_had_asked_before() {
         loom::model(|| {
-            let [mut writer, mut reader] = pair(16, 16);
+            let [mut writer, mut reader] = pair(16);
             let wakes = Arc::new(AtomicU32::new(0));
             let bell = wakes.clone();
             let other = thread::spawn(move || {
                 for _ in 0..2 {
-                    writer.publish(0, 1, false, false);
+                    writer.publish(0, 1, false);
                     settle();
                     bell.fetch_add(writer.must_wake().into(), Release);
                 }
@@ -227,8 +251,8 @@ mod loom_tests {
     #[test]
     fn a_writer_that_sleeps_is_woken_for_its_acknowledgement() {
         loom::model(|| {
-            let [mut writer, mut reader] = pair(16, 16);
-            writer.publish(0, 1, true, false);
+            let [mut writer, mut reader] = pair(16);
+            writer.publish(0, 1, true);
             let other = thread::spawn(move || {
                 assert_eq!(reader.read(0, |it| it.is_awaited), Ok(true));
                 reader.acknowledge(0);

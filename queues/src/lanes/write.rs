@@ -1,39 +1,31 @@
 //! The end of a lane that writes.
-//!
-//! The writer decides where a lap ends. Short fragments go round the first few pages, which stay in
-//! the cache and are all that is resident. Long operations use the whole lane.
 
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use barewire_dma::borrowed::{Bypass, Room};
+use barewire_dma::borrowed::Room;
 use barewire_hal_core::barrier;
 
 use super::{
-    AHEAD, AWAITED, FIRST, LAP, LEAST_ROOM, LINE, LINE_MASK, Lanes, MOST_ROOM, Mapping, STAMP,
-    Scribbled, TAKEN, WRAPS, lines_for, next_lap,
+    AHEAD, AWAITED, FIRST, LAP, LEAST_ROOM, LINE, LINE_MASK, Lanes, MOST_ROOM, Mapping, PLACE,
+    STAMP, Scribbled, TAKEN, WRAPS, lines_for, next_lap,
 };
 
 pub(super) struct Writer {
     start: NonNull<u8>,
-    // Invariant: the least room fits between its line and `end`, which is inside the lane.
+    // Invariant: the least room fits between its line and the lane's end.
     head: u32,
     /// How far the reader is known to have got.
     tail: u32,
-    /// The line before which this lap ends.
-    end: u32,
     /// The lines below this start with no payload of the last lap, which could pass for a stamp.
     clean: u32,
     /// The same, for this lap.
     still_clean: u32,
-    /// A fragment of this lap was split, so the next lap is a whole one too.
-    stays_wide: bool,
 }
 
 impl Writer {
-    pub const fn new(start: NonNull<u8>, end: u32) -> Self {
-        let (clean, still_clean) = (u32::MAX, u32::MAX);
-        Self { start, head: FIRST, tail: FIRST, end, clean, still_clean, stays_wide: false }
+    pub const fn new(start: NonNull<u8>) -> Self {
+        Self { start, head: FIRST, tail: FIRST, clean: u32::MAX, still_clean: u32::MAX }
     }
 }
 
@@ -50,19 +42,30 @@ impl<M: Mapping> Lanes<M> {
         self.writers[lane].head.wrapping_sub(self.writers[lane].tail)
     }
 
+    /// Whether the fragment of `lane` at `position` is among those.
+    #[inline(always)]
+    pub(super) const fn is_unacknowledged(&self, lane: usize, position: u32) -> bool {
+        position.wrapping_sub(self.writers[lane].tail) < self.unacknowledged(lane)
+    }
+
+    /// Whether the next `lines` of `lane` are free, and the line after them too, to be cleared.
+    #[inline(always)]
+    pub(super) const fn has_room(&self, lane: usize, lines: u32) -> bool {
+        self.unacknowledged(lane).wrapping_add(lines) < LAP
+    }
+
     /// Room for the next fragment of `lane`, unless that is not yet free: as many bytes as are `wanted`
-    /// and fit in this lap, from [`LEAST_ROOM`] to [`MOST_ROOM`].
+    /// and fit in this lap, from [`LEAST_ROOM`] to [`MOST_ROOM`]. Bytes that are written there and not
+    /// published could later pass for a stamp.
     #[inline(always)]
     pub fn room(&mut self, lane: usize, wanted: usize) -> Option<Room<'_>> {
-        let Writer { start, head, tail, end, .. } = self.writers[lane];
+        let Writer { start, head, .. } = self.writers[lane];
         let line = head & LINE_MASK;
-        let len = wanted.clamp(LEAST_ROOM, MOST_ROOM).min((end - line) as usize * LINE - STAMP);
-        // The line after it must be free too, to be cleared.
-        let is_free = (head + lines_for(len)).wrapping_sub(tail) < LAP;
-        is_free.then_some(())?;
-        // SAFETY: the bytes end with the lap, and `self` is borrowed for as long as they are.
-        let room = unsafe { Room::from_raw(start.add(line as usize * LINE + STAMP), len) };
-        Some(if len >= Bypass::LEAST { self.bypasses[lane].begin(room) } else { room })
+        let len =
+            wanted.clamp(LEAST_ROOM, MOST_ROOM).min((self.lines - line) as usize * LINE - STAMP);
+        self.has_room(lane, lines_for(len)).then_some(())?;
+        // SAFETY: the bytes end with the lane, and `self` is borrowed for as long as they are.
+        Some(unsafe { Room::from_raw(start.add(line as usize * LINE + STAMP), len) })
     }
 
     /// Starts to take the next line of `lane` from its reader, for a fragment that may soon be sent.
@@ -72,28 +75,39 @@ impl<M: Mapping> Lanes<M> {
         barrier::prefetch_to_write(start.as_ptr().wrapping_add((head & LINE_MASK) as usize * LINE));
     }
 
-    /// Sends the first `len` bytes of the [`room`](Self::room). `is_split` says that much more follows.
+    /// Sends the first `len` bytes of the [`room`](Self::room).
     #[inline(always)]
-    pub fn publish(&mut self, lane: usize, len: usize, is_awaited: bool, is_split: bool) {
-        let (writer, used) = (&mut self.writers[lane], lines_for(len));
-        let (start, head, line) = (writer.start, writer.head, writer.head & LINE_MASK);
-        if is_split {
-            (writer.end, writer.stays_wide) = (self.lines, true);
+    pub fn publish(&mut self, lane: usize, len: usize, is_awaited: bool) {
+        let used = lines_for(len);
+        self.put_stamp(lane, (len, 0), used, is_awaited);
+        if used > 1 {
+            self.prepare_for(lane, used);
         }
+    }
+
+    /// Sends a fragment that takes `used` lines of `lane`.
+    #[inline(always)]
+    pub(super) fn put_stamp(
+        &mut self,
+        lane: usize,
+        (len, place): (usize, u32),
+        used: u32,
+        is_awaited: bool,
+    ) {
+        let writer = &mut self.writers[lane];
+        let (start, head, line) = (writer.start, writer.head, writer.head & LINE_MASK);
         if used > 1 {
             writer.still_clean = writer.still_clean.min(line + 1);
         }
-        // SAFETY: it is given only lines before the lap's end.
+        // SAFETY: it is given only lines of the lane.
         let at = |line: u32| unsafe { start.add(line as usize * LINE) };
         let mut stamp =
             head & !LINE_MASK | u32::from(len as u16) | (AWAITED * u32::from(is_awaited));
         let after = line.saturating_add(used);
-        if after > writer.end - lines_for(LEAST_ROOM) {
+        if after > self.lines - lines_for(LEAST_ROOM) {
             stamp |= WRAPS;
             writer.head = next_lap(head);
             writer.clean = core::mem::replace(&mut writer.still_clean, u32::MAX).min(after);
-            let is_wide = core::mem::take(&mut writer.stays_wide);
-            writer.end = if is_wide { self.lines } else { self.narrow };
         } else {
             writer.head += used;
             if after >= writer.clean {
@@ -101,12 +115,10 @@ impl<M: Mapping> Lanes<M> {
                 unsafe { self.word(at(after)) }.store(0, Relaxed);
             }
         }
-        // SAFETY: it is a line of the lane.
-        unsafe { self.word(at(line)) }.store(stamp, Release);
-        if len >= Bypass::LEAST {
-            self.bypasses[lane].end(len);
-        } else if used > 1 && !is_split {
-            self.prepare_for(lane, used);
+        // SAFETY: they are the first two words of a line of the lane.
+        unsafe {
+            self.word(at(line).add(PLACE)).store(place, Relaxed);
+            self.word(at(line)).store(stamp, Release);
         }
     }
 
@@ -114,10 +126,10 @@ impl<M: Mapping> Lanes<M> {
     /// is left, since the reader is watching it.
     #[inline(never)]
     fn prepare_for(&self, lane: usize, used: u32) {
-        let Writer { start, head, tail, end, .. } = self.writers[lane];
+        let Writer { start, head, .. } = self.writers[lane];
         let (first, count) = (head & LINE_MASK, used.min(AHEAD));
-        if (head + count).wrapping_sub(tail) < LAP {
-            for line in first + 1..end.min(first + count + 1) {
+        if self.has_room(lane, count) {
+            for line in first + 1..self.lines.min(first + count + 1) {
                 barrier::prefetch_to_write(start.as_ptr().wrapping_add(line as usize * LINE));
             }
         }

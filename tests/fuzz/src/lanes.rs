@@ -1,24 +1,24 @@
 //! Both ends of a pair's lanes, with a third party that writes where it likes.
 //!
 //! Until it does, each fragment arrives whole and in order. Whatever it writes, an end reads only its
-//! peer's lanes, and writes only its own.
+//! peer's lanes and pool, and writes only its own.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use barewire_queues::lanes::{LEAST_ROOM, Lanes, Mapping, Side, memory_for};
+use barewire_queues::lanes::{LEAST_ROOM, Lanes, Mapping, Shape, Side};
 
 use crate::input::{Input, random_scripts};
 
-const HEADER: usize = memory_for(0);
-const LANE: usize = 2048;
+const SHAPE: Shape = Shape { lane: 1024, block: 384 };
+const HEADER: usize = SHAPE.memory() - 2 * SHAPE.side();
 /// As much lies on each side of the memory, which nothing may touch.
 const GUARD: usize = 1024;
 const UNTOUCHED: u8 = 0xee;
 
 #[repr(align(64))]
-struct Block([u8; GUARD + memory_for(LANE) + GUARD]);
+struct Block([u8; GUARD + SHAPE.memory() + GUARD]);
 
 struct Memory(NonNull<[u8]>);
 
@@ -31,24 +31,25 @@ unsafe impl Mapping for Memory {
     }
 }
 
-/// Where in the block a side writes a lane.
-fn place(side: usize, lane: usize) -> Range<usize> {
-    let start = GUARD + HEADER + (2 * side + lane) * LANE;
-    start..start + LANE
+/// Where in the block a side writes a lane, and its pool.
+fn places(side: usize, lane: usize) -> [Range<usize>; 2] {
+    let start = GUARD + HEADER + side * SHAPE.side();
+    let lane = start + lane * SHAPE.lane;
+    [lane..lane + SHAPE.lane, start + 2 * SHAPE.lane..start + SHAPE.side()]
 }
 
 pub fn run(input: &[u8]) -> usize {
     let (mut input, mut block) = (Input(input), Block([UNTOUCHED; _]));
-    let shared = GUARD..GUARD + memory_for(LANE);
+    let shared = GUARD..GUARD + SHAPE.memory();
     block.0[shared.clone()].fill(0);
     let block = NonNull::from(&mut block.0);
     // SAFETY: each borrow ends before the next call of an end.
     let bytes = || unsafe { &mut *block.as_ptr() };
     // SAFETY: it is inside the block.
     let start = unsafe { block.cast::<u8>().add(GUARD) };
-    let (memory, narrow) = (NonNull::slice_from_raw_parts(start, shared.len()), input.below(LANE));
+    let memory = NonNull::slice_from_raw_parts(start, shared.len());
     let mut ends =
-        [Side::First, Side::Second].map(|it| Lanes::new(Memory(memory), it, narrow).unwrap());
+        [Side::First, Side::Second].map(|it| Lanes::new(Memory(memory), it, SHAPE).unwrap());
     let mut sent: [[VecDeque<Vec<u8>>; 2]; 2] = Default::default();
     let (mut is_honest, mut taken) = (true, 0);
 
@@ -57,23 +58,27 @@ pub fn run(input: &[u8]) -> usize {
         let end = &mut ends[side];
         let is_sound = match step >> 2 {
             0..24 => {
-                let (before, wanted) = (*bytes(), input.pick(&[1, 56, 57, 300, 700, 5000]));
-                let Some(room) = end.room(lane, wanted) else { continue };
+                let (mut before, wanted) = (*bytes(), input.pick(&[1, 56, 57, 300, 700, 5000]));
+                let is_pooled = step & 8 == 0;
+                let room =
+                    if is_pooled { end.pooled_room(lane, wanted) } else { end.room(lane, wanted) };
+                let Some(room) = room else { continue };
                 assert!(room.len() >= LEAST_ROOM);
                 let fragment = vec![input.byte(); wanted.min(room.len())];
                 room.prefix(fragment.len()).copy_from(&fragment[..]);
-                end.publish(lane, fragment.len(), step & 4 != 0, step & 24 == 0);
+                let publish = if is_pooled { Lanes::publish_pooled } else { Lanes::publish };
+                publish(end, lane, fragment.len(), step & 4 != 0);
                 sent[side][lane].push_back(fragment);
-                let Range { start, end } = place(side, lane);
-                let is_inside =
-                    before[..start] == bytes()[..start] && before[end..] == bytes()[end..];
-                assert!(is_inside, "a fragment was written outside its lane");
+                for own in places(side, lane) {
+                    before[own.clone()].copy_from_slice(&bytes()[own]);
+                }
+                assert!(before == *bytes(), "a fragment was written outside its lane and pool");
                 true
             }
             24..48 => {
                 let mut fragment = None;
                 let outcome = end.read(lane, |it| {
-                    assert!(it.bytes.len() < LANE, "a fragment is longer than its lane");
+                    assert!(it.bytes.len() < SHAPE.side(), "a fragment is longer than its side");
                     it.bytes.copy_to(fragment.insert(vec![0; it.bytes.len()]));
                     true
                 });
@@ -82,9 +87,14 @@ pub fn run(input: &[u8]) -> usize {
                     assert_eq!(fragment, sent[1 - side][lane].pop_front());
                 }
                 if let Some(fragment) = fragment.filter(|it| !it.is_empty()) {
-                    let mut lines = place(1 - side, lane).step_by(64).map(|line| line + 8);
-                    let lane = &bytes()[..place(1 - side, lane).end];
-                    assert!(lines.any(|at| lane[at..].starts_with(&fragment)), "it left its lane");
+                    let is_in = |(area, skip): (Range<usize>, usize)| {
+                        let area = &bytes()[area];
+                        (skip..area.len()).step_by(64).any(|at| area[at..].starts_with(&fragment))
+                    };
+                    assert!(
+                        places(1 - side, lane).into_iter().zip([8, 0]).any(is_in),
+                        "it left its lane"
+                    );
                     taken += 1;
                 }
                 outcome.is_ok()

@@ -9,7 +9,7 @@ use core::time::Duration;
 use barewire_queues::lanes::{Lanes, Side};
 
 use super::channel::Channel;
-use super::{Event, NARROW, Shared, Switchboard};
+use super::{Event, SHAPE, Shared, Switchboard};
 use crate::datagram::Route;
 use crate::link::{Engine, Failure, Lane, Peer};
 
@@ -142,7 +142,7 @@ impl<S: Switchboard> Shared<'_, S> {
     }
 
     fn open(&mut self, peer: Peer, memory: S::Memory, side: Side) -> Result<(), Failure> {
-        let lanes = Lanes::new(memory, side, NARROW).ok_or(Failure::Violation)?;
+        let lanes = Lanes::new(memory, side, SHAPE).ok_or(Failure::Violation)?;
         let place = self.channels.len();
         let key = self.channels.insert(Channel::new(peer, lanes, place));
         let index = key.map_err(|_| Failure::NotAdmitted)?.index() as u16;

@@ -8,8 +8,9 @@ use crate::link::{Delivery, Engine, Lane, Peer, Room, Seq};
 
 /// The room of a fragment when the reader has nothing to do. It can begin once that much is written.
 const FIRST_ROOM: usize = 2048 - 8;
-/// The room doubles up to this while an operation goes on, so that both cores copy at once.
-const LONGEST_ROOM: usize = 32 * 1024 - 8;
+/// The room doubles up to this while an operation goes on, so that both cores copy at once. Those longer
+/// rooms are in the pool. If that is full, the lane empties, and then starts again from the first.
+const LONGEST_ROOM: usize = super::SHAPE.block;
 /// The most fragments, and about the most bytes, that one poll takes from a lane.
 const FRAGMENTS_A_POLL: usize = 16;
 const BYTES_A_POLL: usize = 1024;
@@ -205,25 +206,33 @@ impl<M: Mapping> Channel<M> {
         let index = lane as usize;
         while engine.has_more(self.peer, lane) {
             let (seq, wanted) = (Seq(self.lanes.position(index)), self.rooms[index]);
-            let Some(room) = self.lanes.room(index, wanted) else {
+            let is_pooled = wanted > FIRST_ROOM;
+            let room = match is_pooled {
+                true => self.lanes.pooled_room(index, wanted),
+                false => self.lanes.room(index, wanted),
+            };
+            let Some(room) = room else {
                 (self.is_urgent, self.heed_in) = (true, 1);
                 return;
             };
             let Some(pulled) = engine.pull(self.peer, lane, seq, room) else { return };
-            self.publish(index, pulled.len, pulled.awaited, pulled.is_split);
+            self.publish(index, pulled.len, pulled.awaited, is_pooled);
             if pulled.is_split {
-                self.rooms[index] = (2 * wanted + 8).min(LONGEST_ROOM);
+                self.rooms[index] = (2 * wanted).next_power_of_two().min(LONGEST_ROOM);
             }
         }
     }
 
     #[inline(always)]
-    fn publish(&mut self, lane: usize, len: usize, is_awaited: bool, is_split: bool) {
-        self.lanes.publish(lane, len, is_awaited, is_split);
+    fn publish(&mut self, lane: usize, len: usize, is_awaited: bool, is_pooled: bool) {
+        match is_pooled {
+            true => self.lanes.publish_pooled(lane, len, is_awaited),
+            false => self.lanes.publish(lane, len, is_awaited),
+        }
         self.sent += 1;
         self.is_unsettled = true;
         self.is_urgent |= is_awaited;
-        if is_awaited || self.lanes.unacknowledged(lane) >= LAZY_LINES {
+        if is_awaited || is_pooled || self.lanes.unacknowledged(lane) >= LAZY_LINES {
             self.heed_in = 1;
         } else if self.heed_in == 0 {
             self.heed_in = LAZY_POLLS;

@@ -1,6 +1,6 @@
 //! Shared memory: a [link](crate::link) to the processes of one host.
 //!
-//! Each pair of endpoints that talk has a *channel*: two [lanes] each way, made
+//! Each pair of endpoints that talk has a *channel*: two [lanes](barewire_queues::lanes) each way, made
 //! on first use. A [`poll`](Shared::poll) serves the *hot* channels, which have been used lately, and
 //! glances at one of the cold ones, so idle peers cost next to nothing. It reads no clock and calls no
 //! kernel. What needs either is left for an occasional [`look`](Shared::look).
@@ -13,7 +13,7 @@ mod switchboard;
 use core::time::Duration;
 
 use barewire_hal_core::Instant;
-use barewire_queues::lanes::{self, Scribbled};
+use barewire_queues::lanes::{Scribbled, Shape};
 use barewire_queues::{Carver, Slab};
 use zerocopy::FromZeros;
 
@@ -26,10 +26,10 @@ use crate::link::{Engine, Failure, Peer};
 
 /// The version of the memory's layout, and of the calls that pass it.
 pub const VERSION: u8 = 1;
+/// The parts of a pair's memory.
+pub const SHAPE: Shape = Shape { lane: 24 << 10, block: 32 << 10 };
 /// The bytes of a pair's memory.
-pub const MEMORY: usize = lanes::memory_for(240 << 10);
-/// The part of a lane that short messages keep to.
-const NARROW: usize = 24 << 10;
+pub const MEMORY: usize = SHAPE.memory();
 /// While a channel is hot, one poll in this many glances at a cold one.
 const GLANCE_EVERY: u32 = 4;
 /// While none is, each poll glances at this many.

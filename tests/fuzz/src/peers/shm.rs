@@ -6,13 +6,13 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use barewire::fabric::{Address, Worker, WorkerPlan};
-use barewire_queues::lanes::memory_for;
 use barewire_tests::resident;
+use barewire_transport::shared::SHAPE;
 
 use super::party::{self, Bystander, Party};
 use crate::input::{Input, random_scripts};
 
-const HEADER: usize = memory_for(0);
+const HEADER: usize = SHAPE.memory() - 2 * SHAPE.side();
 
 /// On `shm` an address is only a name. This one is no other worker's, in any process.
 pub fn fresh_ip() -> IpAddr {
@@ -52,12 +52,12 @@ pub fn leave(mut worker: Worker<'static>, mut party: Party) -> usize {
 ///
 /// `memory` is a pair's, and is mapped.
 unsafe fn scribble(memory: &Range<usize>, input: &mut Input<'_>) {
-    let (lane, lane_len) = (input.below(5), (memory.len() - HEADER) / 4);
+    let lane = input.below(5);
     let at = if lane < 4 {
         // SAFETY: it is the word that says how far the lane has been read.
         let read = unsafe { ((memory.start + [256, 260, 0, 4][lane]) as *mut u32).read_volatile() };
-        let line = (read as u16 as usize + input.pick(&[0, 0, 0, 1, 2])) % (lane_len / 64);
-        HEADER + lane * lane_len + line * 64 + input.below(56)
+        let line = (read as u16 as usize + input.pick(&[0, 0, 0, 1, 2])) % (SHAPE.lane / 64);
+        HEADER + lane / 2 * SHAPE.side() + lane % 2 * SHAPE.lane + line * 64 + input.below(56)
     } else {
         input.below(4) * 128 + input.below(8)
     };

@@ -1,0 +1,70 @@
+//! Where a side puts its long fragments.
+//!
+//! A stream is fastest when it goes round more than a core's own cache holds, and a pair's memory is
+//! limited. So the lanes are small, and whichever of the two has a stream uses this. A lane that finds
+//! it full can still send short fragments, so neither ever has to wait for the other.
+
+use core::ptr::NonNull;
+
+use barewire_dma::borrowed::{Bypass, Room};
+
+use super::{LEAST_ROOM, LINE, Lanes, Mapping};
+
+/// A pool is used, and becomes free again, in this many blocks.
+pub const BLOCKS: usize = 14;
+
+pub(super) struct Pool {
+    start: NonNull<u8>,
+    block_len: usize,
+    // Invariant: `block` is below `BLOCKS`, and `filled` is whole lines and at most `block_len`.
+    block: usize,
+    filled: usize,
+    /// For each block and lane, the position of the last fragment to have used it.
+    users: [[u32; 2]; BLOCKS],
+    bypass: Bypass,
+}
+
+impl Pool {
+    pub const fn new(start: NonNull<u8>, block_len: usize) -> Self {
+        Self { start, block_len, block: 0, filled: 0, users: [[0; 2]; BLOCKS], bypass: Bypass::NEW }
+    }
+
+    const fn offset(&self) -> usize {
+        self.block * self.block_len + self.filled
+    }
+}
+
+impl<M: Mapping> Lanes<M> {
+    /// As [`room`](Self::room), in the pool. It is sent by [`publish_pooled`](Self::publish_pooled).
+    pub fn pooled_room(&mut self, lane: usize, wanted: usize) -> Option<Room<'_>> {
+        self.has_room(lane, 1).then_some(())?;
+        let (wanted, block_len) = (wanted.max(LEAST_ROOM), self.pool.block_len);
+        if block_len - self.pool.filled < wanted.min(LEAST_ROOM.max(block_len / 8)) {
+            let mut blocks = (1..=BLOCKS).map(|step| (self.pool.block + step) % BLOCKS);
+            (self.pool.block, self.pool.filled) = (blocks.find(|&it| self.is_free(it))?, 0);
+        }
+        let pool = &mut self.pool;
+        let len = wanted.min(block_len - pool.filled);
+        // SAFETY: the bytes end with the block, and `self` is borrowed for as long as they are.
+        let room = unsafe { Room::from_raw(pool.start.add(pool.offset()), len) };
+        Some(if len >= Bypass::LEAST { pool.bypass.begin(room) } else { room })
+    }
+
+    /// A user from long ago may seem to be unacknowledged, but only until the lane has moved on.
+    fn is_free(&self, block: usize) -> bool {
+        (0..2).all(|lane| !self.is_unacknowledged(lane, self.pool.users[block][lane]))
+    }
+
+    /// Sends the first `len` bytes of the [`pooled_room`](Self::pooled_room).
+    pub fn publish_pooled(&mut self, lane: usize, len: usize, is_awaited: bool) {
+        let (position, pool) = (self.position(lane), &mut self.pool);
+        let place = (pool.offset() / LINE) as u32 + 1;
+        pool.users[pool.block][lane] = position;
+        pool.filled =
+            (pool.filled + len.min(pool.block_len).next_multiple_of(LINE)).min(pool.block_len);
+        if len >= Bypass::LEAST {
+            pool.bypass.end(len);
+        }
+        self.put_stamp(lane, (len, place), 1, is_awaited);
+    }
+}
