@@ -7,13 +7,40 @@ use super::loan::{Kind, Loan};
 
 /// Memory that can be sent: a [`Buffer`], [`Buffers`], a [`RawBuffer`], a slice or an array of
 /// bytes, or a slice of byte slices to gather.
-pub trait Source<'m> {
+pub trait Source<'m>: sealed::Sealed {
     #[doc(hidden)]
     fn lend(self) -> Loan<'m>;
 }
 
 /// Memory that can be received into: any [`Source`] that is not read-only.
 pub trait Sink<'m>: Source<'m> {}
+
+/// A type of the user's could lend read-only bytes, and call itself a [`Sink`].
+///
+/// ```compile_fail,E0277
+/// use barewire_dma::borrowed::{Loan, Source};
+///
+/// struct Mine;
+/// impl Source<'static> for Mine {
+///     fn lend(self) -> Loan<'static> {
+///         b"read only".lend()
+///     }
+/// }
+/// ```
+mod sealed {
+    use super::{Buffer, Buffers, RawBuffer};
+
+    pub trait Sealed {}
+    impl Sealed for Buffer<'_> {}
+    impl Sealed for Buffers<'_> {}
+    impl Sealed for RawBuffer {}
+    impl Sealed for &[RawBuffer] {}
+    impl Sealed for &[u8] {}
+    impl Sealed for &mut [u8] {}
+    impl Sealed for &[&[u8]] {}
+    impl<const N: usize> Sealed for &[u8; N] {}
+    impl<const N: usize> Sealed for &mut [u8; N] {}
+}
 
 /// The only handle to some bytes. It derefs to them.
 ///

@@ -46,7 +46,7 @@ impl<'m> Loan<'m> {
     /// `parts` is a value of `kind`, which the caller gives up.
     #[inline(always)]
     pub(super) const unsafe fn new<T>(kind: Kind, parts: NonNull<[T]>) -> Self {
-        // No address space has 2^56 bytes, so the shift loses nothing.
+        // No memory has 2^56 bytes, so the shift loses nothing.
         let shape = (parts.len() as u64) << 8 | kind as u64;
         Self { start: parts.cast(), shape, memory: PhantomData }
     }

@@ -6,6 +6,8 @@ use barewire_transport::datagram::{Route, Socket};
 use barewire_transport::link::Failure;
 use barewire_transport::shared::VERSION;
 
+use rustix::io::Errno;
+
 use super::line::{Heard, Line, Notice};
 use super::{Exchange, Source};
 
@@ -23,7 +25,7 @@ impl Exchange {
     pub(super) fn seat(&mut self, socket: Socket) -> Option<usize> {
         let (listener, _) = self.listeners.get(usize::from(socket.0))?.as_ref()?;
         let line = match Line::accept(listener) {
-            Err(rustix::io::Errno::MFILE) => {
+            Err(Errno::MFILE | Errno::NFILE) => {
                 // The caller would wait, and the listener be readable, for as long as none is free.
                 self.spare = None;
                 let refusal = Notice::refusal(Failure::NoSharedMemory);

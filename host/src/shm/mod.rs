@@ -191,7 +191,9 @@ impl Switchboard for Exchange {
 
     fn stop_listening(&mut self, socket: Socket) {
         if let Some((listener, _)) = place(&mut self.listeners, socket.0.into()).take() {
-            self.unwatch(listener);
+            self.unwatch(&listener);
+            // Or while a forked child has it too, callers would wait for an answer.
+            let _ = rustix::net::shutdown(listener, rustix::net::Shutdown::Both);
         }
         for seat in 0..SEATS {
             if self.lobby[seat].as_ref().is_some_and(|it| it.socket == socket) {

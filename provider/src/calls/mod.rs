@@ -19,10 +19,10 @@ use barewire::fabric::RawBuffer;
 
 use crate::abi::*;
 use crate::c::{self, given};
-use crate::info::{IOV_LIMIT, TRANSMIT_FLAGS};
+use crate::info::{IOV_LIMIT, MAX_MESSAGE, TRANSMIT_FLAGS};
 use crate::objects::{Cntr, Ep, Object};
 use crate::station::{Memory, Order, Triggered};
-use crate::status::{Result, Status, guard, only};
+use crate::status::{Errno, Result, Status, guard, only};
 
 /// The flags that a transmit's `msg` call may have.
 const CALL_FLAGS: u64 = TRANSMIT_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE | FI_FENCE | FI_TRIGGER;
@@ -46,6 +46,8 @@ fn null() -> Status {
 unsafe fn buffer(start: *mut u8, len: usize) -> Result<RawBuffer> {
     if start.is_null() && len > 0 {
         return given(None);
+    } else if len > MAX_MESSAGE {
+        return Err(Errno(libc::EMSGSIZE));
     }
     // SAFETY: the caller's promise.
     Ok(unsafe { RawBuffer::new(start, len) })

@@ -174,12 +174,14 @@ unsafe extern "C" fn regattr(
 }
 
 /// Binds a counter of peers' writes. Every endpoint of the domain serves a region, bound or not.
-unsafe extern "C" fn bind(mr: &Object<Mr>, other: Option<&fid>, flags: u64) -> Status {
+unsafe extern "C" fn bind(mr: &Object<Mr>, other: *const fid, flags: u64) -> Status {
     guard(|| {
         // SAFETY: it is an open object.
-        let Some(counter) = (unsafe { Object::<Cntr>::from(given(other)?) }) else {
+        let Some(counter) = (unsafe { Object::<Cntr>::from(other) }) else {
+            // SAFETY: it is null, or an open object.
+            let class = given(unsafe { other.as_ref() })?.fclass;
             require!(
-                given(other)?.fclass == FI_CLASS_EP,
+                class == FI_CLASS_EP,
                 EINVAL,
                 "only a counter or an endpoint can be bound to a region"
             );

@@ -75,9 +75,13 @@ impl<T> Lock<T> {
         Self { favourite, is_inside, is_open, turn, value: UnsafeCell::new(value) }
     }
 
-    /// Goes through the gate, if this is the favourite and that is open. The thread holds no guard.
+    /// Goes through the gate, if this is the favourite and that is open.
+    ///
+    /// # Safety
+    ///
+    /// The thread holds no guard of this lock.
     #[inline(always)]
-    pub fn slip_in(&self) -> Option<Guard<'_, T>> {
+    pub unsafe fn slip_in(&self) -> Option<Guard<'_, T>> {
         if self.favourite.load(Relaxed) != this_thread() {
             return None;
         }
@@ -175,7 +179,10 @@ mod tests {
                 }
             });
             while !visitor.is_finished() || entries < 2 * u64::from(STREAK) {
-                add(lock.slip_in().inspect(|_| slips += 1).unwrap_or_else(|| lock.queue()));
+                // SAFETY: `add` has dropped the last guard.
+                add(unsafe { lock.slip_in() }
+                    .inspect(|_| slips += 1)
+                    .unwrap_or_else(|| lock.queue()));
                 entries += 1;
             }
         });

@@ -111,7 +111,9 @@ impl Station {
     /// Runs `work` under the lock.
     #[inline(always)]
     pub fn with<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
-        let mut state = self.state.slip_in().unwrap_or_else(|| self.queue());
+        // SAFETY: `work` has only the state, and calls nothing of the application's but its logger,
+        // which may not call libfabric.
+        let mut state = unsafe { self.state.slip_in() }.unwrap_or_else(|| self.queue());
         let outcome = work(&mut state);
         if !state.sleepers.is_empty() {
             state.wake_sleepers();

@@ -182,28 +182,38 @@ impl State {
     pub(super) fn discard_cancelled(&mut self, endpoint: Endpoint) {
         let is_kept =
             |it: &Completion| it.endpoint() != endpoint || it.result() != Err(Failure::Cancelled);
-        while self.move_ahead(usize::MAX, is_kept) > 0 {
+        // Peers may keep other endpoints' completions coming, so go only past what can be waiting now.
+        let it = self.worker.statistics();
+        let mut rounds = (it.sends + it.receives + it.replies) / RING + 2;
+        while rounds > 0 {
+            match self.move_ahead(usize::MAX, is_kept) {
+                (0, 0) => return,
+                (_, 0) => rounds -= 1,
+                _ => {}
+            }
             let _ = self.worker.poll();
         }
     }
 
-    /// Empties each ring, or until `most` entries are ahead of it. Says how many completions that took.
-    fn move_ahead(&mut self, most: usize, is_kept: impl Fn(&Completion) -> bool) -> usize {
-        let mut count = 0;
+    /// Empties each ring, or until `most` entries are ahead of it. Says how many completions were kept,
+    /// and how many were not.
+    fn move_ahead(&mut self, most: usize, is_kept: impl Fn(&Completion) -> bool) -> (usize, usize) {
+        let (mut kept, mut dropped) = (0, 0);
         for queue in 0..self.queues.capacity() {
             while let Some(it) = self.queues.get_mut(queue).filter(|it| it.ahead.len() < most)
                 && let Some(done) = it.ring.pop()
             {
-                count += 1;
-                let report = self.translate(&done, true).filter(|_| is_kept(&done));
+                let is_kept = is_kept(&done);
+                *(if is_kept { &mut kept } else { &mut dropped }) += 1;
+                let report = self.translate(&done, true).filter(|_| is_kept);
                 self.queues[queue].ahead.extend(report);
             }
         }
         while let Some(done) = self.spare_queue.pop() {
-            count += 1;
+            dropped += 1;
             self.translate(&done, false);
         }
-        count
+        (kept, dropped)
     }
 
     /// The entry for `done`, unless it is to have none.

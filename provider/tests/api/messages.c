@@ -101,6 +101,11 @@ CASE(endpoints_share_a_receive_context_that_was_filled_before_them) {
     IS(fi_close(&shared->fid), -FI_EBUSY);
 }
 
+CASE(a_length_that_no_message_has_is_refused) {
+    struct node a = open_node(FI_MSG);
+    IS(fi_send(a.ep, "12345678", (1ULL << 56) + 8, NULL, meet(&a, a.ep), NULL), -FI_EMSGSIZE);
+}
+
 CASE(removing_an_address_spares_what_is_under_way) {
     struct node a = open_node(FI_MSG), b = open_node(FI_MSG);
     static char large[1 << 20];

@@ -108,6 +108,14 @@ pub fn a_forked_child_that_exits_leaves_the_traffic_alone() {
     node.unwrap().run(&mut loads, |it| it[0].has_ended());
 }
 
+pub fn a_closed_endpoint_refuses_callers_while_a_forked_child_has_its_socket() {
+    let (mut closed, mut caller) = (Node::new("shm"), Node::new("shm"));
+    let peer = caller.insert(closed.address());
+    let _child = Child::fork(|pipe| _ = pipe.hear());
+    closed.worker.close(closed.endpoint, std::time::Duration::ZERO).unwrap();
+    assert_eq!(caller.greet(peer), Err(Failure::NoEndpoint));
+}
+
 pub fn a_pair_costs_memory_only_as_it_is_used() {
     let (server, mut node) = (echo(), Node::new("shm"));
     let peer = node.meet(&server);

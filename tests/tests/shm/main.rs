@@ -27,6 +27,7 @@ fn main() -> ExitCode {
         attaching::a_peer_with_no_descriptor_left_says_so,
         attaching::ordinary_users_need_no_file_and_a_killed_one_leaves_nothing,
         attaching::a_forked_child_that_exits_leaves_the_traffic_alone,
+        attaching::a_closed_endpoint_refuses_callers_while_a_forked_child_has_its_socket,
         attaching::a_pair_costs_memory_only_as_it_is_used,
         crowds::thirty_two_processes_on_two_cores_exchange_all_to_all,
         crowds::local_and_lossy_peers_agree_on_a_counter_and_on_order,
