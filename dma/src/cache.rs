@@ -132,6 +132,23 @@ impl<'m> Cache<'m> {
         self.len += offsets.len();
     }
 
+    /// The same, until `offsets` gives `None`. Says how many it took.
+    #[inline(always)]
+    pub(crate) fn put_each(
+        &mut self,
+        offsets: impl ExactSizeIterator<Item = Option<u32>>,
+    ) -> usize {
+        let (most, mut count) = (offsets.len().min(Self::BATCH), 0);
+        self.make_room(most);
+        for (place, offset) in self.offsets[self.len..][..most].iter_mut().zip(offsets) {
+            let Some(offset) = offset else { break };
+            *place = offset;
+            count += 1;
+        }
+        self.len += count;
+        count
+    }
+
     #[inline]
     fn make_room(&mut self, count: usize) {
         if self.len + count > Self::CAPACITY {

@@ -35,6 +35,7 @@ pub struct Lease<'m> {
     arena: &'m Arena,
     index: usize,
     base: Iova,
+    is_abandoned: bool,
 }
 
 impl<'m> Lease<'m> {
@@ -43,7 +44,7 @@ impl<'m> Lease<'m> {
         let tenants = &mut arena.ledger.lock().tenants;
         let index = tenants.iter().position(Option::is_none).ok_or(Exhausted::Ports)?;
         tenants[index] = Some(Tenant::default());
-        Ok(Self { arena, index, base: Iova(0) })
+        Ok(Self { arena, index, base: Iova(0), is_abandoned: false })
     }
 
     /// Says where the device sees the arena. Call it before taking rings or making shadows.
@@ -122,34 +123,18 @@ impl<'m> Lease<'m> {
         }
     }
 
+    /// Keeps the memory leased for ever, for a device that did not stop.
+    pub fn abandon(&mut self) {
+        self.is_abandoned = true;
+    }
+
     /// Drops what was placed, newest first, and gives the memory back to the arena.
     ///
     /// # Safety
     ///
-    /// The device must be unable to reach the arena, and nothing from this lease may be used again.
+    /// Nothing from this lease may be used again. Unless it has been [abandoned](Self::abandon), the
+    /// device must be unable to reach the arena once those values are dropped.
     pub unsafe fn end(self) {
-        // SAFETY: the caller's promise.
-        unsafe { self.drop_placed() };
-        let mut ledger = self.arena.ledger.lock();
-        ledger.rings.free(self.owner());
-        ledger.tables.free(self.owner());
-        ledger.tenants[self.index] = None;
-    }
-
-    /// Drops what was placed, but keeps the memory leased for ever, for a device that did not stop.
-    ///
-    /// # Safety
-    ///
-    /// Nothing from this lease may be used again.
-    pub unsafe fn abandon(self) {
-        // SAFETY: the caller's promise.
-        unsafe { self.drop_placed() };
-    }
-
-    /// # Safety
-    ///
-    /// No placed value may be used again.
-    unsafe fn drop_placed(&self) {
         let mut next = self.swap_newest(None);
         while let Some(finalizer) = next {
             // SAFETY: `place` wrote the finalizer for its value, which nothing uses any more.
@@ -158,6 +143,12 @@ impl<'m> Lease<'m> {
                 run(finalizer);
                 next = older;
             }
+        }
+        if !self.is_abandoned {
+            let mut ledger = self.arena.ledger.lock();
+            ledger.rings.free(self.owner());
+            ledger.tables.free(self.owner());
+            ledger.tenants[self.index] = None;
         }
     }
 

@@ -48,6 +48,13 @@ impl<'m> Shadow<'m> {
         unsafe { self.slots.get_unchecked_mut(slot & mask) }
     }
 
+    /// The buffer of a slot that is not taken modulo the size, if there is one.
+    #[inline(always)]
+    fn vacate(&mut self, slot: usize) -> Option<u32> {
+        Some(core::mem::replace(self.slots.get_mut(slot)?, VACANT))
+            .filter(|&offset| offset != VACANT)
+    }
+
     /// Records an empty buffer in a vacant slot, and says where the device should write the frame:
     /// [`Pool::HEADROOM`] into the buffer, with [`Pool::frame_size`] bytes to spare.
     ///
@@ -194,6 +201,67 @@ impl<'m> Shadow<'m> {
             slots.fill(VACANT);
             next += slots.len();
         }
+    }
+
+    /// [`post_run`](Self::post_run) for any `slots`, which are no more than the burst has frames.
+    ///
+    /// # Safety
+    ///
+    /// The frames must be from this shadow's pool.
+    #[inline(always)]
+    pub unsafe fn post_each(
+        &mut self,
+        slots: &[u16],
+        burst: &mut Burst<'m>,
+        describe: impl FnOnce(Posted<'_, 'm>),
+    ) {
+        let frames = &burst[..slots.len()];
+        describe(Posted { frames, base: self.base });
+        for (&slot, frame) in slots.iter().zip(frames) {
+            *self.slot(slot.into()) = frame.buffer_offset();
+        }
+        burst.forget_front(slots.len());
+    }
+
+    /// [`take_run`](Self::take_run) for any slots. `finished` gives the slot and the length of each of
+    /// `entries`. It stops at a slot that is beyond the ring, too.
+    ///
+    /// # Safety
+    ///
+    /// As for [`take_run`](Self::take_run).
+    #[inline(always)]
+    pub unsafe fn take_each<T>(
+        &mut self,
+        burst: &mut Burst<'m>,
+        entries: impl ExactSizeIterator<Item = T>,
+        finished: impl Fn(T) -> Option<(usize, usize)>,
+    ) -> usize {
+        let mut taken = 0;
+        for (place, entry) in burst.vacancies(entries.len()).iter_mut().zip(entries) {
+            let Some((slot, len)) = finished(entry) else { break };
+            let Some(offset) = self.vacate(slot) else { break };
+            // SAFETY: the slot owned the buffer, and the caller's promise.
+            place.write(unsafe { Frame::new(self.pool, Buffer(offset), Pool::HEADROOM, len) });
+            taken += 1;
+        }
+        // SAFETY: the loop wrote that many.
+        unsafe { burst.adopt(taken) };
+        taken
+    }
+
+    /// Frees the buffers of up to [`Cache::BATCH`] slots, and says how many. It stops at one that is
+    /// vacant, or beyond the ring.
+    ///
+    /// # Safety
+    ///
+    /// As for [`release`](Self::release).
+    #[inline(always)]
+    pub unsafe fn release_each(
+        &mut self,
+        slots: impl ExactSizeIterator<Item = usize>,
+        cache: &mut Cache<'m>,
+    ) -> usize {
+        cache.put_each(slots.map(|slot| self.vacate(slot)))
     }
 
     /// Frees every buffer, wiped, since the device may have filled one that nobody has received.

@@ -58,13 +58,19 @@ pub fn locate(frame: &[u8]) -> Option<Segment> {
 }
 
 impl Segment {
-    /// Readies the frame that this was found in for a device that sums from `start` to the end of
-    /// the frame: puts the pseudo-header's sum in the field, and zeroes the padding.
-    pub fn seed(&self, frame: &mut [u8]) {
+    /// The sum of the pseudo-header, in the frame that this was found in.
+    #[inline]
+    pub fn pseudo_header(&self, frame: &[u8]) -> u16 {
         let addresses = if self.ipv6 { 8..40 } else { 12..20 };
-        let [high, low] = ((self.end - self.start) as u16).to_be_bytes();
-        let rest = checksum::sum(0, &[0, if self.tcp { TCP } else { UDP }, high, low]);
-        let sum = checksum::sum(rest, &frame[self.network..][addresses]);
+        let len = ((self.end - self.start) as u16).to_be_bytes();
+        let rest = checksum::sum(if self.tcp { TCP } else { UDP }.into(), &len);
+        checksum::sum(rest, &frame[self.network..][addresses])
+    }
+
+    /// Readies that frame for a device that sums from `start` to the end of the frame: puts the
+    /// pseudo-header's sum in the field, and zeroes the padding.
+    pub fn seed(&self, frame: &mut [u8]) {
+        let sum = self.pseudo_header(frame);
         frame[self.field..][..2].copy_from_slice(&sum.to_be_bytes());
         frame[self.end..].fill(0);
     }

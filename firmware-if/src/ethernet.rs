@@ -9,11 +9,15 @@ pub const HEADER_LEN: usize = 14;
 pub const TYPE_OFFSET: usize = 12;
 /// An IEEE 802.1Q tag.
 pub const VLAN_TAG_LEN: usize = 4;
+/// The bits of a tag's second half that name the VLAN.
+pub const VLAN_ID: u16 = 0x0fff;
 /// The payload that every Ethernet carries.
 pub const STANDARD_MTU: u16 = 1500;
 
 /// The type of an IPv4 packet.
 pub const TYPE_IPV4: u16 = 0x0800;
+/// The type of an ARP packet.
+pub const TYPE_ARP: u16 = 0x0806;
 /// The type of an IPv6 packet.
 pub const TYPE_IPV6: u16 = 0x86dd;
 /// The type that begins an IEEE 802.1Q tag.

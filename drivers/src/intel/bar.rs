@@ -60,9 +60,13 @@ impl<'m> Bar<'m> {
         Ok(())
     }
 
-    /// Writes `word(n)` to each register `n` of a table.
+    /// Writes `word(n)` to each register `n` of a table. Some bridges would join writes to neighbours
+    /// into one, which the controllers mishandle, so a read follows each.
     pub fn fill(&self, table: Table, word: &dyn Fn(usize) -> u32) {
-        table.iter().enumerate().for_each(|(index, register)| self.write(register, word(index)));
+        for (index, register) in table.iter().enumerate() {
+            self.write(register, word(index));
+            self.registers.get(STATUS);
+        }
     }
 
     /// Makes attempts until one says that it succeeded.

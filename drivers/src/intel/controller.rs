@@ -23,6 +23,8 @@ const DRAIN_TIME: Duration = Duration::from_millis(10);
 /// After a reset begins, an access can hang the bus.
 const DEAF_TIME: Duration = Duration::from_millis(1);
 
+/// The PHY is set up from the NVM after a reset, and the 82574L does not say when that ends.
+const PHY_TIME: Duration = Duration::from_millis(25);
 const MASTER_DISABLE: &Limit = &Limit::millis(100, "ending its DMA");
 const RESET: &Limit = &Limit::millis(500, "resetting");
 /// Not every card, nor QEMU, says when these two end, so running out of time is no failure. The
@@ -38,16 +40,24 @@ const NEGOTIATION: &Limit = &Limit::millis(5000, "negotiating its link");
 pub(super) trait Chip: Sync {
     fn family(&self) -> &'static Family;
 
+    /// Sets what a reset leaves alone, or acts on.
+    fn prepare(&self, function: &dyn PciFunction, bar: &Bar<'_>) -> Outcome;
+
     /// Whether the PHY must be claimed before a reset, so that none cuts an access short.
     fn resets_holding_phy(&self) -> bool;
+
+    /// Has the NVM loaded after a reset, if that does not happen by itself.
+    fn load_nvm(&self, _bar: &Bar<'_>) -> Outcome {
+        Ok(())
+    }
 
     /// Takes the semaphore that keeps the management firmware off the PHY.
     fn claim_phy(&self, bar: &Bar<'_>) -> Outcome;
 
     fn release_phy(&self, bar: &Bar<'_>) -> Outcome;
 
-    /// Makes the PHY's standard registers reachable, once it is claimed.
-    fn prepare_phy(&self, bar: &Bar<'_>) -> Outcome;
+    /// Sets the vendor's registers of the PHY, once it is claimed. Says whether it must negotiate again.
+    fn prepare_phy(&self, bar: &Bar<'_>) -> Outcome<bool>;
 
     /// Sets what only this chip has: errata, buffer sizes, RSS and interrupt routes.
     fn configure(&self, bar: &Bar<'_>, plan: &Plan) -> Outcome;
@@ -86,6 +96,7 @@ pub(super) fn open<'m>(
         statistics: Statistics::new(&CONTROLLER),
         queue_drops: 0,
     })?;
+    chip.prepare(function, &device.bar)?;
     device.reset()?;
     let mut queues = heapless::Vec::new();
     // The plan has no more pairs than fit.
@@ -118,6 +129,7 @@ impl<'m> Controller<'m> {
             chip.release_phy(bar)?;
         }
         bar.wait(RESET, CTRL, ctrl::RST, false)?;
+        chip.load_nvm(bar)?;
         in_time(bar.wait(AUTO_READ, EEC, eec::AUTO_RD, true))?;
         self.mask_interrupts();
         Ok(())
@@ -151,6 +163,7 @@ impl<'m> Controller<'m> {
     fn configure(&self) -> Outcome {
         let Self { chip, bar, plan, .. } = self;
         // The PHY is set up from the NVM first, and both are busy till then.
+        bar.clock.pause(PHY_TIME);
         let done = eemngctl::CFG_DONE << port_number(bar)?;
         in_time(bar.wait(PHY_CONFIGURATION, EEMNGCTL, done, true))?;
         nvm::verify(bar)?;
@@ -165,7 +178,7 @@ impl<'m> Controller<'m> {
         let Self { chip, bar, .. } = self;
         bar.change(CTRL, ctrl::FORCE_SPEED_AND_DUPLEX | ctrl::FLOW_CONTROL | ctrl::VME, ctrl::SLU)?;
         chip.claim_phy(bar)?;
-        let outcome = chip.prepare_phy(bar).and_then(|()| phy::negotiate(bar));
+        let outcome = chip.prepare_phy(bar).and_then(|changed| phy::negotiate(bar, changed));
         outcome.and(chip.release_phy(bar))?;
         // With no cable the port opens all the same, and its link is down.
         in_time(bar.wait(NEGOTIATION, STATUS, status::LU, true)).map(drop)
@@ -186,7 +199,7 @@ impl<'m> Controller<'m> {
         chip.queue_drops(bar, plan)?;
 
         function.set_bus_master(true);
-        bar.change(TCTL, 0, tctl::EN | tctl::PSP | tctl::CT)?;
+        bar.change(TCTL, tctl::CT_AND_COLD, tctl::EN | tctl::PSP | tctl::CT | tctl::COLD)?;
         bar.change(RCTL, 0, rctl::EN | rctl::BAM | rctl::SECRC | when(plan.is_jumbo(), rctl::LPE))?;
         (0..plan.queues).try_for_each(|pair| chip.enable(bar, pair))
     }

@@ -3,7 +3,9 @@
 use barewire_dma::Lease;
 use barewire_firmware_if::intel::descriptor::Format;
 use barewire_firmware_if::intel::e1000e::*;
-use barewire_firmware_if::intel::mac::{CTRL, CTRL_EXT, IMC, RCTL};
+use barewire_firmware_if::intel::mac::{
+    CTRL, CTRL_EXT, EEC, IMC, RCTL, RFCTL, ctrl_ext, eec, rfctl,
+};
 use barewire_firmware_if::intel::queue::{Block, DCTL, dctl};
 use barewire_hal_core::PciFunction;
 
@@ -11,7 +13,7 @@ use super::bar::{Bar, Outcome, when};
 use super::controller::{self, Chip, SEMAPHORE};
 use super::pair::Pair;
 use super::plan::{Family, Plan};
-use super::{filter, phy};
+use super::{express, filter, phy};
 use crate::{Config, Driver, SetupError};
 
 pub(super) const FAMILY: Family = Family {
@@ -39,8 +41,20 @@ impl Chip for E1000e {
         &FAMILY
     }
 
+    fn prepare(&self, function: &dyn PciFunction, bar: &Bar<'_>) -> Outcome {
+        bar.write(PBA, pba::EVEN);
+        express::keep_link_awake(function)
+    }
+
     fn resets_holding_phy(&self) -> bool {
         true
+    }
+
+    fn load_nvm(&self, bar: &Bar<'_>) -> Outcome {
+        if bar.read(EEC)? & eec::FLASH == eec::FLASH {
+            bar.change(CTRL_EXT, 0, ctrl_ext::EE_RST)?;
+        }
+        Ok(())
     }
 
     fn claim_phy(&self, bar: &Bar<'_>) -> Outcome {
@@ -56,8 +70,8 @@ impl Chip for E1000e {
         bar.change(EXTCNF_CTRL, extcnf_ctrl::MDIO_SW_OWNERSHIP, 0)
     }
 
-    fn prepare_phy(&self, bar: &Bar<'_>) -> Outcome {
-        phy::change(bar, PHY_PAGE, u16::MAX, 0).map(drop)
+    fn prepare_phy(&self, bar: &Bar<'_>) -> Outcome<bool> {
+        phy::access(bar, PHY_PAGE, Some(0)).and(Ok(false))
     }
 
     fn configure(&self, bar: &Bar<'_>, plan: &Plan) -> Outcome {
@@ -67,10 +81,18 @@ impl Chip for E1000e {
         bar.change(GCR2, 0, gcr2::ERRATUM)?;
         bar.change(
             TARC0,
-            0,
+            tarc::RESERVED,
             tarc::ENABLE | tarc::ERRATUM | when(plan.queues > 1, tarc::BOTH_QUEUES),
         )?;
 
+        // An erratum: both transmit queues need the same settings, even if one is not used.
+        for queue in 0..QUEUES {
+            bar.write(
+                Block::rx(queue).at(DCTL),
+                dctl::GRAN | dctl::PREFETCH | dctl::WRITE_BACK_EACH,
+            );
+            bar.write(Block::tx(queue).at(DCTL), dctl::GRAN | dctl::PREFETCH | dctl::COUNT_DESC);
+        }
         bar.change(RFCTL, 0, rfctl::EXSTEN | rfctl::ACK_DIS)?;
         bar.write(RCTL, plan.buffer_kib() << RCTL_FLXBUF_SHIFT);
         if plan.queues > 1 {
@@ -87,9 +109,6 @@ impl Chip for E1000e {
 
     fn install(&self, bar: &Bar<'_>, plan: &Plan, pair: &Pair) -> Outcome {
         pair.install(bar, plan);
-        let [rx, tx] = [Block::rx(pair.index).at(DCTL), Block::tx(pair.index).at(DCTL)];
-        bar.write(rx, dctl::GRAN | dctl::PREFETCH | dctl::WRITE_BACK_EACH);
-        bar.write(tx, dctl::GRAN | dctl::PREFETCH | dctl::COUNT_DESC);
         Ok(())
     }
 

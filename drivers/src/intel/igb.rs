@@ -3,15 +3,15 @@
 use barewire_dma::Lease;
 use barewire_firmware_if::intel::descriptor::Format;
 use barewire_firmware_if::intel::igb::*;
-use barewire_firmware_if::intel::mac::CTRL_EXT;
+use barewire_firmware_if::intel::mac::{CTRL_EXT, RFCTL, rfctl};
 use barewire_firmware_if::intel::queue::{Block, DCTL, RQDPC, SRRCTL, TDWBAL, dctl, srrctl};
 use barewire_hal_core::PciFunction;
 
 use super::bar::{Bar, Limit, Outcome, in_time, when};
 use super::controller::{self, Chip, SEMAPHORE, port_number};
-use super::filter;
 use super::pair::Pair;
 use super::plan::{Family, Plan};
+use super::{express, filter, phy};
 use crate::{Config, Driver, SetupError};
 
 const QUEUE_SWITCH: &Limit = &Limit::millis(100, "starting or stopping a queue");
@@ -41,6 +41,15 @@ impl Chip for Igb {
         &FAMILY
     }
 
+    /// By default it gives up on a read sooner than some hosts answer, and then asks again.
+    fn prepare(&self, function: &dyn PciFunction, bar: &Bar<'_>) -> Outcome {
+        let settings = bar.read(GCR)? & (gcr::COMPLETION_TIMEOUT | gcr::CAPABILITY_2);
+        if settings == gcr::CAPABILITY_2 {
+            express::lengthen_timeout(function);
+        }
+        bar.change(GCR, gcr::RESEND, when(settings == 0, gcr::TIMEOUT_10_MS))
+    }
+
     fn resets_holding_phy(&self) -> bool {
         false
     }
@@ -62,15 +71,22 @@ impl Chip for Igb {
         change_owners(bar, &|owners| owners & !ours).map(drop)
     }
 
-    fn prepare_phy(&self, bar: &Bar<'_>) -> Outcome {
-        (bar.read(CTRL_EXT)? & CTRL_EXT_LINK_MODE == 0).then_some(()).ok_or(&SetupError::Unusable(
-            "the port is wired for SerDes or SGMII, and the igb driver serves copper alone; \
+    fn prepare_phy(&self, bar: &Bar<'_>) -> Outcome<bool> {
+        (bar.read(CTRL_EXT)? & CTRL_EXT_LINK_MODE == 0).then_some(()).ok_or(
+            &SetupError::Unusable(
+                "the port is wired for SerDes or SGMII, and the igb driver serves copper alone; \
              give the NIC to its kernel driver and use xdp:IFACE",
-        ))
+            ),
+        )?;
+        phy::access(bar, PHY_PAGE, Some(0))?;
+        Ok(phy::change(bar, PHY_POWER, LOW_POWER_LINK, 0)?
+            | phy::change(bar, PHY_PORT_CONTROL, 0, AUTO_MDIX)?)
     }
 
     fn configure(&self, bar: &Bar<'_>, plan: &Plan) -> Outcome {
         bar.fill(RA2, &|_| 0);
+        bar.fill(UTA, &|_| 0);
+        bar.change(RFCTL, 0, rfctl::IPV6_EX_DIS)?;
         bar.write(RLPML, plan.longest_on_wire());
         if plan.queues > 1 {
             filter::spread(bar, plan.queues, MRQC_RSS, 0);

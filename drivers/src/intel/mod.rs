@@ -6,6 +6,7 @@
 mod bar;
 mod controller;
 mod e1000e;
+mod express;
 mod filter;
 mod igb;
 mod igbvf;

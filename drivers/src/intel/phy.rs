@@ -10,9 +10,11 @@ const ACCESS: &Limit = &Limit::millis(100, "reaching its PHY");
 
 /// Powers the PHY up, and has it negotiate the best mode that the MAC can use, without flow control.
 ///
-/// Negotiating takes seconds, so a PHY that is set up like this already keeps its link.
-pub(super) fn negotiate(bar: &Bar<'_>) -> Outcome {
-    let changed = change(bar, ADVERTISEMENT, PAUSE, SLOW_MODES)?
+/// Negotiating takes seconds, so a PHY that is set up like this already keeps its link, unless
+/// something else has `changed`.
+pub(super) fn negotiate(bar: &Bar<'_>, changed: bool) -> Outcome {
+    let changed = changed
+        | change(bar, ADVERTISEMENT, PAUSE, SLOW_MODES)?
         | change(bar, GIGABIT_CONTROL, GIGABIT_HALF, GIGABIT_FULL)?
         | change(bar, CONTROL, OFF_THE_WIRE, NEGOTIATE)?;
     if changed {
@@ -32,7 +34,7 @@ pub(super) fn change(bar: &Bar<'_>, register: u8, clear: u16, set: u16) -> Outco
 }
 
 /// Writes `data` to a register, or else reads it.
-fn access(bar: &Bar<'_>, register: u8, data: Option<u16>) -> Outcome<u16> {
+pub(super) fn access(bar: &Bar<'_>, register: u8, data: Option<u16>) -> Outcome<u16> {
     let mut command = Mdic::default();
     command.set_phy(ADDRESS);
     command.set_register(register);

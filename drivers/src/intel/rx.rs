@@ -44,7 +44,7 @@ impl<'m> Rx<'m> {
             vector,
             buffer_len: plan.buffer_len(),
             longest: longest_frame(plan.mtu).min(plan.buffer_len()),
-            checksum_bits: when(plan.checksums, SEGMENT_CHECKED | BAD_CHECKSUM),
+            checksum_bits: when(plan.checksums, SEGMENT_CHECKED | BAD_CHECKSUM | IGNORE_CHECKSUM),
             on_vlan: plan.vlan.is_some(),
             spanning: false,
         }

@@ -46,14 +46,14 @@ impl<'m> Control<'m> {
 
 impl Drop for Control<'_> {
     fn drop(&mut self) {
-        if self.site.is_inherited() {
+        if self.site.opener.is_another() {
             return;
         }
         if self.device.stop() {
             // SAFETY: the device has stopped.
             self.parked().for_each(|queue| unsafe { queue.reset() });
         } else {
-            self.site.runaway = true;
+            self.site.lease().abandon();
         }
     }
 }

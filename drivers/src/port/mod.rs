@@ -50,7 +50,8 @@ impl<'m> Port<'m> {
     /// # Safety
     ///
     /// `open` may keep what it takes from the lease only in the driver that it returns. If it fails,
-    /// its device must be unable to reach the arena once the values that it placed are dropped.
+    /// its device must be done with the arena once the values that it placed are dropped, or else it
+    /// must [abandon](Lease::abandon) the lease.
     pub unsafe fn open_with<E: From<SetupError>>(
         arena: &'m Arena,
         clock: &'m dyn Clock,

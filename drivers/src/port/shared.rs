@@ -10,7 +10,7 @@ use spin::{Mutex, MutexGuard};
 
 use super::control::Control;
 use super::queue::State;
-use super::site::Site;
+use super::site::{Opener, Site};
 use crate::{Board, Driver, Fault, Link, PortInfo, SetupError};
 
 pub(super) struct Shared<'m> {
@@ -18,6 +18,7 @@ pub(super) struct Shared<'m> {
     pub info: PortInfo,
     pub clock: &'m dyn Clock,
     pub board: Board,
+    pub opener: Opener,
     control: Mutex<Control<'m>>,
 }
 
@@ -72,6 +73,7 @@ impl<'m> Handle<'m> {
             info,
             clock,
             board: Board::default(),
+            opener: control.site.opener,
             control: Mutex::new(control),
         };
         Ok(Self(thread_safe(place.write(shared))))

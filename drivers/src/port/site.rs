@@ -9,21 +9,30 @@ use crate::SetupError;
 /// no processes, any constant will do.
 pub type ProcessId = fn() -> u32;
 
+/// The process that opened a port.
+#[derive(Clone, Copy)]
+pub(super) struct Opener(ProcessId, u32);
+
+impl Opener {
+    /// Whether the caller is a forked child of it.
+    pub fn is_another(self) -> bool {
+        self.0() != self.1
+    }
+}
+
 /// What a port holds of its platform. Dropping it shuts the device out of memory, and then frees
 /// the lease, so it is also how a failed set-up is undone.
 pub(super) struct Site<'m> {
     lease: ManuallyDrop<Lease<'m>>,
     /// A function that has the arena mapped.
     pub function: Option<&'m dyn PciFunction>,
-    /// The device would not stop, so its memory is never reused.
-    pub runaway: bool,
-    process: (ProcessId, u32),
+    pub opener: Opener,
 }
 
 impl<'m> Site<'m> {
     pub fn new(arena: &'m Arena, process: ProcessId) -> Result<Self, SetupError> {
         let lease = ManuallyDrop::new(Lease::new(arena)?);
-        Ok(Self { lease, function: None, runaway: false, process: (process, process()) })
+        Ok(Self { lease, function: None, opener: Opener(process, process()) })
     }
 
     pub fn lease(&mut self) -> &mut Lease<'m> {
@@ -44,17 +53,11 @@ impl<'m> Site<'m> {
         self.function = Some(function);
         Ok(function)
     }
-
-    /// Whether this is a copy in a forked child.
-    pub fn is_inherited(&self) -> bool {
-        let (current, opener) = self.process;
-        current() != opener
-    }
 }
 
 impl Drop for Site<'_> {
     fn drop(&mut self) {
-        if self.is_inherited() {
+        if self.opener.is_another() {
             return;
         }
         if let Some(function) = self.function {
@@ -62,10 +65,7 @@ impl Drop for Site<'_> {
             function.unmap(self.lease.base(), self.lease.region().len);
         }
         // SAFETY: the site is the last part of a port to go, so nothing uses the lease again. Unless
-        // it ran away, the device has stopped, was just shut out, or stops when its driver drops.
-        unsafe {
-            let lease = ManuallyDrop::take(&mut self.lease);
-            if self.runaway { lease.abandon() } else { lease.end() }
-        }
+        // that is abandoned, the device has stopped, was just shut out, or stops when its driver drops.
+        unsafe { ManuallyDrop::take(&mut self.lease).end() }
     }
 }

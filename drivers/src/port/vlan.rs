@@ -1,9 +1,8 @@
 //! IEEE 802.1Q tags, for a port that is on a VLAN.
 
 use barewire_dma::{DriverFrame, Frame};
-use barewire_firmware_if::ethernet::{HEADER_LEN, TYPE_OFFSET, TYPE_VLAN, VLAN_TAG_LEN};
+use barewire_firmware_if::ethernet::{HEADER_LEN, TYPE_OFFSET, TYPE_VLAN, VLAN_ID, VLAN_TAG_LEN};
 
-const ID: u16 = 0x0fff;
 const TAG: core::ops::Range<usize> = TYPE_OFFSET..TYPE_OFFSET + VLAN_TAG_LEN;
 
 /// Inserts a tag after the addresses of a frame that is at least a header long.
@@ -19,7 +18,7 @@ pub(super) fn untag(frame: &mut Frame<'_>, vlan: u16) -> bool {
     let word = |at: usize| u16::from_be_bytes([frame[at], frame[at + 1]]);
     let ours = frame.len() >= HEADER_LEN + VLAN_TAG_LEN
         && word(TAG.start) == TYPE_VLAN
-        && word(TAG.start + 2) & ID == vlan;
+        && word(TAG.start + 2) & VLAN_ID == vlan;
     if ours {
         frame.copy_within(..TYPE_OFFSET, VLAN_TAG_LEN);
     }

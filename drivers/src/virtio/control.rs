@@ -11,8 +11,10 @@ use barewire_hal_core::Clock;
 use barewire_queues::Doorbell;
 
 use super::Transport;
-use super::format::{Descriptor, Format};
+use super::format::{Commands, Descriptor, Format};
 use super::negotiate::Plan;
+use super::packed::Packed;
+use super::split::Split;
 use crate::{Config, Filter, SetupError, rss};
 
 const ANSWER_TIME: Duration = Duration::from_secs(2);
@@ -22,8 +24,8 @@ const REQUEST_LEN: usize = 512;
 const RSS_TABLE_LEN: u16 = 128;
 const BYTE: Field<u8> = Field::at(0);
 
-pub(super) struct Control<'m, F> {
-    format: F,
+pub(super) struct Control<'m> {
+    format: &'m mut dyn Commands,
     doorbell: Doorbell<'m, u16>,
     index: u16,
     clock: &'m dyn Clock,
@@ -35,7 +37,7 @@ pub(super) struct Control<'m, F> {
     extra_address: Option<MacAddress>,
 }
 
-impl<'m, F: Format<'m>> Control<'m, F> {
+impl<'m> Control<'m> {
     pub fn new(
         transport: &mut impl Transport<'m>,
         lease: &Lease<'m>,
@@ -47,7 +49,12 @@ impl<'m, F: Format<'m>> Control<'m, F> {
         if size < 2 {
             return Err(SetupError::Unusable("the device offers a control queue, and has none"));
         }
-        let format = F::new(lease, 1 << size.ilog2(), plan.event_index())?;
+        let (size, event_index) = (1 << size.ilog2(), plan.event_index());
+        let format: &mut dyn Commands = if plan.is_packed() {
+            lease.place(Packed::new(lease, size, event_index)?)?
+        } else {
+            lease.place(Split::new(lease, size, event_index)?)?
+        };
         let block = lease.block(REQUEST_LEN + 1)?;
         Ok(Self {
             doorbell: transport.add_ring(index, &format.areas())?,
@@ -66,7 +73,7 @@ impl<'m, F: Format<'m>> Control<'m, F> {
         let has = |feature| plan.features.contains(feature);
         if plan.limits.mac != Some(plan.mac) {
             if has(Features::CTRL_MAC_ADDR) {
-                self.run(Command::MAC_ADDRESS, plan.mac.octets())?;
+                self.run(Command::MAC_ADDRESS, &[&plan.mac.octets()])?;
             } else {
                 self.extra_address = Some(plan.mac);
             }
@@ -75,54 +82,63 @@ impl<'m, F: Format<'m>> Control<'m, F> {
             self.set_filter(&Filter::default())?;
         }
         if let Some(vlan) = config.vlan.filter(|_| has(Features::CTRL_VLAN)) {
-            self.run(Command::ADD_VLAN, vlan.to_le_bytes())?;
+            self.run(Command::ADD_VLAN, &[&vlan.to_le_bytes()])?;
         }
         if has(Features::RSS) {
             self.spread_flows(plan)?;
         } else if has(Features::MQ) {
-            self.run(Command::QUEUE_PAIRS, plan.pairs.to_le_bytes())?;
+            self.run(Command::QUEUE_PAIRS, &[&plan.pairs.to_le_bytes()])?;
         }
         Ok(())
     }
 
     pub fn set_filter(&mut self, filter: &Filter) -> Result<(), SetupError> {
-        fn table(addresses: &[MacAddress]) -> impl Iterator<Item = u8> {
-            let count = (addresses.len() as u32).to_le_bytes();
-            count.into_iter().chain(addresses.iter().flat_map(|address| address.octets()))
-        }
-
-        let extra = self.extra_address;
-        self.run(Command::MAC_TABLE, table(extra.as_slice()).chain(table(&filter.groups)))?;
-        self.run(Command::ALL_MULTICAST, [filter.all_multicast.into()])?;
-        self.run(Command::PROMISCUOUS, [filter.promiscuous.into()])
+        let count = |addresses: usize| (addresses as u32).to_le_bytes();
+        let extra = self.extra_address.map(MacAddress::octets);
+        let mut groups = [[0; 6]; Filter::MOST_GROUPS];
+        groups.iter_mut().zip(&filter.groups).for_each(|(place, it)| *place = it.octets());
+        let (extra, groups) = (extra.as_slice(), &groups[..filter.groups.len()]);
+        let tables = [
+            &count(extra.len()),
+            extra.as_flattened(),
+            &count(groups.len()),
+            groups.as_flattened(),
+        ];
+        self.run(Command::MAC_TABLE, &tables)?;
+        self.run(Command::ALL_MULTICAST, &[&[filter.all_multicast.into()]])?;
+        self.run(Command::PROMISCUOUS, &[&[filter.promiscuous.into()]])
     }
 
     fn spread_flows(&mut self, plan: &Plan) -> Result<(), SetupError> {
+        const UNHASHED_QUEUE: u16 = 0;
         let entries: u16 = 1 << plan.limits.rss_table_len.clamp(1, RSS_TABLE_LEN).ilog2();
         let key = &rss::KEY[..rss::KEY.len().min(plan.limits.rss_key_len.into())];
-        let table = (0..entries).map(|entry| entry % plan.pairs);
-        let words = [entries - 1, 0].into_iter().chain(table).chain([plan.pairs]);
-        let data = (plan.limits.hash_types & HASH_IP_TCP_UDP)
-            .to_le_bytes()
-            .into_iter()
-            .chain(words.flat_map(u16::to_le_bytes))
-            .chain([key.len() as u8])
-            .chain(key.iter().copied());
-        self.run(Command::RSS, data)
+        let mut table = [[0; 2]; RSS_TABLE_LEN as usize];
+        (0..).zip(&mut table).for_each(|(at, entry)| *entry = (at % plan.pairs).to_le_bytes());
+        let fields: [&[u8]; _] = [
+            &(plan.limits.hash_types & HASH_IP_TCP_UDP).to_le_bytes(),
+            &(entries - 1).to_le_bytes(),
+            &UNHASHED_QUEUE.to_le_bytes(),
+            table[..entries.into()].as_flattened(),
+            &plan.pairs.to_le_bytes(),
+            &[key.len() as u8],
+            key,
+        ];
+        self.run(Command::RSS, &fields)
     }
 
-    fn run(
-        &mut self,
-        command: Command,
-        data: impl IntoIterator<Item = u8>,
-    ) -> Result<(), SetupError> {
+    fn run(&mut self, command: Command, fields: &[&[u8]]) -> Result<(), SetupError> {
         // A command that timed out may still be read or answered, so its memory is never reused.
         let serial = self.finished.take().ok_or(SetupError::Timeout(command.name))?;
         let mut len = 0;
-        for byte in command.code.into_iter().chain(data) {
-            self.request.write(len, BYTE, byte);
-            len += 1;
-        }
+        let mut append = |bytes: &[u8]| {
+            for &byte in bytes {
+                self.request.write(len, BYTE, byte);
+                len += 1;
+            }
+        };
+        append(&command.code);
+        fields.iter().for_each(|field| append(field));
         self.answer.write(0, BYTE, !Command::OK);
         let request = Descriptor { address: self.request.iova(), len: len as u32, id: 0, flags: 0 };
         let answer = Descriptor { address: self.answer.iova(), len: 1, id: 0, flags: WRITE };

@@ -22,12 +22,13 @@ pub fn open<'m, T: Transport<'m>>(
     lease: &Lease<'m>,
     config: &Config,
 ) -> Result<Driver<'m>, SetupError> {
-    match Plan::negotiate(&mut transport, config) {
-        Ok(plan) if plan.features.contains(Features::RING_PACKED) => {
-            Virtio::<T, Packed<'m>>::open(transport, lease, &plan, config)
-        }
-        Ok(plan) => Virtio::<T, Split<'m>>::open(transport, lease, &plan, config),
-        Err(error) => Err(give_up(&mut transport, error)),
+    let plan = Plan::negotiate(&mut transport, config).map_err(|it| give_up(&mut transport, it))?;
+    let device = lease.place(Virtio { transport, control: None, info: plan.info(false) })?;
+    let mut queues = heapless::Vec::new();
+    // The plan has no more pairs than fit.
+    match device.start(lease, &plan, config, |pair| _ = queues.push(pair)) {
+        Ok(()) => Ok(Driver { device, queues }),
+        Err(error) => Err(give_up(&mut device.transport, error)),
     }
 }
 
@@ -38,28 +39,26 @@ fn give_up<'m>(transport: &mut impl Transport<'m>, error: SetupError) -> SetupEr
     if gone { Fault::Gone.into() } else { error }
 }
 
-struct Virtio<'m, T, F> {
+struct Virtio<'m, T> {
     transport: T,
-    control: Option<Control<'m, F>>,
+    control: Option<Control<'m>>,
     info: PortInfo,
 }
 
-impl<'m, T: Transport<'m>, F: Format<'m>> Virtio<'m, T, F> {
-    fn open(
-        transport: T,
-        lease: &Lease<'m>,
-        plan: &Plan,
-        config: &Config,
-    ) -> Result<Driver<'m>, SetupError> {
-        let device = lease.place(Self { transport, control: None, info: plan.info(false) })?;
-        let mut queues = heapless::Vec::new();
-        // The plan has no more pairs than fit.
-        match device.start(lease, plan, config, |pair| _ = queues.push(pair)) {
-            Ok(()) => Ok(Driver { device, queues }),
-            Err(error) => Err(give_up(&mut device.transport, error)),
-        }
-    }
+/// Makes the rings of queue pair `pair`, and gives them to the device.
+fn add_pair<'m, F: Format<'m>>(
+    transport: &mut impl Transport<'m>,
+    lease: &Lease<'m>,
+    plan: &Plan,
+    pair: u16,
+) -> Result<QueuePair<'m>, SetupError> {
+    let rx = Virtqueue::<F>::new(transport, lease, plan, 2 * pair)?;
+    let tx = Virtqueue::<F>::new(transport, lease, plan, 2 * pair + 1)?;
+    let rx = Rx::new(rx, plan, lease.pool(), transport.interrupt(pair));
+    QueuePair::place(lease, rx, Tx::new(tx, plan))
+}
 
+impl<'m, T: Transport<'m>> Virtio<'m, T> {
     fn start(
         &mut self,
         lease: &Lease<'m>,
@@ -73,11 +72,10 @@ impl<'m, T: Transport<'m>, F: Format<'m>> Virtio<'m, T, F> {
         let transport = &mut self.transport;
         transport.use_pairs(plan.pairs);
         self.info = plan.info(transport.interrupt(0).is_some());
+        let add_pair =
+            if plan.is_packed() { add_pair::<Packed<'m>> } else { add_pair::<Split<'m>> };
         for pair in 0..plan.pairs {
-            let rx = Virtqueue::<F>::new(transport, lease, plan, 2 * pair)?;
-            let tx = Virtqueue::<F>::new(transport, lease, plan, 2 * pair + 1)?;
-            let rx = Rx::new(rx, plan, lease.pool(), transport.interrupt(pair));
-            add(QueuePair::place(lease, rx, Tx::new(tx, plan))?);
+            add(add_pair(transport, lease, plan, pair)?);
         }
         if plan.features.contains(Features::CTRL_VQ) {
             self.control = Some(Control::new(transport, lease, plan)?);
@@ -87,7 +85,7 @@ impl<'m, T: Transport<'m>, F: Format<'m>> Virtio<'m, T, F> {
     }
 }
 
-impl<'m, T: Transport<'m>, F: Format<'m>> Device for Virtio<'m, T, F> {
+impl<'m, T: Transport<'m>> Device for Virtio<'m, T> {
     fn info(&self) -> PortInfo {
         self.info
     }

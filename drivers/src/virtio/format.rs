@@ -24,12 +24,21 @@ pub(super) struct Used {
     pub len: u32,
 }
 
+/// What a control queue needs of a [`Format`]. Commands are rare, so one copy of their code serves both.
+pub(super) trait Commands: Send {
+    fn areas(&self) -> Areas;
+
+    /// Offers command number `serial`, as a chain of a request and an answer.
+    fn publish_command(&self, serial: usize, chain: [Descriptor; 2]);
+
+    /// Whether that command is finished.
+    fn command_finished(&self, serial: usize) -> bool;
+}
+
 /// A layout of a virtqueue in memory. It keeps no state: positions are those of a [`Cursor`].
-pub(super) trait Format<'m>: Sized + Send + 'm {
+pub(super) trait Format<'m>: Commands + Sized + 'm {
     /// An empty ring, with interrupts off.
     fn new(lease: &Lease<'m>, size: u16, event_index: bool) -> Result<Self, Exhausted>;
-
-    fn areas(&self) -> Areas;
 
     /// Makes the ring as new.
     fn clear(&self);
@@ -42,8 +51,8 @@ pub(super) trait Format<'m>: Sized + Send + 'm {
         buffers: impl ExactSizeIterator<Item = (Iova, usize)>,
     );
 
-    /// Offers one buffer, with any id.
-    fn offer(&self, position: usize, descriptor: Descriptor);
+    /// The same, with any ids.
+    fn offer_each(&self, position: usize, descriptors: impl ExactSizeIterator<Item = Descriptor>);
 
     /// Whether the device wants a doorbell for the descriptors from `first` to `end`.
     fn wants_doorbell(&self, first: usize, end: usize) -> bool;
@@ -55,20 +64,14 @@ pub(super) trait Format<'m>: Sized + Send + 'm {
     /// it is finished.
     fn used(&self, position: usize) -> Option<Used>;
 
-    /// The same for up to `most` entries of one lap, each as one number: the length written, if it is
-    /// finished and has its slot for an id, and otherwise something over `u32::MAX`. So a single
-    /// comparison checks all three. The caller needs a barrier before it reads the buffers.
-    fn lengths(&self, position: usize, most: usize) -> impl ExactSizeIterator<Item = u64>;
+    /// The same for up to `most` entries of one lap, each as one number: its id above its length. The
+    /// id of one that is not finished is beyond any ring. The caller needs a barrier before it reads
+    /// the buffers.
+    fn entries(&self, position: usize, most: usize) -> impl ExactSizeIterator<Item = u64>;
 
     /// Asks for an interrupt when the buffer at `position` is finished.
     fn arm(&self, position: usize);
 
     /// Asks for no interrupts.
     fn disarm(&self, position: usize);
-
-    /// Offers command number `serial` of a control queue, as a chain of a request and an answer.
-    fn publish_command(&self, serial: usize, chain: [Descriptor; 2]);
-
-    /// Whether that command is finished.
-    fn command_finished(&self, serial: usize) -> bool;
 }

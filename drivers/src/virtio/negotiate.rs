@@ -48,6 +48,10 @@ impl Plan {
         })
     }
 
+    pub fn is_packed(&self) -> bool {
+        self.features.contains(Features::RING_PACKED)
+    }
+
     pub fn event_index(&self) -> bool {
         self.features.contains(Features::EVENT_IDX)
     }

@@ -7,7 +7,7 @@ use barewire_hal_core::{Iova, barrier};
 use barewire_queues::Cursor;
 
 use super::Areas;
-use super::format::{APART, Descriptor, Format, Used};
+use super::format::{APART, Commands, Descriptor, Format, Used};
 use crate::Fault;
 
 pub(super) struct Packed<'m> {
@@ -26,6 +26,20 @@ fn read_control(entry: &Entry<DESCRIPTOR_LEN>) -> u64 {
     let flags = entry.read(FLAGS);
     barrier::after_status();
     Control::new(entry.read(LENGTH), entry.read(ID), flags).0
+}
+
+/// Writes a descriptor, so that a device which fetches it early never sees its flags without the rest.
+#[inline(always)]
+fn describe(entry: &Entry<DESCRIPTOR_LEN>, address: Iova, control: Control) {
+    entry.write(ADDRESS, address.0);
+    if cfg!(target_pointer_width = "64") {
+        barrier::between_writes();
+        return entry.write(CONTROL, control.0);
+    }
+    entry.write(LENGTH, control.0 as u32);
+    entry.write(ID, (control.0 >> 32) as u16);
+    barrier::between_writes();
+    entry.write(FLAGS, (control.0 >> 48) as u16);
 }
 
 impl Packed<'_> {
@@ -50,6 +64,14 @@ impl Packed<'_> {
         if self.wrap(position) { AVAIL | USED } else { 0 }
     }
 
+    /// Offers one buffer, after all that has been written.
+    #[inline(always)]
+    fn offer(&self, position: usize, Descriptor { address, len, id, flags }: Descriptor) {
+        let control = Control::new(len, id, flags | self.available(position));
+        barrier::before_publish();
+        describe(self.descriptors.entry(position), address, control);
+    }
+
     fn set_event(&self, mode: u8) {
         let mut event = Event::default();
         event.set_mode(mode);
@@ -69,15 +91,6 @@ impl<'m> Format<'m> for Packed<'m> {
         };
         ring.disarm(0);
         Ok(ring)
-    }
-
-    fn areas(&self) -> Areas {
-        Areas {
-            size: self.descriptors.size() as u16,
-            descriptors: self.descriptors.iova(),
-            driver: self.driver_event.iova(),
-            device: self.device_event.iova(),
-        }
     }
 
     fn clear(&self) {
@@ -100,20 +113,24 @@ impl<'m> Format<'m> for Packed<'m> {
             self.descriptors.run(slot + 1, buffers.len()).iter().zip(buffers)
         {
             control.0 += Control::ONE_ID;
-            entry.write(ADDRESS, address.0);
-            entry.write(CONTROL, control.0 + len as u64);
+            describe(entry, address, Control(control.0 + len as u64));
         }
         // The device stops at the first, so it goes last.
         self.offer(position, Descriptor { address, len: len as u32, id: slot as u16, flags });
     }
 
     #[inline(always)]
-    fn offer(&self, position: usize, descriptor: Descriptor) {
-        self.descriptors.write(position, ADDRESS, descriptor.address.0);
-        self.descriptors.write(position, LENGTH, descriptor.len);
-        self.descriptors.write(position, ID, descriptor.id);
-        barrier::before_publish();
-        self.descriptors.write(position, FLAGS, descriptor.flags | self.available(position));
+    fn offer_each(
+        &self,
+        position: usize,
+        mut descriptors: impl ExactSizeIterator<Item = Descriptor>,
+    ) {
+        let Some(first) = descriptors.next() else { return };
+        let (rest, available) = (self.slot(position) + 1, self.available(position));
+        for (entry, it) in self.descriptors.run(rest, descriptors.len()).iter().zip(descriptors) {
+            describe(entry, it.address, Control::new(it.len, it.id, it.flags | available));
+        }
+        self.offer(position, first);
     }
 
     #[inline(always)]
@@ -144,13 +161,11 @@ impl<'m> Format<'m> for Packed<'m> {
     }
 
     #[inline(always)]
-    fn lengths(&self, position: usize, most: usize) -> impl ExactSizeIterator<Item = u64> {
+    fn entries(&self, position: usize, most: usize) -> impl ExactSizeIterator<Item = u64> {
         let meaningful = Control::new(u32::MAX, u16::MAX, AVAIL | USED).0;
-        let first = Control::new(0, self.slot(position) as u16, self.done(position)).0;
-        let entries = self.descriptors.run(position, most).iter().enumerate();
-        entries.map(move |(index, entry)| {
-            (read_control(entry) & meaningful).wrapping_sub(first + index as u64 * Control::ONE_ID)
-        })
+        let done = Control::new(0, 0, self.done(position)).0;
+        let entries = self.descriptors.run(position, most).iter();
+        entries.map(move |entry| (read_control(entry) & meaningful).wrapping_sub(done))
     }
 
     fn arm(&self, _position: usize) {
@@ -159,6 +174,17 @@ impl<'m> Format<'m> for Packed<'m> {
 
     fn disarm(&self, _position: usize) {
         self.set_event(Event::NEVER);
+    }
+}
+
+impl Commands for Packed<'_> {
+    fn areas(&self) -> Areas {
+        Areas {
+            size: self.descriptors.size() as u16,
+            descriptors: self.descriptors.iova(),
+            driver: self.driver_event.iova(),
+            device: self.device_event.iova(),
+        }
     }
 
     fn publish_command(&self, serial: usize, [request, answer]: [Descriptor; 2]) {

@@ -3,7 +3,7 @@
 use core::time::Duration;
 
 use barewire_dma::Lease;
-use barewire_firmware_if::ethernet::MacAddress;
+use barewire_firmware_if::ethernet::{MacAddress, longest_frame};
 use barewire_firmware_if::virtio::net::config;
 use barewire_firmware_if::virtio::pci::*;
 use barewire_firmware_if::virtio::{Features, Status};
@@ -29,7 +29,7 @@ fn open<'m>(
     lease: &Lease<'m>,
     config: &Config,
 ) -> Result<Driver<'m>, SetupError> {
-    super::open(Pci::new(function)?, lease, config)
+    super::open(Pci::new(function, lease.pool().frame_size())?, lease, config)
 }
 
 struct Pci<'m> {
@@ -39,6 +39,10 @@ struct Pci<'m> {
     doorbells: Mmio<'m>,
     doorbell_spacing: usize,
     features: Features,
+    /// The longest frame that a receive buffer holds.
+    frame_size: usize,
+    /// The device's limit, whether or not the feature that gives it is taken.
+    mtu: Option<u16>,
     /// How many queue pairs have an MSI-X vector, whose number is the pair's.
     vectors: u16,
 }
@@ -71,13 +75,23 @@ fn find_block(
 }
 
 impl<'m> Pci<'m> {
-    fn new(function: &'m dyn PciFunction) -> Result<Self, SetupError> {
+    fn new(function: &'m dyn PciFunction, frame_size: usize) -> Result<Self, SetupError> {
         let (common, _) = find_block(function, capability::COMMON, COMMON_LEN)?;
         let (network, _) = find_block(function, capability::DEVICE, 0)?;
         let (doorbells, at) = find_block(function, capability::NOTIFY, size_of::<u16>())?;
         let doorbell_spacing = function.read_config(at + capability::NOTIFY_MULTIPLIER) as usize;
         let features = Features::empty();
-        Ok(Self { function, common, network, doorbells, doorbell_spacing, features, vectors: 0 })
+        Ok(Self {
+            function,
+            common,
+            network,
+            doorbells,
+            doorbell_spacing,
+            features,
+            frame_size,
+            mtu: None,
+            vectors: 0,
+        })
     }
 
     fn status(&self) -> Result<Status, Fault> {
@@ -108,7 +122,7 @@ impl<'m> Pci<'m> {
             || MacAddress::new(core::array::from_fn(|byte| self.network.get(config::mac(byte))));
         let mut limits = Limits {
             mac: has(Features::MAC).then(mac),
-            mtu: has(Features::MTU).then(|| self.network.get(config::MTU)),
+            mtu: self.mtu,
             pairs: has(Features::MQ).then(|| self.network.get(config::MAX_PAIRS)),
             ..Limits::default()
         };
@@ -138,6 +152,11 @@ impl<'m> Transport<'m> for Pci<'m> {
         let mut offered = Features::from_bits_retain(high << 32 | low);
         if !offered.contains(Features::CTRL_VQ) {
             offered.remove(Features::MQ);
+        }
+        // Taking this feature is a promise of buffers for the longest frame that it allows (5.1.4.2).
+        self.mtu = offered.contains(Features::MTU).then(|| self.network.get(config::MTU));
+        if self.mtu.is_some_and(|mtu| longest_frame(mtu) > self.frame_size) {
+            offered.remove(Features::MTU);
         }
         // Such a device takes I/O addresses for physical ones, and would write all over memory.
         if self.function.translates_addresses() && !offered.contains(Features::ACCESS_PLATFORM) {
@@ -211,7 +230,7 @@ impl<'m> Transport<'m> for Pci<'m> {
         if self.status()?.contains(Status::NEEDS_RESET) {
             return Err(Fault::NeedsReset);
         }
-        Ok(Link::new(up, speed.filter(|&speed| up && speed != u32::MAX)))
+        Ok(Link::new(up, speed.filter(|&speed| up && speed <= config::FASTEST)))
     }
 
     fn stop(&mut self) -> bool {

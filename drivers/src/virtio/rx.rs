@@ -63,6 +63,8 @@ impl<'m, F: Format<'m>> Rx<'m, F> {
             if len > self.buffer_len {
                 return Err(Fault::BadLength(used.len));
             }
+            // A buffer is longer than the MTU calls for.
+            drops.add(DropReason::Oversize, self.queue.discard_skipped(used)?);
             let piece = self.queue.claim(used, len.saturating_sub(HEADER_LEN))?;
             let partial = match self.partial.take() {
                 Some(partial) => partial.append(piece, len),

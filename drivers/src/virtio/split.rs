@@ -7,7 +7,7 @@ use barewire_hal_core::{Iova, barrier};
 use barewire_queues::Cursor;
 
 use super::Areas;
-use super::format::{APART, Descriptor, Format, Used};
+use super::format::{APART, Commands, Descriptor, Format, Used};
 use crate::Fault;
 
 pub(super) struct Split<'m> {
@@ -81,15 +81,6 @@ impl<'m> Format<'m> for Split<'m> {
         Ok(ring)
     }
 
-    fn areas(&self) -> Areas {
-        Areas {
-            size: self.descriptors.size() as u16,
-            descriptors: self.descriptors.iova(),
-            driver: self.available.header.iova(),
-            device: self.used.header.iova(),
-        }
-    }
-
     fn clear(&self) {
         self.available.clear();
         self.used.clear();
@@ -114,10 +105,14 @@ impl<'m> Format<'m> for Split<'m> {
         self.show(position.wrapping_add(count));
     }
 
-    fn offer(&self, position: usize, descriptor: Descriptor) {
-        describe(self.descriptors.entry(descriptor.id.into()), descriptor, 0);
-        self.available.entries.write(position, WORD, descriptor.id);
-        self.show(position.wrapping_add(1));
+    #[inline(always)]
+    fn offer_each(&self, position: usize, descriptors: impl ExactSizeIterator<Item = Descriptor>) {
+        let count = descriptors.len();
+        for (entry, it) in self.available.entries.run(position, count).iter().zip(descriptors) {
+            describe(self.descriptors.entry(it.id.into()), it, 0);
+            entry.write(WORD, it.id);
+        }
+        self.show(position.wrapping_add(count));
     }
 
     #[inline(always)]
@@ -145,12 +140,8 @@ impl<'m> Format<'m> for Split<'m> {
     }
 
     #[inline(always)]
-    fn lengths(&self, position: usize, most: usize) -> impl ExactSizeIterator<Item = u64> {
-        let first = position & (self.descriptors.size() - 1);
-        let entries = self.used.entries.run(first, most).iter().enumerate();
-        // Turning the entry round puts the id, less the slot, above the length.
-        entries
-            .map(move |(index, entry)| (entry.read(USED) ^ (first + index) as u64).rotate_left(32))
+    fn entries(&self, position: usize, most: usize) -> impl ExactSizeIterator<Item = u64> {
+        self.used.entries.run(position, most).iter().map(|entry| entry.read(USED).rotate_left(32))
     }
 
     fn arm(&self, position: usize) {
@@ -165,6 +156,17 @@ impl<'m> Format<'m> for Split<'m> {
             self.available.event.write(0, WORD, (position as u16).wrapping_sub(1));
         } else {
             self.available.header.write(0, FLAGS, QUIET);
+        }
+    }
+}
+
+impl Commands for Split<'_> {
+    fn areas(&self) -> Areas {
+        Areas {
+            size: self.descriptors.size() as u16,
+            descriptors: self.descriptors.iova(),
+            driver: self.available.header.iova(),
+            device: self.used.header.iova(),
         }
     }
 

@@ -11,31 +11,12 @@ use crate::{Fault, TxQueue, offload};
 
 pub(super) struct Tx<'m, F> {
     queue: Virtqueue<'m, F>,
-    in_order: bool,
     checksums: bool,
 }
 
 impl<'m, F: Format<'m>> Tx<'m, F> {
     pub fn new(queue: Virtqueue<'m, F>, plan: &Plan) -> Self {
-        let has = |feature| plan.features.contains(feature);
-        Self { queue, in_order: has(Features::IN_ORDER), checksums: has(Features::CSUM) }
-    }
-
-    /// How many frames an in-order device has sent. It may write one entry for a whole batch, which
-    /// names the batch's last buffer (2.7.9, 2.8.8).
-    #[inline(always)]
-    fn finished_batches(&self) -> Result<usize, Fault> {
-        let most = self.queue.format.most_finished(&self.queue.cursor)?;
-        let mut count = 0;
-        while count < most {
-            let position = self.queue.cursor.tail().wrapping_add(count);
-            let Some(used) = self.queue.format.used(position) else { break };
-            count += self.queue.slot((used.id as usize).wrapping_sub(position)) + 1;
-            if count > most || used.id as usize >= self.queue.size() {
-                return Err(Fault::BadId(used.id));
-            }
-        }
-        Ok(count)
+        Self { queue, checksums: plan.features.contains(Features::CSUM) }
     }
 }
 
@@ -79,16 +60,10 @@ impl<'m, F: Format<'m>> TxQueue<'m> for Tx<'m, F> {
 
     unsafe fn reclaim(&mut self, cache: &mut Cache<'m>) -> Result<(), Fault> {
         while let Some(oldest) = self.queue.oldest()? {
-            let count =
-                if self.in_order { self.finished_batches()? } else { self.queue.finished_run()? };
-            if count == 0 {
+            // SAFETY: the caller's promise.
+            if unsafe { self.queue.release_run(cache) }? == 0 {
                 cache.free(self.queue.claim(oldest, 0)?);
-                continue;
             }
-            let first = self.queue.slot(self.queue.cursor.tail());
-            // SAFETY: the device is done with these, whose ids are their slots; and the caller's promise.
-            unsafe { self.queue.shadow.release(first, count, cache) };
-            self.queue.cursor.retire(count);
         }
         Ok(())
     }

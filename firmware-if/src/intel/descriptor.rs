@@ -26,6 +26,8 @@ pub mod rx {
     pub const DONE: u32 = 1;
     /// The buffer has the end of a frame.
     pub const END_OF_PACKET: u32 = 1 << 1;
+    /// The bits about checksums mean nothing.
+    pub const IGNORE_CHECKSUM: u32 = 1 << 2;
     /// The device took a VLAN tag out of the frame.
     pub const TAG_STRIPPED: u32 = 1 << 3;
     /// The device checked a UDP or TCP checksum.

@@ -19,6 +19,11 @@ registers! {
         /// Asks for the PHY. It reads as set once the firmware and the hardware have let go.
         MDIO_SW_OWNERSHIP = 1 << 5,
     };
+    /// How the 40 KiB of FIFO are divided. It outlasts a reset, and takes effect at one.
+    PBA = 0x1000, pba {
+        /// Half each, so that either holds two jumbo frames. Linux leaves 8 KiB to transmit with.
+        EVEN = 20,
+    };
     /// Transmit arbitration, for the first queue.
     TARC0 = 0x3840, tarc {
         /// The queue may send.
@@ -27,16 +32,11 @@ registers! {
         BOTH_QUEUES = 7 << 23,
         /// Reserved, and must be set in the first queue's register, or the transmitter can hang.
         ERRATUM = 1 << 26,
+        /// Reserved, and must be clear in that register.
+        RESERVED = 15 << 27,
     };
     /// Transmit arbitration, for the second queue.
     TARC1 = 0x3940;
-    /// Receive filter control.
-    RFCTL = 0x5008, rfctl {
-        /// Raise no interrupt for TCP acknowledgements, which with MSI-X would be spurious.
-        ACK_DIS = 1 << 12,
-        /// Write extended descriptors.
-        EXSTEN = 1 << 15,
-    };
     /// PCIe control.
     GCR = 0x5b00, gcr {
         /// Reserved, and must be set.

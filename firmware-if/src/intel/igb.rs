@@ -25,6 +25,17 @@ registers! {
     EIAC = 0x152c;
     /// The longest frame to receive, with its CRC.
     RLPML = 0x5004;
+    /// PCIe control.
+    GCR = 0x5b00, gcr {
+        /// How long to wait for the answer to a read. Zero is too short for some hosts.
+        COMPLETION_TIMEOUT = 15 << 12,
+        /// In that field: 10 ms or more.
+        TIMEOUT_10_MS = 1 << 12,
+        /// Repeat a read that has timed out.
+        RESEND = 1 << 16,
+        /// The time-out is set in configuration space instead.
+        CAPABILITY_2 = 1 << 18,
+    };
     /// The semaphores that guard [`SW_FW_SYNC`].
     SWSM = 0x5b50, swsm {
         /// Among the two ports' drivers. Reading it as clear takes it.
@@ -45,6 +56,20 @@ registers! {
 pub const CTRL_EXT_LINK_MODE: u32 = 3 << 22;
 /// For [`MRQC`](super::mac::MRQC): RSS by IPv4 and IPv6 addresses, and TCP and UDP ports.
 pub const MRQC_RSS: u32 = 2 | 0xf3 << 16;
+/// The unicast hash table, which a reset does not clear.
+pub const UTA: Table = Table::new(0xa000, 128);
+
+/// The PHY register that chooses which page the vendor's others are on. It is only written.
+pub const PHY_PAGE: u8 = 31;
+/// The PHY's port control register.
+pub const PHY_PORT_CONTROL: u8 = 18;
+/// Port control: find out whether the cable is crossed.
+pub const AUTO_MDIX: u16 = 1 << 12;
+/// The PHY's power management register.
+pub const PHY_POWER: u8 = 25;
+/// Power management: negotiate the slowest mode, not the fastest.
+pub const LOW_POWER_LINK: u16 = 1 << 1;
+
 /// Eight more receive addresses.
 pub const RA2: Table = Table::new(0x54e0, 16);
 

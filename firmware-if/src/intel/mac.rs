@@ -32,6 +32,8 @@ registers! {
     EEC = 0x0010, eec {
         /// The settings in the NVM have been loaded since the last reset.
         AUTO_RD = 1 << 9,
+        /// 82574L: both are set if the NVM is flash.
+        FLASH = 3 << 15,
     };
     /// NVM read, an [`NvmRead`].
     EERD = 0x0014, eerd {
@@ -40,6 +42,8 @@ registers! {
     };
     /// Extended device control.
     CTRL_EXT = 0x0018, ctrl_ext {
+        /// Loads the settings from the NVM again. It clears itself.
+        EE_RST = 1 << 13,
         /// Tells the management firmware that a driver has the port.
         DRV_LOAD = 1 << 28,
     };
@@ -75,6 +79,10 @@ registers! {
         PSP = 1 << 3,
         /// At half duplex, try again after a collision as often as IEEE 802.3 says.
         CT = 15 << 4,
+        /// The collision distance, less one byte: 64 below a gigabit, and at full duplex.
+        COLD = 63 << 12,
+        /// The whole fields of those two.
+        CT_AND_COLD = 0x3ffff << 4,
     };
     /// The management firmware's NVM control.
     EEMNGCTL = 0x1010, eemngctl {
@@ -87,6 +95,15 @@ registers! {
         OFFLOAD = 3 << 8,
         /// Descriptors carry the RSS hash in place of a sum of the frame. RSS needs this.
         PCSD = 1 << 13,
+    };
+    /// Receive filter control.
+    RFCTL = 0x5008, rfctl {
+        /// 82574L: raise no interrupt for TCP acknowledgements, which with MSI-X would be spurious.
+        ACK_DIS = 1 << 12,
+        /// 82574L: write extended descriptors.
+        EXSTEN = 1 << 15,
+        /// 82576: parse no IPv6 extension header. A malformed one can hang the receiver.
+        IPV6_EX_DIS = 1 << 16,
     };
     /// Wake-up control.
     WUC = 0x5800;

@@ -23,6 +23,7 @@ macro_rules! registers {
 
 pub mod descriptor;
 pub mod e1000e;
+pub mod express;
 pub mod igb;
 pub mod igbvf;
 pub mod mac;

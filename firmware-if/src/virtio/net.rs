@@ -17,8 +17,10 @@ pub mod config {
     pub const MAX_PAIRS: Field<u16> = Field::at(8);
     /// The largest MTU.
     pub const MTU: Field<u16> = Field::at(10);
-    /// In Mbit/s; all ones if unknown.
+    /// In Mbit/s.
     pub const SPEED: Field<u32> = Field::at(12);
+    /// Any speed above this means that it is unknown.
+    pub const FASTEST: u32 = 0x7fff_ffff;
     /// The longest RSS key.
     pub const RSS_MAX_KEY_LEN: Field<u8> = Field::at(17);
     /// The longest RSS table.

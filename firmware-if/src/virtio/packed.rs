@@ -45,9 +45,9 @@ bitfield::bitfield! {
     #[derive(Clone, Copy, Default)]
     pub struct Event(pub u32);
     /// For [`Event::AT_SLOT`]: the descriptor.
-    pub u16, slot, set_slot: 14, 0;
+    pub u16, slot, _: 14, 0;
     /// For [`Event::AT_SLOT`]: the wrap counter of the lap.
-    pub wrap, set_wrap: 15;
+    pub wrap, _: 15;
     /// One of the three modes.
     pub u8, mode, set_mode: 17, 16;
 }

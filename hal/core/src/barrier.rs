@@ -36,6 +36,19 @@ barriers! {
     write_then_read: "dmb osh", fence(SeqCst);
 }
 
+/// Call between two volatile writes that a device must see in order.
+#[inline(always)]
+pub fn between_writes() {
+    core::cfg_select! {
+        target_arch = "aarch64" => {
+            // SAFETY: a barrier changes no register, flag or memory.
+            unsafe { core::arch::asm!("dmb oshst", options(nostack, preserves_flags)) }
+        }
+        target_arch = "x86_64" => {}
+        _ => { before_publish() }
+    }
+}
+
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub fn prefetch(address: *const u8) {

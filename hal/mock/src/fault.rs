@@ -60,6 +60,8 @@ pub enum Fault {
     NvmSilent,
     /// Intel: accesses to the PHY never finish.
     PhySilent,
+    /// Intel: the link's power saving is on, and the platform does not let a driver turn it off.
+    PowerSavingLocked,
     /// The host asks for the device back.
     ReleaseRequested,
     /// This many IOMMU maps succeed, and the next one fails. Strikes once.

@@ -12,9 +12,12 @@ use barewire_drivers::virtio::Areas;
 use barewire_firmware_if::virtio::Features;
 use barewire_hal_core::{Iova, Region};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::{AddressFamily, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
+use vhost::vhost_user::message::FrontendReq;
 use vhost::vhost_user::{Frontend, VhostUserFrontend, VhostUserProtocolFeatures};
 use vhost::{VhostBackend, VhostUserMemoryRegionInfo, VringConfigData};
+
+use zerocopy::IntoBytes;
 
 use super::signals::Signals;
 
@@ -24,8 +27,11 @@ pub(super) const MEMORY_BASE: Iova = Iova(1 << 32);
 const ANSWER_TIME: Duration = Duration::from_secs(5);
 /// The feature bit that says that there are protocol features, and that rings start disabled.
 const PROTOCOL_FEATURES: u64 = 1 << 30;
-/// A packed ring's starting state: slot zero, with the wrap counter set.
-const PACKED_BASE: u16 = 1 << 15;
+/// A packed ring's starting state: for the driver's position and for the device's, slot zero with the
+/// wrap counter set.
+const PACKED_BASE: u32 = 0x8000_8000;
+/// The step after which a back end that does not answer may yet be using rings.
+pub(super) const STARTING: &str = "taking its rings";
 const MOST_VIRTQUEUES: u64 = 256;
 
 /// The arena, as the back end is told of it.
@@ -42,6 +48,16 @@ impl Memory {
             mmap_handle: region.descriptor?,
         }))
     }
+}
+
+/// The `vhost` crate's form of this message has only 16 bits, which leave out the device's position.
+fn set_vring_base(socket: &UnixStream, index: usize, base: u32) -> vhost::Result<()> {
+    const VERSION: u32 = 1;
+    let message = [FrontendReq::SET_VRING_BASE.into(), VERSION, 8, index as u32, base];
+    let sent = rustix::io::retry_on_intr(|| {
+        rustix::net::send(socket, message.as_bytes(), SendFlags::NOSIGNAL)
+    });
+    sent.map(drop).map_err(|errno| vhost::Error::IOError(errno.into()))
 }
 
 pub(super) struct Connection {
@@ -72,8 +88,9 @@ impl Connection {
 
     /// Claims the back end, and reads what it offers.
     pub fn greet(&mut self) -> Result<Features, SetupError> {
-        let offered =
-            self.converse("answering its first message; is another port using it?", |frontend| {
+        let offered = self.converse(
+            "answering its first message; is another port using it?",
+            |frontend, _| {
                 frontend.set_owner()?;
                 let offered = frontend.get_features()?;
                 if offered & PROTOCOL_FEATURES == 0 {
@@ -82,7 +99,8 @@ impl Connection {
                 let protocol = frontend.get_protocol_features()? & VhostUserProtocolFeatures::MQ;
                 frontend.set_protocol_features(protocol)?;
                 Ok(if protocol.is_empty() { offered & !Features::MQ.bits() } else { offered })
-            })?;
+            },
+        )?;
         self.has_protocol_features = offered & PROTOCOL_FEATURES != 0;
         Ok(Features::from_bits_truncate(offered))
     }
@@ -91,7 +109,7 @@ impl Connection {
     pub fn agree(&mut self, features: Features, memory: Memory) -> Result<u16, SetupError> {
         self.packed = features.contains(Features::RING_PACKED);
         let bits = features.bits() | if self.has_protocol_features { PROTOCOL_FEATURES } else { 0 };
-        self.converse("taking its features and memory", |frontend| {
+        self.converse("taking its features and memory", |frontend, _| {
             // Back ends differ on whether this counts pairs or rings, so assume the fewer.
             let rings =
                 if features.contains(Features::MQ) { frontend.get_queue_num()? } else { 2 };
@@ -105,7 +123,7 @@ impl Connection {
     pub fn start(&mut self, rings: &[(usize, Areas)], signals: &Signals) -> Result<(), SetupError> {
         let (base, enable) =
             (if self.packed { PACKED_BASE } else { 0 }, self.has_protocol_features);
-        self.converse("taking its rings", |frontend| {
+        self.converse(STARTING, |frontend, socket| {
             for &(index, areas) in rings {
                 let addresses = VringConfigData {
                     queue_max_size: areas.size,
@@ -117,7 +135,7 @@ impl Connection {
                 };
                 frontend.set_vring_call(index, signals.calls[index].event())?;
                 frontend.set_vring_num(index, areas.size)?;
-                frontend.set_vring_base(index, base)?;
+                set_vring_base(socket, index, base)?;
                 frontend.set_vring_addr(index, &addresses)?;
                 frontend.set_vring_kick(index, signals.kicks[index].event())?;
             }
@@ -129,11 +147,17 @@ impl Connection {
         })
     }
 
-    /// Stops rings. The answer to each request is the back end's word that it has.
-    pub fn stop(&mut self, rings: &[usize]) -> Result<(), SetupError> {
-        self.converse("stopping", |frontend| {
+    /// Stops rings, and says whether the back end has let go of them. Its word for that is an answer to
+    /// each request, or that it has hung up.
+    pub fn stop(mut self, rings: &[usize]) -> bool {
+        let stop = |frontend: &mut Frontend, _: &UnixStream| {
             rings.iter().try_for_each(|&index| frontend.get_vring_base(index).map(drop))
-        })
+        };
+        match self.converse("stopping", stop) {
+            Ok(()) => true,
+            Err(SetupError::Timeout(_)) => false,
+            Err(_) => self.is_closed(),
+        }
     }
 
     /// Runs `exchange` against a deadline. The `vhost` crate retries a read that times out, so a
@@ -141,7 +165,7 @@ impl Connection {
     fn converse<T>(
         &mut self,
         step: &'static str,
-        exchange: impl FnOnce(&mut Frontend) -> vhost::Result<T>,
+        exchange: impl FnOnce(&mut Frontend, &UnixStream) -> vhost::Result<T>,
     ) -> Result<T, SetupError> {
         let socket = &self.socket;
         thread::scope(|scope| {
@@ -154,7 +178,7 @@ impl Connection {
                 let errno = error.raw_os_error().unwrap_or(0);
                 barewire_hal_core::Error::Os { step: "starting a thread", errno }
             })?;
-            let outcome = exchange(&mut self.frontend);
+            let outcome = exchange(&mut self.frontend, socket);
             drop(done);
             if watchdog.join().unwrap_or(false) {
                 return Err(SetupError::Timeout(step));

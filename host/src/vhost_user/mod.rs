@@ -5,6 +5,8 @@
 
 mod connection;
 mod signals;
+#[cfg(test)]
+mod tests;
 mod transport;
 
 use std::io;
@@ -14,7 +16,7 @@ use barewire_dma::Arena;
 use barewire_drivers::{Config, Port, SetupError, virtio};
 use barewire_hal_linux::MonotonicClock;
 
-use self::connection::{Connection, MEMORY_BASE};
+use self::connection::{Connection, MEMORY_BASE, STARTING};
 use self::signals::Signals;
 use self::transport::VhostUser;
 
@@ -41,11 +43,17 @@ pub fn open<'m>(arena: &'m Arena, path: &Path, config: &Config) -> Result<Port<'
     let connection = Connection::open(path).map_err(Error::Connect)?;
     let signals = Signals::new(config.queues)?;
     // SAFETY: what comes from the lease goes into the driver, which stops the back end if it fails.
+    // One that has rings and does not answer keeps the lease.
     unsafe {
         Port::open_with(arena, &MonotonicClock, config, std::process::id, |lease| {
             lease.set_base(MEMORY_BASE);
             let signals = lease.place(signals).map_err(SetupError::from)?;
-            Ok(virtio::open(VhostUser::new(path, connection, memory, signals), lease, config)?)
+            let driver =
+                virtio::open(VhostUser::new(path, connection, memory, signals), lease, config);
+            if matches!(driver, Err(SetupError::Timeout(STARTING))) {
+                lease.abandon();
+            }
+            Ok(driver?)
         })
     }
 }

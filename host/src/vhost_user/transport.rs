@@ -7,7 +7,7 @@ use barewire_hal_core::{Clock, Interrupt};
 use barewire_hal_linux::MonotonicClock;
 use barewire_queues::Doorbell;
 
-use super::connection::{Connection, Memory};
+use super::connection::{Connection, Memory, STARTING};
 use super::signals::Signals;
 
 /// What a back end itself implements. It may offer more, which is a hypervisor's to provide.
@@ -33,6 +33,8 @@ pub(super) struct VhostUser<'m> {
     /// The rings that the present back end has been given.
     started: Vec<usize>,
     restarts: u32,
+    /// A back end was given rings and did not answer, so nothing can be known of them.
+    is_hung: bool,
 }
 
 impl<'m> VhostUser<'m> {
@@ -51,6 +53,7 @@ impl<'m> VhostUser<'m> {
             rings: Vec::new(),
             started: Vec::new(),
             restarts: 0,
+            is_hung: false,
         }
     }
 
@@ -61,7 +64,9 @@ impl<'m> VhostUser<'m> {
     fn start_rings(&mut self, indices: std::ops::Range<usize>) -> Result<(), SetupError> {
         self.started.extend(indices.clone());
         let connection = self.connection.as_mut().ok_or(Fault::Gone)?;
-        connection.start(&self.rings[indices], self.signals)
+        let outcome = connection.start(&self.rings[indices], self.signals);
+        self.is_hung |= outcome == Err(SetupError::Timeout(STARTING));
+        outcome
     }
 
     /// Tries the socket once. Each queue gives the new back end its rings when it next stalls.
@@ -119,6 +124,9 @@ impl<'m> Transport<'m> for VhostUser<'m> {
     }
 
     fn check(&mut self) -> Result<Link, Fault> {
+        if self.is_hung {
+            return Err(Fault::NeedsReset);
+        }
         // The check that sees the hang-up reports it, even if a new back end is listening already.
         if self.connection.take_if(|connection| connection.is_closed()).is_some() {
             self.started.clear();
@@ -141,8 +149,6 @@ impl<'m> Transport<'m> for VhostUser<'m> {
     }
 
     fn stop(&mut self) -> bool {
-        let stopped = self.connection.take().map(|mut connection| connection.stop(&self.started));
-        // One that hung up has let go of the rings. One that says nothing may not have.
-        !matches!(stopped, Some(Err(SetupError::Timeout(_))))
+        self.connection.take().is_none_or(|it| it.stop(&self.started)) && !self.is_hung
     }
 }

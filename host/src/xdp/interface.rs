@@ -58,9 +58,9 @@ impl Interface {
                 .map_err(failed)?;
         let index = name_to_index(&socket, name).map_err(failed)?;
         let mut this = Self { socket, name: name.into(), index, mac: [0; 6].into(), mtu: 0 };
-        let ask = |request| this.ask(request, &mut []).map_err(failed);
-        // SAFETY: each request fills the member that is read.
+        // SAFETY: each request fills the member that is read, and nothing else.
         let (address, mtu, flags) = unsafe {
+            let ask = |request| this.ask(request, &mut []).map_err(failed);
             (
                 ask(libc::SIOCGIFHWADDR)?.ifr_ifru.ifru_hwaddr,
                 ask(libc::SIOCGIFMTU)?.ifr_ifru.ifru_mtu,
@@ -125,7 +125,8 @@ impl Interface {
         let [_, size, ..] = self.ethtool(GET_RSS_TABLE)?;
         let mut words = vec![0; 2 + size as usize];
         words[..2].copy_from_slice(&[GET_RSS_TABLE, size]);
-        self.ask(libc::SIOCETHTOOL, &mut words).ok()?;
+        // SAFETY: the kernel refuses if the table has outgrown the size that it is told.
+        unsafe { self.ask(libc::SIOCETHTOOL, &mut words) }.ok()?;
         words[2..].iter().max().map(|highest| highest.saturating_add(1))
     }
 
@@ -143,18 +144,21 @@ impl Interface {
     fn ethtool(&self, command: u32) -> Option<[u32; ANSWER_WORDS]> {
         let mut words = [0; ANSWER_WORDS];
         words[0] = command;
-        self.ask(libc::SIOCETHTOOL, &mut words).ok().map(|_| words)
+        // SAFETY: there is room for the answer to each command above, and for a table of no entries.
+        unsafe { self.ask(libc::SIOCETHTOOL, &mut words) }.ok().map(|_| words)
     }
 
-    /// Makes a request that only reads. For ethtool, `words` must have room for the answer.
-    fn ask(&self, request: libc::c_ulong, words: &mut [u32]) -> Result<libc::ifreq, Errno> {
+    /// # Safety
+    ///
+    /// The answer to `request` must fit the `ifreq`, or for ethtool, `words`.
+    unsafe fn ask(&self, request: libc::c_ulong, words: &mut [u32]) -> Result<libc::ifreq, Errno> {
         // The interface may have been renamed.
         let name = index_to_name_inlined(&self.socket, self.index)?;
         // SAFETY: the structure is plain data.
         let mut question: libc::ifreq = unsafe { std::mem::zeroed() };
         question.ifr_name.iter_mut().zip(name.as_bytes()).for_each(|(to, &from)| *to = from as _);
         question.ifr_ifru.ifru_data = words.as_mut_ptr().cast();
-        // SAFETY: the kernel writes only to the structure, and to `words`.
+        // SAFETY: the caller's promise.
         checked(unsafe { libc::ioctl(self.socket.as_raw_fd(), request as _, &raw mut question) })?;
         Ok(question)
     }

@@ -5,13 +5,11 @@ use std::os::fd::BorrowedFd;
 
 use barewire_drivers::Filter;
 use barewire_firmware_if::ethernet::{
-    HEADER_LEN, MacAddress, TYPE_IPV4, TYPE_OFFSET, TYPE_VLAN, VLAN_TAG_LEN,
+    HEADER_LEN, MacAddress, TYPE_ARP, TYPE_IPV4, TYPE_OFFSET, TYPE_VLAN, VLAN_ID, VLAN_TAG_LEN,
 };
 
 use super::assembler::{Assembler, Instruction, Label};
 
-const TYPE_ARP: u16 = 0x0806;
-const VLAN_ID: u16 = 0x0fff;
 /// In the first two bytes of an address.
 const GROUP_BIT: u16 = 0x0100;
 const IPV4_DESTINATION: usize = 16;

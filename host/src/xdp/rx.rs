@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use barewire_dma::{Burst, Cache, Frame, checksum};
+use barewire_dma::{Burst, Cache, Frame};
 use barewire_drivers::{DropReason, Drops, Fault, RxQueue, offload};
 use barewire_firmware_if::ethernet::{HEADER_LEN, longest_frame};
-use barewire_hal_core::Interrupt;
+use barewire_hal_core::{Interrupt, barrier};
 
 use super::Plan;
 use super::loans::Loans;
@@ -41,6 +41,14 @@ impl<'m> Rx<'m> {
     ) -> Self {
         let (longest, open_checksums) = (longest_frame(plan.mtu), plan.open_checksums);
         Self { fill, frames, loans, bell, longest, open_checksums, emptied_at: None, partial: None }
+    }
+
+    /// A driver that ran out of buffers waits to be told. If it says so late, the next call sees it.
+    #[inline(always)]
+    fn wake_driver(&self) {
+        if self.fill.needs_wakeup() {
+            self.bell.wait(Duration::ZERO);
+        }
     }
 
     #[inline(always)]
@@ -101,13 +109,7 @@ impl<'m> Rx<'m> {
 fn finish_checksum(frame: &mut [u8]) {
     let Some(segment) = offload::locate(frame) else { return };
     let field = u16::from_be_bytes([frame[segment.field], frame[segment.field + 1]]);
-    if field == 0 {
-        return;
-    }
-    let addresses = &frame[segment.network..][if segment.ipv6 { 8..40 } else { 12..20 }];
-    let protocol = if segment.tcp { libc::IPPROTO_TCP } else { libc::IPPROTO_UDP };
-    let len = ((segment.end - segment.start) as u16).to_be_bytes();
-    if field == checksum::sum(checksum::sum(protocol as u16, &len), addresses) {
+    if field != 0 && field == segment.pseudo_header(frame) {
         offload::finish(&mut frame[..segment.end], segment.start, segment.field);
     }
 }
@@ -148,10 +150,7 @@ impl<'m> RxQueue<'m> for Rx<'m> {
             }
             self.fill.publish();
         }
-        // A driver that ran out of buffers waits to be told. If it says so late, the next call sees it.
-        if self.fill.needs_wakeup() {
-            self.bell.wait(Duration::ZERO);
-        }
+        self.wake_driver();
         self.loans.count() >= size / 4 || !cache.is_dry()
     }
 
@@ -159,8 +158,11 @@ impl<'m> RxQueue<'m> for Rx<'m> {
         Some(self.bell)
     }
 
-    /// The socket needs no arming: it is readable for as long as a frame waits.
+    /// The socket is readable for as long as a frame waits. But a sleep in epoll would not wake a driver
+    /// that has stopped for lack of buffers.
     fn arm(&mut self) -> bool {
+        barrier::write_then_read();
+        self.wake_driver();
         self.emptied_at = None;
         self.frames.waiting() != 0
     }

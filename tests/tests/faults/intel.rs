@@ -49,6 +49,22 @@ fn a_bad_nvm_a_silent_phy_and_stubborn_firmware_are_each_named() {
 }
 
 #[test]
+fn an_82574l_whose_power_saving_cannot_be_turned_off_is_refused_with_the_fix() {
+    fails_cleanly(&Bench::new(Model::E1000e, ""), Injected::PowerSavingLocked, "run `setpci");
+}
+
+#[test]
+fn a_checksum_that_the_device_says_to_ignore_is_not_vouched_for() {
+    on_both("", |bench| {
+        let (_port, mut queue) = bench.start();
+        bench.offer(1);
+        bench.nic.lab().advance(Duration::from_millis(1));
+        let mut burst = Burst::new();
+        assert_eq!((queue.receive(&mut burst), burst[0].checksum_verified()), (Ok(1), false));
+    });
+}
+
+#[test]
 fn firmware_that_holds_the_phy_for_a_while_is_waited_for() {
     on_both("", |bench| {
         bench.nic.inject(Injected::FirmwareHoldsSemaphore(Duration::from_millis(300)));

@@ -1,8 +1,10 @@
 //! Links that drop, and devices that leave or will not stop.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use barewire::mock::Fault as Injected;
+use barewire::mock::{Fault as Injected, Model};
 use barewire::{Burst, Event, Fault, Queue};
 
 use crate::{Bench, on_every_model, on_every_virtio};
@@ -119,4 +121,33 @@ fn a_device_that_will_not_stop_is_shut_out_and_keeps_its_frames() {
         assert_eq!((seen.open, seen.live_maps, seen.bus_master), (false, 0, false));
         assert!((32..=64).contains(&(bench.arena.frames() - bench.arena.free_frames())));
     });
+}
+
+#[test]
+fn a_forked_child_drops_a_queue_while_a_thread_that_it_lacks_has_the_control_path() {
+    let bench = Bench::new(Model::Igb, "ring=16");
+    let (port, queue) = bench.start();
+    let (mut queue, is_done) = (Some(queue), AtomicBool::new(false));
+    let statuses = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(Relaxed) {
+                port.hardware_counters().for_each(drop);
+            }
+        });
+        // SAFETY: the child allocates nothing, and ends before it can run the rest of the suite.
+        let statuses = [(); 10].map(|()| unsafe {
+            let (child, mut status) = (libc::fork(), -1);
+            if child == 0 {
+                libc::alarm(20);
+                drop(queue.take());
+                libc::_exit(0);
+            }
+            libc::waitpid(child, &mut status, 0);
+            status
+        });
+        is_done.store(true, Relaxed);
+        statuses
+    });
+    assert_eq!(statuses, [0; 10]);
+    assert_eq!(bench.bounce(&mut queue.unwrap(), 10), Ok(10));
 }

@@ -92,3 +92,18 @@ fn a_frame_over_the_mtu_is_dropped_whole_and_the_rest_go_on() {
         });
     }
 }
+
+/// A device that works in order need write no entry for such a buffer.
+#[test]
+fn frames_that_fill_their_buffers_to_the_last_byte_are_dropped_and_the_rest_go_on() {
+    on_every_virtio("ring=32", |bench| {
+        let (_port, mut queue) = bench.start();
+        let full = frames::numbered(bench.nic.mac(), [2; 6], 0, bench.arena.frame_size());
+        for round in 1..=20 {
+            bench.offer(2);
+            (0..3).for_each(|_| bench.tap.send(&full));
+            assert_eq!(bench.bounce(&mut queue, 2), Ok(4));
+            assert_eq!(queue.counters().drops.get(DropReason::Oversize), 3 * round);
+        }
+    });
+}

@@ -3,13 +3,12 @@
 use core::net::Ipv4Addr;
 
 use barewire_drivers::{Board, DropReason};
-use barewire_firmware_if::ethernet::{HEADER_LEN, MacAddress};
+use barewire_firmware_if::ethernet::{HEADER_LEN, MacAddress, TYPE_ARP};
 
 use super::Stack;
 use super::headers::{be16, field, is_host};
 use crate::datagram::{Route, SendError};
 
-pub(super) const TYPE_ARP: u16 = 0x0806;
 /// The hardware and protocol types, and their addresses' lengths.
 const ETHERNET_AND_IPV4: [u8; 6] = [0, 1, 8, 0, 6, 4];
 const REQUEST: u16 = 1;

@@ -2,9 +2,8 @@
 
 use barewire_dma::{Burst, DriverFrame, Frame};
 use barewire_drivers::{DropReason, Fault};
-use barewire_firmware_if::ethernet::{HEADER_LEN, TYPE_IPV4, TYPE_OFFSET, TYPE_VLAN};
+use barewire_firmware_if::ethernet::{HEADER_LEN, TYPE_ARP, TYPE_IPV4, TYPE_OFFSET, TYPE_VLAN};
 
-use super::arp::TYPE_ARP;
 use super::headers::{ICMP, Packet, UDP, UDP_LEN, be16, field};
 use super::{LONG_FRAME, Stack};
 use crate::datagram::{Datagram, Receiver, Route, Verdict};

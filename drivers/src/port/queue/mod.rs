@@ -143,6 +143,10 @@ impl Board {
 
 impl Drop for Queue<'_> {
     fn drop(&mut self) {
+        // In a forked child the lock may be held by a thread that was not copied.
+        if self.shared.opener.is_another() {
+            return;
+        }
         // SAFETY: the field is not used again.
         let state = unsafe { ManuallyDrop::take(&mut self.state) };
         state.cache.flush();

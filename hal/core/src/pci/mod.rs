@@ -12,8 +12,10 @@ use crate::{Clock, Error, Interrupt, Iova, Mmio, Region, Simulator};
 ///
 /// # Safety
 ///
-/// After [`map`](Self::map), a device access at the returned address plus `n` must reach byte `n`
-/// of the region and nothing else. The registers from [`bar`](Self::bar) must be this function's.
+/// Configuration space and the registers from [`bar`](Self::bar) must be those of one function, which
+/// nothing else drives. After [`map`](Self::map), a device access at the returned address plus `n` must
+/// reach byte `n` of the region and nothing else. If
+/// [`translates_addresses`](Self::translates_addresses) says no, that address must be the physical one.
 pub unsafe trait PciFunction: Send + Sync {
     /// Where the function is on the bus.
     fn address(&self) -> PciAddress;

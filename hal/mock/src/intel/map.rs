@@ -2,6 +2,8 @@
 
 use std::ops::{Index, IndexMut, Range};
 
+use super::Chip;
+
 pub const BAR_LEN: usize = 0x2_0000;
 
 pub const CTRL: usize = 0x0000;
@@ -14,7 +16,9 @@ pub const VET: usize = 0x0038;
 pub const RCTL: usize = 0x0100;
 pub const TCTL: usize = 0x0400;
 pub const EXTCNF_CTRL: usize = 0x0f00;
+pub const PBA: usize = 0x1000;
 pub const EEMNGCTL: usize = 0x1010;
+pub const TARC0: usize = 0x3840;
 pub const RXCSUM: usize = 0x5000;
 pub const RLPML: usize = 0x5004;
 pub const RFCTL: usize = 0x5008;
@@ -24,10 +28,13 @@ pub const RA: Range<usize> = 0x5400..0x5480;
 pub const RA2: Range<usize> = 0x54e0..0x5520;
 pub const VFTA: Range<usize> = 0x5600..0x5800;
 pub const MRQC: usize = 0x5818;
+pub const GCR: usize = 0x5b00;
 pub const SWSM: usize = 0x5b50;
 pub const SW_FW_SYNC: usize = 0x5b5c;
+pub const GCR2: usize = 0x5b64;
 pub const RETA: usize = 0x5c00;
 pub const RSSRK: usize = 0x5c80;
+pub const UTA: Range<usize> = 0xa000..0xa200;
 
 /// In CTRL.
 pub const SET_LINK_UP: u32 = 1 << 6;
@@ -68,18 +75,21 @@ pub const TRANSMITTED: Counters = Counters {
 pub struct RegisterFile(Vec<u32>);
 
 impl RegisterFile {
-    /// The multicast and VLAN tables are RAM that software must initialise. Here they start out
-    /// passing everything.
-    pub fn new() -> Self {
+    /// The hash and VLAN tables are RAM that software must initialise. Here they start out all ones.
+    /// The 82574's FIFO is divided as Linux leaves it, and the 82576 would resend reads.
+    pub fn new(chip: Chip) -> Self {
         let mut file = Self(vec![0; BAR_LEN / 4]);
-        MTA.chain(VFTA).step_by(4).for_each(|offset| file[offset] = u32::MAX);
+        MTA.chain(VFTA).chain(UTA).step_by(4).for_each(|offset| file[offset] = u32::MAX);
+        (file[PBA], file[GCR]) = chip.pick((32, 0), (0, 1 << 18 | 1 << 16));
         file
     }
 
-    /// Clears all but those tables.
+    /// Clears all but those.
     pub fn reset(&mut self) {
-        for cleared in [0..MTA.start, MTA.end..VFTA.start, VFTA.end..BAR_LEN] {
-            self.0[cleared.start / 4..cleared.end / 4].fill(0);
+        let mut start = 0;
+        for kept in [PBA..PBA + 4, MTA, VFTA, GCR..GCR + 4, UTA, BAR_LEN..BAR_LEN] {
+            self.0[start / 4..kept.start / 4].fill(0);
+            start = kept.end;
         }
     }
 

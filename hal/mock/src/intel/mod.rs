@@ -4,6 +4,7 @@
 //! interrupts. Registers that the model gives no meaning hold what is written to them. Segmentation,
 //! header split, virtual functions, flow control and interrupt throttling are not modelled.
 
+mod errata;
 mod filter;
 mod firmware;
 mod interrupts;
@@ -16,6 +17,7 @@ mod transmit;
 
 use barewire_hal_core::Instant;
 
+use self::errata::{DEVICE_CONTROL_2, LINK_CONTROL};
 use self::firmware::Firmware;
 use self::interrupts::Interrupts;
 use self::map::*;
@@ -23,6 +25,7 @@ use self::phy::Phy;
 use self::registers::Reset;
 use self::ring::Ring;
 use self::transmit::Context;
+use crate::Fault;
 use crate::card::{Arrival, Bus, Device};
 use crate::fault::Faults;
 use crate::pci::ConfigSpace;
@@ -59,6 +62,11 @@ pub struct Intel {
     mac: [u8; 6],
     file: RegisterFile,
     reset: Option<Reset>,
+    has_loaded_flash: bool,
+    /// The bytes of the 82574's transmit FIFO, as PBA had it at the last reset.
+    transmit_fifo: usize,
+    /// The register that was written last, unless one has been read since.
+    last_write: Option<usize>,
     /// When the last DMA ends, once the driver has asked for master disable.
     master_stops: Option<Instant>,
     firmware: Firmware,
@@ -80,8 +88,11 @@ impl Intel {
         let mut intel = Self {
             chip,
             mac,
-            file: RegisterFile::new(),
+            file: RegisterFile::new(chip),
             reset: None,
+            has_loaded_flash: false,
+            transmit_fifo: 0,
+            last_write: None,
             master_stops: None,
             firmware: Firmware::new(chip, mac),
             phy: Phy::new(chip),
@@ -137,20 +148,31 @@ impl Device for Intel {
     }
 
     fn config_space(&self, faults: &Faults) -> ConfigSpace {
-        const EXPRESS: u8 = 0x10;
         let (device, vectors) = self.chip.pick((0x10d3, 5), (0x10c9, 10));
         let mut space = ConfigSpace::new([0x8086, device], (0, BAR_LEN), vectors, faults);
-        space.add_capability(EXPRESS, self.chip.pick(1, 2), &[0; 14]);
+        // The platform has turned on both of the link's power-saving states.
+        let mut words = [0; 14];
+        words[LINK_CONTROL / 4 - 1] = 3;
+        let locked = faults.has(Fault::PowerSavingLocked);
+        let writable =
+            if locked { &[DEVICE_CONTROL_2][..] } else { &[LINK_CONTROL, DEVICE_CONTROL_2] };
+        space.add_express(self.chip.pick(1, 2), &words, writable);
         space
     }
 
     fn read(&mut self, bus: &mut Bus, offset: usize, width: usize) -> Checked<u32> {
         require!(width == 4, "a {width}-byte read at {offset:#x}; registers are 4 bytes wide");
+        self.last_write = None;
         self.read_register(bus, offset)
     }
 
     fn write(&mut self, bus: &mut Bus, offset: usize, width: usize, value: u32) -> Checked {
         require!(width == 4, "a {width}-byte write at {offset:#x}; registers are 4 bytes wide");
+        let follows = self.last_write.replace(offset).is_some_and(|last| last + 4 == offset);
+        require!(
+            !follows || !RA.contains(&offset),
+            "two writes to receive addresses that a bridge could join"
+        );
         self.write_register(bus, offset, value)?;
         self.interrupts.signal(&self.file, bus);
         Ok(())

@@ -30,6 +30,12 @@ const GIGABIT_CONTROL: usize = 9;
 const GIGABIT_STATUS: usize = 10;
 const EXTENDED_STATUS: usize = 15;
 
+/// The 82576's own, and a bit of each.
+const PORT_CONTROL: usize = 18;
+const AUTO_CROSSOVER: u32 = 12;
+const POWER_MANAGEMENT: usize = 25;
+const LOW_POWER_LINK_UP: u32 = 1;
+
 const RESTART: u16 = 1 << 9;
 const POWER_DOWN: u16 = 1 << 11;
 const NEGOTIATE: u16 = 1 << 12;
@@ -78,6 +84,8 @@ impl Phy {
         self.registers[ADVERTISED] = 0x01e1;
         self.registers[GIGABIT_CONTROL] = 0x0200;
         self.registers[EXTENDED_STATUS] = 0x3000;
+        // The worst that an NVM could ask for.
+        self.registers[POWER_MANAGEMENT] = self.chip.pick(0, 1 << LOW_POWER_LINK_UP);
         self.drop_link();
     }
 
@@ -103,11 +111,13 @@ impl Phy {
         (self.mode, self.negotiating, self.link_failed) = (None, None, true);
     }
 
-    /// The partner can do everything, so the best that this end offers wins.
+    /// The partner can do everything but cross the cable over, so the best that this end offers wins.
     fn best_mode(&self) -> Option<Mode> {
         let control = self.registers[CONTROL];
         let is_set = |register: usize, bit: u32| self.registers[register] >> bit & 1 != 0;
-        if control & NEGOTIATE == 0 {
+        if self.chip == Chip::I82576 && !is_set(PORT_CONTROL, AUTO_CROSSOVER) {
+            return None;
+        } else if control & NEGOTIATE == 0 {
             // 1000BASE-T cannot be forced.
             let forced = Mode { speed: is_set(CONTROL, 13).into(), full: is_set(CONTROL, 8) };
             return Some(forced).filter(|_| !is_set(CONTROL, 6));
@@ -115,6 +125,7 @@ impl Phy {
         [(GIGABIT_CONTROL, 9, 2, true), (ADVERTISED, 8, 1, true), (ADVERTISED, 7, 1, false)]
             .into_iter()
             .chain([(ADVERTISED, 6, 0, true), (ADVERTISED, 5, 0, false)])
+            .filter(|&(_, _, speed, _)| speed == 0 || !is_set(POWER_MANAGEMENT, LOW_POWER_LINK_UP))
             .find(|&(register, bit, ..)| is_set(register, bit))
             .map(|(.., speed, full)| Mode { speed, full })
     }

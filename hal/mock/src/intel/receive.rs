@@ -21,6 +21,7 @@ const CHECK_TRANSPORT: u32 = 1 << 9;
 
 const DONE: u32 = 1;
 const END_OF_PACKET: u32 = 1 << 1;
+const IGNORE_CHECKSUMS: u32 = 1 << 2;
 const VLAN_STRIPPED: u32 = 1 << 3;
 const UDP_CHECKED: u32 = 1 << 4;
 const TRANSPORT_CHECKED: u32 = 1 << 5;
@@ -61,7 +62,10 @@ impl Intel {
         }
         let ip = Ip::parse(frame);
         let steered = ip.as_ref().and_then(|ip| self.steer(ip)).unwrap_or_default();
-        let mut report = ip.map(|ip| self.inspect(&ip, steered)).unwrap_or_default();
+        // With the bit that says to ignore them, the others may be anything.
+        let unchecked =
+            Report { status: IGNORE_CHECKSUMS | TRANSPORT_CHECKED, ..Report::default() };
+        let mut report = ip.map_or(unchecked, |ip| self.inspect(&ip, steered));
         self.strip(frame, &mut report);
         let queue = steered.queue;
         let arrival = self.store(bus, queue, report);

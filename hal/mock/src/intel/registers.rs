@@ -21,6 +21,8 @@ const LINK_UP: u32 = 1 << 1;
 const MASTER_ENABLED: u32 = 1 << 19;
 const NVM_PRESENT: u32 = 1 << 8;
 const AUTO_READ_DONE: u32 = 1 << 9;
+const NVM_IS_FLASH: u32 = 3 << 15;
+const NVM_RESET: u32 = 1 << 13;
 const CONFIG_DONE: u32 = 1 << 18;
 
 const MASTER_DISABLE_TIME: Duration = Duration::from_micros(20);
@@ -51,7 +53,7 @@ impl Intel {
             _ if hung => Phase::Resetting,
             2..500 => Phase::Resetting,
             500..2000 => Phase::ReadingNvm,
-            2000..4000 => Phase::ConfiguringPhy,
+            micros if micros < self.chip.pick(25_000, 4000) => Phase::ConfiguringPhy,
             _ => Phase::Done,
         }
     }
@@ -77,6 +79,9 @@ impl Intel {
         self.firmware.reset();
         (self.master_stops, self.link_up) = (None, false);
         self.file.reset();
+        self.has_loaded_flash = false;
+        self.transmit_fifo = 1024 * 40usize.saturating_sub(self.file[PBA] as usize & 0xffff);
+        self.file[EECD] = chip.pick(NVM_IS_FLASH, 0);
         let [a, b, c, d, e, f] = self.mac;
         for (offset, value) in [
             (CTRL, FULL_DUPLEX),
@@ -121,7 +126,7 @@ impl Intel {
                 link | flag(!self.master_has_stopped(bus), MASTER_ENABLED)
             }
             EECD => self.file[EECD] | NVM_PRESENT | flag(phase > Phase::ReadingNvm, AUTO_READ_DONE),
-            EEMNGCTL => flag(phase == Phase::Done, CONFIG_DONE),
+            EEMNGCTL => flag(phase == Phase::Done || self.chip == Chip::I82574, CONFIG_DONE),
             EERD | SWSM | SW_FW_SYNC | EXTCNF_CTRL => self.firmware.read(bus, offset),
             MDIC => self.phy.read_mdic(bus),
             _ if STATISTICS.contains(&offset) => self.file.read_counter(offset),
@@ -133,6 +138,10 @@ impl Intel {
     pub(super) fn write_register(&mut self, bus: &mut Bus, offset: usize, value: u32) -> Checked {
         let phase = self.answering_phase(bus, offset)?;
         let harmless = matches!(offset, IMC | IMC_82576 | EIMC | SWSM | SW_FW_SYNC | EXTCNF_CTRL);
+        if offset == CTRL_EXT && value & NVM_RESET != 0 {
+            self.has_loaded_flash = true;
+            return Ok(());
+        }
         require!(
             phase > Phase::ReadingNvm || harmless || self.reset.is_some_and(|reset| reset.hung),
             "a write at {offset:#x} after a reset, before EECD showed the auto-read done"
@@ -142,11 +151,14 @@ impl Intel {
         if let Some((ring, at)) = self.ring_at(offset)? {
             return ring.write(bus, at, value, mac_enabled).map_err(|rule| ring.blame(rule));
         }
+        if offset == TCTL && value & !self.file[TCTL] & ENABLE != 0 {
+            self.check_errata(bus, value)?;
+        }
         match offset {
             CTRL => self.write_control(bus, value)?,
             EERD | SWSM | SW_FW_SYNC | EXTCNF_CTRL => self.firmware.write(bus, offset, value)?,
             MDIC => {
-                require!(phase == Phase::Done, "PHY access before EEMNGCTL showed config done");
+                require!(phase == Phase::Done, "PHY access before its configuration was done");
                 require!(self.firmware.driver_owns_phy(), "PHY access without its semaphore");
                 require!(!self.file.has(CTRL, PHY_RESET), "PHY access with CTRL.PHY_RST held");
                 self.phy.write_mdic(bus, value)?;

@@ -16,7 +16,7 @@ const LEN: usize = 0x08;
 pub const SRRCTL: usize = 0x0c;
 const HEAD: usize = 0x10;
 const TAIL: usize = 0x18;
-const DCTL: usize = 0x28;
+pub const DCTL: usize = 0x28;
 const RQDPC: usize = 0x30;
 const TDWBAL: usize = 0x38;
 

@@ -149,7 +149,8 @@ impl Intel {
             require!(last.kind == first.kind, "descriptors of different types in one frame");
             let len = bits(last.second, 0, 16);
             let total = self.packet.len() + len;
-            require!(total <= self.chip.pick(LARGEST_FRAME, 9728), "a frame of {total} bytes");
+            let most = self.chip.pick(self.transmit_fifo.min(LARGEST_FRAME), 9728);
+            require!(total <= most, "a frame of {total} bytes, and the transmitter holds {most}");
             if len > 0 {
                 memory.append(last.first, len, &mut self.packet)?;
             }

@@ -16,6 +16,7 @@ const BUS_MASTER: u16 = 1 << 2;
 const WRITABLE_COMMANDS: u16 = 0x0547;
 const HAS_CAPABILITIES: u8 = 1 << 4;
 const ETHERNET_CONTROLLER: u32 = 0x02_00_00;
+const EXPRESS: u8 = 0x10;
 const MSI_X: u8 = 0x11;
 
 /// The 256 bytes, and what they say about the one BAR of registers and the MSI-X table.
@@ -25,6 +26,8 @@ pub struct ConfigSpace {
     link: usize,
     free: usize,
     looped: bool,
+    /// Where the PCI Express capability is, and which of its registers can be written.
+    express: (usize, &'static [usize]),
     /// The index and size of the BAR that holds the registers.
     pub registers: (u8, usize),
     /// The size of the MSI-X table.
@@ -39,6 +42,7 @@ impl ConfigSpace {
             link: CAPABILITY_POINTER,
             free: HEADER_LEN,
             looped: faults.has(Fault::CapabilityLoop),
+            express: (0, &[]),
             registers,
             vectors,
         };
@@ -65,7 +69,18 @@ impl ConfigSpace {
         (self.link, self.free) = (at + 1, at + 4 + 4 * rest.len());
     }
 
+    pub fn add_express(&mut self, version: u16, rest: &[u32], writable: &'static [usize]) {
+        self.express = (self.free, writable);
+        self.add_capability(EXPRESS, version, rest);
+    }
+
+    /// A register of that capability.
+    pub fn express(&self, register: usize) -> u16 {
+        self.read((self.express.0 + register) as u16) as u16
+    }
+
     pub fn replace_capabilities(&mut self, other: &Self) {
+        self.express = other.express;
         self.bytes[HEADER_LEN..].copy_from_slice(&other.bytes[HEADER_LEN..]);
     }
 
@@ -74,10 +89,12 @@ impl ConfigSpace {
         word.map_or(u32::MAX, |word| u32::from_le_bytes(*word))
     }
 
-    /// Only the command register takes a write. The platform owns the rest.
+    /// Only the command register and some of PCI Express's take a write. The platform owns the rest.
     pub fn write(&mut self, offset: u16, value: u16) {
-        if usize::from(offset) == COMMAND {
-            self.bytes[COMMAND..][..2].copy_from_slice(&(value & WRITABLE_COMMANDS).to_le_bytes());
+        let (at, (express, writable)) = (usize::from(offset), self.express);
+        if at == COMMAND || writable.iter().any(|register| express + register == at) {
+            let value = if at == COMMAND { value & WRITABLE_COMMANDS } else { value };
+            self.bytes[at..][..2].copy_from_slice(&value.to_le_bytes());
         }
     }
 

@@ -218,6 +218,11 @@ impl VirtioNet {
         for buffer in queue.held().take(if mergeable { usize::MAX } else { 1 }) {
             let capacity = buffer.capacity();
             require!(capacity >= HEADER, "a receive buffer of {capacity} bytes (5.1.6.3.1)");
+            let mtu = usize::from(self.options.mtu);
+            require!(
+                mergeable || !self.features.has(Mtu) || capacity >= HEADER + ETHERNET_HEADER + mtu,
+                "a receive buffer of {capacity} bytes, after an MTU of {mtu} was negotiated (5.1.4.2)"
+            );
             (buffers, room) = (buffers + 1, room + capacity);
             if room >= HEADER + frame.len() {
                 break;

@@ -95,6 +95,19 @@ pub struct Used {
     pub len: u32,
     pub buffers: u16,
     pub descriptors: u16,
+    /// The device wrote to the end of the last buffer.
+    is_full: bool,
+}
+
+impl Used {
+    /// One entry for this batch and the next.
+    fn and(self, last: Self) -> Self {
+        Self {
+            buffers: self.buffers + last.buffers,
+            descriptors: self.descriptors + last.descriptors,
+            ..last
+        }
+    }
 }
 
 /// What differs between split and packed rings.
@@ -224,9 +237,10 @@ impl Queue {
 
     /// Is done with the first held buffer, having written `len` bytes to it.
     pub fn complete(&mut self, len: usize) {
-        if let Some(Buffer { id, segments }) = self.held.pop_front() {
+        if let Some(buffer) = self.held.pop_front() {
+            let (is_full, Buffer { id, segments }) = (len == buffer.capacity(), buffer);
             let descriptors = segments.len() as u16;
-            self.used.push(Used { id, len: len as u32, buffers: 1, descriptors });
+            self.used.push(Used { id, len: len as u32, buffers: 1, descriptors, is_full });
             self.spare.push(segments);
         }
     }
@@ -239,26 +253,25 @@ impl Queue {
         self.wrecked = self.direction.is_some_and(|way| self.sabotage(way, &mut bus.slot.faults));
         if !self.wrecked {
             self.used.iter().for_each(|used| self.posted[usize::from(used.id)] = false);
-            if self.direction == Some(Direction::Transmit) {
-                self.rearrange_transmitted();
-            }
+            self.direction.inspect(|&way| self.rearrange(way));
         }
         let interrupt = self.ring.publish(bus.memory()?, &self.used);
         self.used.clear();
         interrupt
     }
 
-    /// Uses the freedom that a device has: one entry for a batch (2.7.9), or else any order.
-    fn rearrange_transmitted(&mut self) {
-        if !self.features.has(InOrder) {
-            return self.rng.shuffle(&mut self.used);
+    /// Uses the freedom that a device has: any order, or else one entry for a buffer and those before it
+    /// that were used to their ends (2.7.9).
+    fn rearrange(&mut self, way: Direction) {
+        if self.features.has(InOrder) {
+            self.used.dedup_by(|last, batch| {
+                let skips = batch.is_full;
+                *batch = if skips { batch.and(*last) } else { *batch };
+                skips
+            });
+        } else if way == Direction::Transmit {
+            self.rng.shuffle(&mut self.used);
         }
-        let batch = self.used.drain(..).reduce(|batch, last| Used {
-            buffers: batch.buffers + last.buffers,
-            descriptors: batch.descriptors + last.descriptors,
-            ..last
-        });
-        self.used.extend(batch);
     }
 
     /// Spoils the first used entry if a fault says so, and says whether one did.

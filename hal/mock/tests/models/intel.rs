@@ -64,7 +64,7 @@ fn a_jumbo_frame_needs_long_packets_and_fills_several_buffers() {
         driver.set(RCTL, RECEIVING | 1 << 5);
         driver.tap.send(&jumbo);
         let (words, parts): (Vec<_>, Vec<_>) = from_fn(|| driver.receive(0)).unzip();
-        assert_eq!(Vec::from_iter(words.iter().map(|words| words[2])), [1, 1, 1, 1, 3]);
+        assert_eq!(Vec::from_iter(words.iter().map(|words| words[2])), [1, 1, 1, 1, 0x27]);
         assert_eq!(parts.concat(), jumbo);
     });
 }
@@ -111,8 +111,8 @@ fn the_filters_choose_frames_and_vlan_mode_moves_tags() {
         (0x5200..0x5400).chain(0x5600..0x5800).step_by(4).for_each(|offset| driver.set(offset, 0));
         assert_eq!(passed(driver), [true, false, false]);
         driver.set(0x5200 + 0x123 / 32 * 4, 1 << (0x123 % 32));
-        driver.set(0x5408, 0x0101_0102);
         driver.set(0x540c, 0x8000_0101);
+        driver.set(0x5408, 0x0101_0102);
         assert_eq!(passed(driver), [true; 3]);
 
         driver.set(RCTL, RECEIVING | 1 << 18);
@@ -239,9 +239,9 @@ fn mistakes_in_bringing_up_are_caught() {
     let mistakes: [(&str, Duration, Mistake); 5] = [
         ("within 1 µs", Duration::ZERO, |d| _ = d.get(STATUS)),
         ("auto-read", Duration::from_millis(1), |d| d.set(RCTL, 0)),
-        ("config done", Duration::from_millis(3), |d| d.set(MDIC, READ_PHY)),
-        ("without its semaphore", Duration::from_millis(9), |d| d.set(MDIC, READ_PHY)),
-        ("master disable", Duration::from_millis(9), |d| {
+        ("configuration was done", Duration::from_millis(3), |d| d.set(MDIC, READ_PHY)),
+        ("without its semaphore", Duration::from_millis(25), |d| d.set(MDIC, READ_PHY)),
+        ("master disable", Duration::from_millis(25), |d| {
             [4, RESET].iter().for_each(|&v| d.set(CTRL, v))
         }),
     ];
@@ -256,7 +256,8 @@ fn mistakes_in_bringing_up_are_caught() {
 
 #[test]
 fn mistakes_in_running_are_caught() {
-    let mistakes: [(&str, Mistake); 8] = [
+    let mistakes: [(&str, Mistake); 9] = [
+        ("a bridge could join", |d| [0x5408, 0x540c].iter().for_each(|&at| d.set(at, 0))),
         ("4 bytes wide", |d| _ = d.bench.function.bar(0).unwrap().read::<u16>(STATUS)),
         ("a tail of 8", |d| d.set(TRANSMIT + TAIL, 8)),
         ("ran into its head", |d| d.give_buffer(0)),
@@ -295,4 +296,14 @@ fn mistakes_that_only_the_82576_allows_are_caught() {
         driver.start();
         assert_caught(words, || mistake(&driver));
     }
+}
+
+#[test]
+fn each_erratum_that_is_not_heeded_is_caught() {
+    on_both(|driver| {
+        for erratum in 0..driver.errata().len() {
+            let fresh = Driver::open(driver.is_igb);
+            assert_caught("before the transmitter starts", || fresh.start_without(erratum));
+        }
+    });
 }

@@ -74,8 +74,7 @@ impl Driver {
 
     pub fn reset(&self) {
         self.begin_reset();
-        self.bench.settle();
-        self.wait(0x1010, 18, true).unwrap();
+        self.bench.nic.lab().advance(Duration::from_millis(25));
     }
 
     /// Makes one try for the PHY's semaphore.
@@ -101,12 +100,41 @@ impl Driver {
 
     /// Brings up the link, two receive queues with extended descriptors, and a transmit queue.
     pub fn start(&self) {
+        self.start_without(usize::MAX);
+    }
+
+    /// The registers that the errata are about, and their values.
+    pub fn errata(&self) -> &'static [(usize, u32)] {
+        match self.is_igb {
+            true => &[(0x5b00, 0), (0x5008, 3 << 15), (0xa1fc, 0)],
+            false => &[
+                (0x18, 1 << 13),
+                (0x18, 1 << 22),
+                (0x3828, 1 << 22),
+                (0x3928, 1 << 22),
+                (0x3840, 1 << 26),
+                (0x5b00, 1 << 22),
+                (0x5b64, 1),
+            ],
+        }
+    }
+
+    /// The same, but leaves out one of the [`errata`](Self::errata).
+    pub fn start_without(&self, erratum: usize) {
+        let express = self.bench.function.capabilities().find(|it| it.id == 0x10).unwrap().offset;
+        self.bench.function.write_config(express + 0x10, 0);
+        self.bench.function.write_config(express + 0x28, 5);
         self.reset();
+        self.set(0x5008, 1 << 15);
+        (0xa000..0xa1fc).step_by(4).for_each(|offset| self.set(offset, 0));
+        let heeded = self.errata().iter().enumerate().filter(|it| it.0 != erratum);
+        heeded.for_each(|(_, &(offset, value))| self.set(offset, value));
         assert!(self.claim_phy());
+        self.write_phy(18, 1 << 12);
+        self.write_phy(25, 0);
         self.write_phy(0, 0x1200);
         self.set(CTRL, 1 << 6);
         self.wait(STATUS, 1, true).unwrap();
-        self.set(0x5008, 1 << 15);
         for ring in [RECEIVE, RECEIVE + 0x100, TRANSMIT] {
             let base = self.bench.address(descriptor(ring, 0));
             self.set(ring, base as u32);
@@ -120,7 +148,7 @@ impl Driver {
         }
         (1..SIZE).for_each(|_| (0..2).for_each(|queue| self.give_buffer(queue)));
         self.set(RCTL, RECEIVING);
-        self.set(TCTL, 2 | 8);
+        self.set(TCTL, 2 | 8 | 63 << 12);
     }
 
     /// Posts a descriptor, with a buffer unless `first` is given, and says where it is.

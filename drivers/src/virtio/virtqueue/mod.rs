@@ -2,13 +2,15 @@
 //!
 //! Nearly every device finishes buffers in order, whether it promises to or not. While it does, each
 //! buffer's id is its slot, and whole runs move in tight loops. The first buffer out of order puts
-//! the ring on a general path, one buffer at a time, until it is reset.
+//! the ring on a path that looks each id up, until it is reset.
+
+mod shuffled;
 
 use core::ops::RangeInclusive;
 
 use barewire_dma::{Burst, Cache, Frame, Lease, Pool, Posted, Shadow};
-use barewire_firmware_if::virtio::WRITE;
 use barewire_firmware_if::virtio::net::HEADER_LEN;
+use barewire_firmware_if::virtio::{Features, WRITE};
 use barewire_hal_core::{Iova, barrier};
 use barewire_queues::{Cursor, Doorbell};
 
@@ -27,6 +29,8 @@ pub(super) struct Virtqueue<'m, F> {
     ids: &'m mut [u16],
     /// Whether ids and slots have parted.
     shuffled: bool,
+    /// Whether the device has promised that they never will.
+    in_order: bool,
     doorbell: Doorbell<'m, u16>,
     index: u16,
 }
@@ -35,6 +39,27 @@ pub(super) struct Virtqueue<'m, F> {
 #[inline(always)]
 fn header_of(data: Iova) -> Iova {
     Iova(data.0.wrapping_sub(HEADER_LEN as u64))
+}
+
+/// For each of [`Format::entries`] from `slot`: the length written, if it is finished and has its slot
+/// for an id, and otherwise something over `u32::MAX`. So a single comparison checks all three.
+#[inline(always)]
+fn lengths<'m>(
+    format: &impl Format<'m>,
+    position: usize,
+    slot: usize,
+    most: usize,
+) -> impl ExactSizeIterator<Item = u64> {
+    let first = (slot as u64) << 32;
+    let entries = format.entries(position, most).enumerate();
+    entries.map(move |(index, entry)| entry.wrapping_sub(first + index as u64 * (1 << 32)))
+}
+
+/// The length of the frame in a buffer to which so much was `written`, if that is `good`.
+#[inline(always)]
+fn frame_len(written: u64, good: &RangeInclusive<usize>) -> Option<usize> {
+    let excess = written.wrapping_sub((HEADER_LEN + good.start()) as u64);
+    (excess <= (good.end() - good.start()) as u64).then(|| good.start() + excess as usize)
 }
 
 impl<'m, F: Format<'m>> Virtqueue<'m, F> {
@@ -51,6 +76,7 @@ impl<'m, F: Format<'m>> Virtqueue<'m, F> {
             shadow: Shadow::new(lease, plan.ring.into())?,
             ids: lease.table(plan.ring.into(), |id| id as u16)?,
             shuffled: false,
+            in_order: plan.features.contains(Features::IN_ORDER),
             doorbell: transport.add_ring(index, &format.areas())?,
             format,
             index,
@@ -85,10 +111,8 @@ impl<'m, F: Format<'m>> Virtqueue<'m, F> {
             count = if lent == 0 { 0 } else { count - lent };
         }
         if self.shuffled {
-            for buffer in cache.take(count) {
-                // SAFETY: the caller's promise.
-                self.offer(WRITE, len, |shadow, id| unsafe { shadow.lend(id, buffer) });
-            }
+            // SAFETY: the caller's promise.
+            unsafe { self.lend_shuffled(count, len, cache) };
         }
         self.notify(first);
     }
@@ -112,28 +136,10 @@ impl<'m, F: Format<'m>> Virtqueue<'m, F> {
                 .post(unsafe { self.shadow.post_run(head, self.cursor.room(), burst, describe) });
         }
         if self.shuffled {
-            for frame in burst.take_front(self.cursor.room()) {
-                // SAFETY: the caller's promise.
-                self.offer(0, HEADER_LEN + frame.len(), |shadow, id| unsafe {
-                    shadow.post(id, frame)
-                });
-            }
+            // SAFETY: the caller's promise.
+            unsafe { self.post_shuffled(burst) };
         }
         self.notify(first);
-    }
-
-    /// Offers one buffer, which `record` puts in the shadow under its id.
-    #[inline(never)]
-    fn offer(
-        &mut self,
-        flags: u16,
-        len: usize,
-        record: impl FnOnce(&mut Shadow<'m>, usize) -> Iova,
-    ) {
-        let id = self.ids[self.slot(self.cursor.head())];
-        let address = header_of(record(&mut self.shadow, id.into()));
-        self.format.offer(self.cursor.head(), Descriptor { address, len: len as u32, id, flags });
-        self.cursor.post(1);
     }
 
     /// Rings once for everything offered since `first`, if the device wants that.
@@ -165,12 +171,13 @@ impl<'m, F: Format<'m>> Virtqueue<'m, F> {
         burst: &mut Burst<'m>,
         good: RangeInclusive<usize>,
     ) -> Result<usize, Fault> {
-        let (tail, most) = (self.cursor.tail(), self.run_limit()?);
-        let (shortest, spread) = (*good.start(), (good.end() - good.start()) as u64);
-        let lengths = self.format.lengths(tail, most).map(|written| {
-            let excess = written.wrapping_sub((HEADER_LEN + shortest) as u64);
-            (excess <= spread).then(|| shortest + excess as usize)
-        });
+        if self.shuffled {
+            // SAFETY: the caller's promise.
+            return unsafe { self.take_shuffled(burst, good) };
+        }
+        let (tail, most) = (self.cursor.tail(), self.format.most_finished(&self.cursor)?);
+        let lengths =
+            lengths(&self.format, tail, self.slot(tail), most).map(|it| frame_len(it, &good));
         // SAFETY: only a finished entry has a good length, and the caller says that those fit.
         let taken = unsafe { self.shadow.take_run(tail, burst, lengths) };
         barrier::after_status();
@@ -178,18 +185,57 @@ impl<'m, F: Format<'m>> Virtqueue<'m, F> {
         Ok(taken)
     }
 
-    /// How many buffers are finished in a run, each with an entry of its own.
+    /// Frees a run of finished buffers, and says how many.
+    ///
+    /// # Safety
+    ///
+    /// The cache must be of the shadow's pool.
     #[inline(always)]
-    pub fn finished_run(&self) -> Result<usize, Fault> {
-        let lengths = self.format.lengths(self.cursor.tail(), self.run_limit()?);
-        let count = lengths.take_while(|&written| written <= u32::MAX.into()).count();
-        barrier::after_status();
+    pub unsafe fn release_run(&mut self, cache: &mut Cache<'m>) -> Result<usize, Fault> {
+        if self.shuffled {
+            // SAFETY: the caller's promise.
+            return unsafe { self.release_shuffled(cache) };
+        }
+        let (tail, most) = (self.cursor.tail(), self.format.most_finished(&self.cursor)?);
+        let mut count = 0;
+        if self.in_order {
+            while count < most
+                && let Some(used) = self.format.used(tail.wrapping_add(count))
+            {
+                count += self.batch_len(tail.wrapping_add(count), used, most - count)?;
+            }
+        } else {
+            let lengths = lengths(&self.format, tail, self.slot(tail), most);
+            count = lengths.take_while(|&written| written <= u32::MAX.into()).count();
+            barrier::after_status();
+        }
+        // SAFETY: the device is done with these, whose ids are their slots; and the caller's promise.
+        unsafe { self.shadow.release(self.slot(tail), count, cache) };
+        self.cursor.retire(count);
         Ok(count)
     }
 
+    /// How many buffers, of `most`, the entry at `position` stands for. An in-order device may write one
+    /// entry for a whole batch, which names the batch's last buffer (2.7.9, 2.8.8).
     #[inline(always)]
-    fn run_limit(&self) -> Result<usize, Fault> {
-        if self.shuffled { Ok(0) } else { self.format.most_finished(&self.cursor) }
+    fn batch_len(&self, position: usize, used: Used, most: usize) -> Result<usize, Fault> {
+        let (id, len) =
+            (used.id as usize, self.slot((used.id as usize).wrapping_sub(position)) + 1);
+        if len <= most && id < self.size() { Ok(len) } else { Err(Fault::BadId(used.id)) }
+    }
+
+    /// Frees the buffers that the [`oldest`](Self::oldest) entry skips, and says how many. The device
+    /// has filled each to its end.
+    pub fn discard_skipped(&mut self, used: Used) -> Result<u64, Fault> {
+        if !self.in_order {
+            return Ok(0);
+        }
+        let most = self.format.most_finished(&self.cursor)?;
+        let skipped = self.batch_len(self.cursor.tail(), used, most)? - 1;
+        for _ in 0..skipped {
+            self.claim(Used { id: self.slot(self.cursor.tail()) as u32, len: 0 }, 0)?;
+        }
+        Ok(skipped as u64)
     }
 
     /// The oldest entry, if it is finished.
