@@ -1,4 +1,4 @@
-use barewire_firmware_if::ethernet::{MacAddress, STANDARD_MTU};
+use barewire_firmware_if::ethernet::{MacAddress, SMALLEST_MTU, STANDARD_MTU};
 
 use crate::{Capability, SetupError};
 
@@ -52,6 +52,9 @@ impl Config {
 
     /// The MTU to use on a device that allows up to `most`.
     pub fn mtu_within(&self, most: u16) -> Result<u16, SetupError> {
+        if most < SMALLEST_MTU {
+            return Err(SetupError::Unusable("the device's MTU is below 68"));
+        }
         within("mtu", self.mtu.unwrap_or(STANDARD_MTU.min(most)), most)
     }
 

@@ -13,6 +13,8 @@ pub const VLAN_TAG_LEN: usize = 4;
 pub const VLAN_ID: u16 = 0x0fff;
 /// The payload that every Ethernet carries.
 pub const STANDARD_MTU: u16 = 1500;
+/// The least MTU that IPv4 allows, and that a virtio device may report.
+pub const SMALLEST_MTU: u16 = 68;
 
 /// The type of an IPv4 packet.
 pub const TYPE_IPV4: u16 = 0x0800;

@@ -68,6 +68,7 @@ fn what_a_virtio_device_lacks_is_named() {
         (without(VirtioFeature::MultiQueue), "queues=2", "lacks multiple queues"),
         (without(VirtioFeature::AccessPlatform), "", "iommu_platform=on"),
         (without(VirtioFeature::Version1), "", "disable-legacy=on"),
+        (VirtioOptions::new().mtu(67), "", "the device's MTU is below 68"),
         (
             VirtioOptions::new().queue_pairs(2),
             "queues=3",
