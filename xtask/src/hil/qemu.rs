@@ -21,14 +21,22 @@ pub fn pc() -> Command {
     qemu
 }
 
-/// QEMU 10.0 now and then aborts when one emulated CPU changes the memory map while another is
-/// reading a register. That says nothing of the guest.
-#[derive(Debug)]
-pub struct Race;
+/// A failure that says nothing of what the guest was to run.
+#[derive(Debug, PartialEq)]
+pub enum Race {
+    /// QEMU 10.0 now and then aborts when one emulated CPU changes the memory map while another is
+    /// reading a register.
+    Abort,
+    /// On a loaded host, the guest's kernel now and then hangs before its first process.
+    Stall,
+}
 
 impl std::fmt::Display for Race {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("QEMU itself crashed, in a race of its own")
+        f.write_str(match self {
+            Self::Abort => "QEMU itself crashed, in a race of its own",
+            Self::Stall => "the guest's kernel stalled while it booted",
+        })
     }
 }
 
@@ -43,15 +51,21 @@ pub fn run(mut qemu: Command, label: &str, limit: Duration) -> Result<Vec<String
         BufReader::new(output).split(b'\n').map_while(Result::ok).try_for_each(|it| sender.send(it))
     });
     let (start, mut transcript) = (Instant::now(), Vec::new());
-    let mut timed_out = false;
+    let (mut timed_out, mut has_booted) = (false, false);
     loop {
         let wait = if timed_out { Duration::MAX } else { limit.saturating_sub(start.elapsed()) };
         match lines.recv_timeout(wait) {
             // QEMU warns of this for every cable that stays inside the guest.
             Ok(line) if line.ends_with(b"is not connected to host network") => {}
+            Ok(line) if line.starts_with(b"guest: booted") => has_booted = true,
             Ok(line) if !wait.is_zero() => {
                 let line = String::from_utf8_lossy(&line).trim_end().to_owned();
                 println!("{label}{line}");
+                if !has_booted && line.contains("rcu") && line.contains("detected stall") {
+                    child.kill()?;
+                    child.wait()?;
+                    bail!(Race::Stall);
+                }
                 transcript.push(line);
             }
             Err(RecvTimeoutError::Disconnected) => break,
@@ -65,7 +79,7 @@ pub fn run(mut qemu: Command, label: &str, limit: Duration) -> Result<Vec<String
     match child.wait()? {
         _ if timed_out => bail!("the guest was still running after {} s", limit.as_secs()),
         _ if transcript.iter().any(|line| line.contains("iotlb_to_section: Assertion")) => {
-            bail!(Race)
+            bail!(Race::Abort)
         }
         status if !status.success() => bail!("QEMU failed ({status})"),
         _ => Ok(transcript),
@@ -77,13 +91,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn its_own_race_is_told_from_other_crashes() {
-        let is_race = |said: &str| {
+    fn races_are_told_from_other_crashes() {
+        let race = |said: &str| {
             let mut qemu = Command::new("sh");
             qemu.args(["-c", "echo \"$0\"; exit 134", said]);
-            run(qemu, "", Duration::from_secs(60)).unwrap_err().is::<Race>()
+            run(qemu, "", Duration::from_secs(60)).unwrap_err().downcast::<Race>().ok()
         };
-        assert!(is_race("test x ... qemu: physmem.c: iotlb_to_section: Assertion `x' failed"));
-        assert!(!is_race("qemu: another: Assertion `x' failed"));
+        let abort = "test x ... qemu: physmem.c: iotlb_to_section: Assertion `x' failed";
+        assert_eq!(race(abort), Some(Race::Abort));
+        assert_eq!(race("qemu: another: Assertion `x' failed"), None);
+        let stall = "[21.0] rcu: INFO: rcu_preempt detected stalls on CPUs/tasks:";
+        assert_eq!(race(stall), Some(Race::Stall));
+        assert_eq!(race(&format!("guest: booted\n{stall}")), None);
     }
 }
