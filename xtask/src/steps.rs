@@ -1,5 +1,7 @@
 //! `cargo xtask test`: every check and suite, as a list of steps.
 
+use std::process::Command;
+use std::thread;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -39,6 +41,12 @@ const STEPS: &[Step] = &[
     Step { name: "package", about: "cargo package, without building the packages", run: package },
     Step { name: "install", about: "cargo install of the last commit, and its demo", run: install },
 ];
+
+/// These build in directories of their own. So in CI they run beside the suites, which leave the cores
+/// idle for much of the time.
+const ASIDE: [&str; 5] = ["aarch64", "budget", "loom", "no-std", "kernel"];
+/// The last step before the suites, which keeps every core busy.
+const BUILDS_SUITES: &str = "mock";
 
 const BARE_TARGETS: [&str; 2] = ["x86_64-unknown-none", "thumbv7em-none-eabihf"];
 
@@ -82,27 +90,52 @@ impl Verdict {
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     let in_ci = sh.var("CI").is_ok_and(|it| !["", "0", "false"].contains(&it.as_str()));
     let may_skip = !in_ci && options.steps.is_empty();
-    let chosen =
+    let is_chosen =
         |step: &&Step| options.steps.is_empty() || options.steps.iter().any(|it| it == step.name);
-    let (mut summary, mut verdicts) = (String::new(), Vec::new());
-    for step in STEPS.iter().filter(chosen) {
-        println!("\n==== {}: {}", step.name, step.about);
-        let start = Instant::now();
-        let outcome = (step.run)(sh);
-        let verdict = Verdict::of(&outcome, may_skip);
-        let reason = outcome.err().map(|error| format!("  {error:#}")).unwrap_or_default();
-        let (name, label, seconds) = (step.name, verdict.label(), start.elapsed().as_secs());
-        let line = format!("{name:<12}{label:<8}{seconds:>5} s{reason}\n");
-        print!("{line}");
-        summary += &line;
-        verdicts.push(verdict);
-    }
+    let is_aside = |step: &&Step| in_ci && options.steps.is_empty() && ASIDE.contains(&step.name);
+    let (aside, own): (Vec<_>, Vec<_>) = STEPS.iter().filter(is_chosen).partition(is_aside);
+    let results: Vec<_> = thread::scope(|scope| {
+        let (mut results, mut others) = (Vec::new(), None);
+        for step in own {
+            println!("\n==== {}: {}", step.name, step.about);
+            results.push(timed(step, may_skip, || (step.run)(sh)));
+            if step.name == BUILDS_SUITES {
+                let results = aside.iter().map(|step| timed(step, false, || run_apart(step)));
+                others = Some(scope.spawn(|| results.collect::<Vec<_>>()));
+            }
+        }
+        results.extend(others.into_iter().flat_map(|it| it.join().expect("it does not panic")));
+        results
+    });
+    let (verdicts, summary): (Vec<_>, String) = results.into_iter().unzip();
     let [passed, failed, skipped] = [Verdict::Passed, Verdict::Failed, Verdict::Skipped]
         .map(|kind| verdicts.iter().filter(|&&verdict| verdict == kind).count());
     println!(
         "\n==== summary\n{summary}\nsteps: {passed} passed, {failed} failed, {skipped} skipped"
     );
     ensure!(failed == 0, "not every step passed; `cargo xtask test STEP` runs one again");
+    Ok(())
+}
+
+/// Runs a step, and gives its verdict and its line of the summary.
+fn timed(step: &Step, may_skip: bool, run: impl FnOnce() -> Result<()>) -> (Verdict, String) {
+    let start = Instant::now();
+    let outcome = run();
+    let verdict = Verdict::of(&outcome, may_skip);
+    let reason = outcome.err().map(|error| format!("  {error:#}")).unwrap_or_default();
+    let (name, label, seconds) = (step.name, verdict.label(), start.elapsed().as_secs());
+    let line = format!("{name:<12}{label:<8}{seconds:>5} s{reason}\n");
+    print!("{line}");
+    (verdict, line)
+}
+
+/// Runs a step in another xtask, at a low priority, and prints all that it said in one piece.
+fn run_apart(step: &Step) -> Result<()> {
+    // Cargo may have replaced the file since.
+    let xtask = format!("/proc/{}/exe", std::process::id());
+    let output = Command::new("nice").args([&xtask, "test", step.name]).output()?;
+    println!("{}", String::from_utf8_lossy(&[output.stderr, output.stdout].concat()));
+    ensure!(output.status.success(), "its output is above");
     Ok(())
 }
 
