@@ -127,6 +127,29 @@ mod plain {
         }
     }
 
+    /// A change here needs a new version of the layout.
+    #[test]
+    fn the_memory_has_the_documented_words() {
+        let [mut first, mut second] = pair(16);
+        let start = first.ours;
+        // SAFETY: it is given only aligned offsets inside the memory, which `first` keeps.
+        let word = |offset: usize| unsafe { start.add(offset).cast::<u32>().read() };
+        let (lanes, side) = (512, 2 * 16 * 64 + 14 * BLOCK);
+        first.room(0, 4).unwrap().prefix(4).copy_from(&7u32.to_ne_bytes());
+        first.publish(0, 4, true);
+        assert_eq!([0, 4, 8].map(|it| word(lanes + it)), [1 << 18 | 1 << 17 | 4, 0, 7]);
+        for value in [8u32, 9] {
+            second.pooled_room(1, 4).unwrap().prefix(4).copy_from(&value.to_ne_bytes());
+            second.publish_pooled(1, 4, false);
+        }
+        let (reply, pool) = (lanes + side + 16 * 64, lanes + side + 2 * 16 * 64);
+        assert_eq!([reply + 64, reply + 68, pool + 64].map(word), [1 << 18 | 4, 2, 9]);
+        take(&mut first, 1).unwrap();
+        second.ask_to_be_woken();
+        second.say_farewell(5);
+        assert_eq!([0, 4, 384, 388].map(word), [0, 1, 1, 5]);
+    }
+
     #[test]
     fn no_place_leads_outside_the_pool() {
         let last = (BLOCKS * BLOCK / LINE) as u32;

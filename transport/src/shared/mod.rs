@@ -30,6 +30,7 @@ pub const VERSION: u8 = 1;
 pub const SHAPE: Shape = Shape { lane: 24 << 10, block: 32 << 10 };
 /// The bytes of a pair's memory.
 pub const MEMORY: usize = SHAPE.memory();
+const _: () = assert!(VERSION != 1 || MEMORY == 1_016_320, "another shape needs another version");
 /// While a channel is hot, one poll in this many glances at a cold one.
 const GLANCE_EVERY: u32 = 4;
 /// While none is, each poll glances at this many.
