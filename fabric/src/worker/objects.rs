@@ -75,6 +75,7 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
         if self.engine.endpoints.is_shared(endpoint) {
             return Err(SetupError::InUse("other endpoints share its receives; close those first"));
         }
+        self.engine.silence_endpoint(endpoint);
         for peer in self.engine.peers.slab.indices() {
             if self.engine.peers.slab.at(peer).is_some_and(|it| it.endpoint == endpoint) {
                 self.remove_peer(peer);
