@@ -13,6 +13,7 @@ mod crowds;
 mod forgeries;
 mod host;
 mod huge;
+mod limits;
 mod liveness;
 mod losses;
 mod matching;
@@ -112,6 +113,7 @@ const EVERYWHERE: Cases = cases![
     peers::a_peer_that_does_not_poll_holds_up_nobody_else,
     huge::a_region_can_be_reached_past_4_gib,
     store::peeks_that_go_round_many_tags_each_find_their_held_message,
+    limits::each_table_takes_its_limit_and_then_refuses_by_name,
     crowds::a_hundred_peers_take_turns,
     crowds::each_of_65_535_regions_is_reached_by_its_own_key,
 ];
@@ -145,6 +147,7 @@ const ALONE: Cases<fn()> = cases![
     forgeries::an_acknowledgement_of_what_was_never_sent_completes_nothing,
     forgeries::a_peer_of_another_wire_version_is_refused_with_the_reason,
     forgeries::a_peer_that_scribbles_on_its_records_harms_only_itself,
+    limits::a_plan_out_of_bounds_is_refused_by_name_and_one_at_its_bounds_never_panics,
     churn::opening_and_closing_at_random_loses_no_operation_and_no_event,
     crowds::sixteen_thousand_peers_take_turns_on_a_lossy_network,
 ];

@@ -10,6 +10,18 @@ use super::pairing::race;
 use super::report::{Goal, Report};
 
 const PEERS: &str = "16384";
+/// Jobs, and their usual sizes: the default limits, where there are any.
+const JOBS: [([&str; 2], u32); 9] = [
+    (["udp", "peers"], 4096),
+    (["udp", "awaited-peers"], 512),
+    (["shm", "awaited-peers"], 128),
+    (["udp", "endpoints"], 64),
+    (["udp", "regions"], 1024),
+    (["udp", "operations"], 10_240),
+    (["shm", "operations"], 10_240),
+    (["udp", "bytes"], 16 << 20),
+    (["shm", "bytes"], 16 << 20),
+];
 
 pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
     if bench.wants("memory") {
@@ -39,5 +51,40 @@ pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
             report.add_ratio(name, &rates, Goal::AtMost(2.0), "/s")?;
         }
     }
+    JOBS.into_iter().try_for_each(|job| growth(bench, report, job))
+}
+
+/// The least of three runs of a job: its bytes, and the nanoseconds of each step.
+fn costs(
+    bench: &Bench<'_>,
+    [port, case]: [&str; 2],
+    count: u32,
+) -> Result<(f64, Vec<(String, f64)>)> {
+    let (program, count) = (bench.program("fabric_scale"), count.to_string());
+    let (mut bytes, mut steps) = (f64::INFINITY, Vec::<(String, f64)>::new());
+    for _ in 0..3 {
+        let mut run: Value = cmd!(bench.sh, "{program} {port} {case} {count}").read()?.parse()?;
+        let mut times: Vec<(String, f64)> = serde_json::from_value(run["nanoseconds"].take())?;
+        times.iter_mut().zip(&steps).for_each(|(new, old)| new.1 = new.1.min(old.1));
+        (bytes, steps) = (bytes.min(run["bytes"].as_f64().context("no size")?), times);
+    }
+    Ok((bytes, steps))
+}
+
+/// Work that grew as the square would give 100.
+fn growth(bench: &Bench<'_>, report: &mut Report, (job, usual): ([&str; 2], u32)) -> Result<()> {
+    let name = format!("ten times {usual} {} on {}", job[1], job[0]);
+    if !bench.wants(&name) {
+        return Ok(());
+    }
+    let (small, large) = (costs(bench, job, usual)?, costs(bench, job, 10 * usual)?);
+    let total = |steps: &[(String, f64)]| steps.iter().map(|it| it.1).sum::<f64>();
+    let steps = small.1.iter().zip(&large.1).map(|(a, b)| format!("{} {:.1}", a.0, b.1 / a.1));
+    let (before, after) = (total(&small.1), total(&large.1));
+    let detail = format!("{:.0} ms; {}", after / 1e6, steps.collect::<Vec<_>>().join("; "));
+    // The larger job has outgrown a cache that the usual one fits.
+    report.add(&format!("{name}: processor time"), after / before, Goal::AtMost(15.0), detail);
+    let detail = format!("{:.1} MiB resident", large.0 / f64::from(1 << 20));
+    report.add(&format!("{name}: memory"), large.0 / small.0, Goal::AtMost(10.5), detail);
     Ok(())
 }
