@@ -5,6 +5,10 @@ mod planted;
 use anyhow::{Result, bail};
 use xshell::{Cmd, Shell, cmd};
 
+use crate::workspace::side_target;
+
+const MANY: u64 = 50_000;
+
 #[derive(clap::Args)]
 pub struct Options {
     /// How many seeds to run
@@ -36,10 +40,18 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// It is built as for the tests, with their checks of overflow.
+/// It is built as for the tests, with their assertions and checks of overflow. For many seeds it pays
+/// to optimise it further.
 fn simulator(sh: &Shell, first: u64, count: u64) -> Cmd<'_> {
     let seeds = [first, count].map(|it| it.to_string());
-    cmd!(sh, "cargo run --quiet --package barewire-tests --bin sim -- {seeds...}").quiet()
+    let run =
+        cmd!(sh, "cargo run --quiet --package barewire-tests --bin sim -- {seeds...}").quiet();
+    if count < MANY {
+        return run;
+    }
+    run.env("CARGO_TARGET_DIR", side_target(sh, "sim"))
+        .env("CARGO_PROFILE_DEV_OPT_LEVEL", "3")
+        .env("CARGO_INCREMENTAL", "0")
 }
 
 #[derive(Debug, PartialEq)]

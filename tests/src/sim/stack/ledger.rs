@@ -1,5 +1,6 @@
 //! Every operation of a run: that each completes once, and that its buffer is left alone.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use barewire::fabric::{Buffer, Completion, Operation};
@@ -51,6 +52,8 @@ impl Entry {
 #[derive(Default)]
 pub struct Ledger {
     entries: Vec<Entry>,
+    /// For each node, in order, the contexts that may still be open. They are asked for at every wake.
+    recent: BTreeMap<usize, Vec<usize>>,
     /// Buffers that have come back, and have been wiped.
     returned: Vec<(usize, Buffer<'static>)>,
 }
@@ -58,6 +61,7 @@ pub struct Ledger {
 impl Ledger {
     /// Gives a context to an operation that is about to be posted.
     pub fn open(&mut self, node: usize, operation: Operation, peer: Option<usize>) -> usize {
+        self.recent.entry(node).or_default().push(self.entries.len());
         self.entries.push(Entry {
             node,
             operation,
@@ -70,12 +74,18 @@ impl Ledger {
     }
 
     pub fn entry(&mut self, context: usize) -> &mut Entry {
+        // The caller may open it again, as the receive of a claim is.
+        let recent = self.recent.entry(self.entries[context].node).or_default();
+        if let Err(place) = recent.binary_search(&context) {
+            recent.insert(place, context);
+        }
         &mut self.entries[context]
     }
 
     /// The operations of `node` that have not been seen to end.
     pub fn pending(&self, node: usize) -> impl Iterator<Item = (usize, Entry)> {
-        self.entries.iter().copied().enumerate().filter(move |it| it.1.node == node && it.1.is_open)
+        let recent = self.recent.get(&node).map_or(&[][..], Vec::as_slice);
+        recent.iter().map(|&it| (it, self.entries[it])).filter(|it| it.1.is_open)
     }
 
     /// The operation that `done` is of. A multi-receive stays open until it is released.
@@ -90,6 +100,7 @@ impl Ledger {
         }
         assert!(!entry.is_silent || done.result().is_err(), "#{context} was to be silent");
         let entry = *entry;
+        self.recent.entry(node).or_default().retain(|&it| self.entries[it].is_open);
         if entry.is_fenced && done.result().is_ok() {
             let passed = self.transmits_before(context as usize).find(|it| !it.1.is_silent);
             assert_eq!(passed.map(|it| it.0), None, "the fence of #{context} did not hold");
