@@ -51,7 +51,7 @@ fn build(sh: &Shell) -> Result<PathBuf> {
 
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     let (program, extra) = (build(sh)?, &options.options);
-    let listed = cmd!(sh, "{program}").read()?;
+    let listed = cmd!(sh, "{program}").ignore_stderr().read()?;
     let all: Vec<_> = listed.lines().map(String::from).collect();
     let targets = if options.targets.is_empty() { &all } else { &options.targets };
     for target in targets {
@@ -70,7 +70,11 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
             .env("BAREWIRE_CORPUS", &corpus)
             .arg(format!("-max_total_time={}", options.seconds))
             .arg(format!("-artifact_prefix={}", findings.display()))
-            .args(["-print_funcs=0".as_ref(), corpus.as_os_str()])
+            // Otherwise the allocator hands each input's memory back to the kernel.
+            .env("MALLOC_TRIM_THRESHOLD_", "1000000000")
+            .env("MALLOC_MMAP_THRESHOLD_", "10000000")
+            .args(["-print_funcs=0", "-entropic=0"])
+            .arg(&corpus)
             .ignore_status()
             .output()?;
         let log = String::from_utf8_lossy(&output.stderr);
@@ -81,7 +85,9 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
             let words: Vec<_> = last.trim_start_matches('#').split_whitespace().collect();
             println!("{target:<10}{:>10} inputs{:>7} edges", words[0], words[3]);
         } else {
-            let report = log.lines().filter(|it| !it.starts_with('#') && !it.starts_with("INFO:"));
+            let is_chatter =
+                |line: &&str| ["#", "INFO", "WARN"].iter().any(|it| line.starts_with(it));
+            let report = log.lines().filter(|it| !is_chatter(it));
             println!("{target:<10}FAILED\n{}", report.collect::<Vec<_>>().join("\n"));
             failed.push(target.as_str());
         }

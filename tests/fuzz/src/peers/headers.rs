@@ -35,5 +35,8 @@ pub fn run(input: &[u8]) -> usize {
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    random_scripts(200)
+    // Few random scripts are patient enough to get as far as pieces.
+    let narrow = random_scripts(80).into_iter().zip(16..40);
+    let narrow = narrow.map(|(rest, rounds)| [network::narrow_start(rounds), rest].concat());
+    random_scripts(200).into_iter().chain(narrow).collect()
 }

@@ -115,3 +115,8 @@ pub fn run(input: &[u8], lie: Lie) -> usize {
     pair.run(Duration::ZERO);
     pair.sides.iter().map(|(process, party)| party.audit(&process.worker)).sum()
 }
+
+/// The start of a script, in which a long message meets a narrow path for so many `rounds` of probes.
+pub fn narrow_start(rounds: usize) -> Vec<u8> {
+    [&[3, 17, 0, 0, 5, 0][..], &[27, 15, 14, 14].repeat(rounds)].concat()
+}

@@ -22,6 +22,8 @@ const REGION_LEN: usize = 6000;
 /// Each region's key is its place here. Multi-receives use the last.
 const REGIONS: [Access; 4] = [Access::ReadWrite, Access::Read, Access::Local, Access::Local];
 const STORED_BYTES: usize = 4096;
+/// This leaves room in the worker for a bystander.
+const MOST_PENDING: usize = 31;
 
 /// Limits that a short script can reach.
 pub fn plan(input: &mut Input<'_>) -> WorkerPlan {
@@ -93,6 +95,9 @@ impl Party {
         let swap = Atomic::comparing(AtomicOp::SwapIfLess, &[1f32], &[2.0]);
 
         let (operation, mut transmit) = match action {
+            _ if action >= 27 || self.pending.len() == MOST_PENDING => {
+                return self.tidy(worker, peer, action, options);
+            }
             0..9 => (Operation::Send, worker.send(peer, buffer).range(range)),
             9..11 => (Operation::Send, worker.inject(peer, &[1; 64][..len.min(64)])),
             11..13 => (Operation::Write, worker.write(peer, buffer, remote).range(range)),
@@ -106,7 +111,7 @@ impl Party {
                 return self.note(Operation::FetchAtomic, len, outcome);
             }
             17 => (Operation::Flush, worker.flush(peer)),
-            18..27 => {
+            _ => {
                 let (operation, mut receive) = match (action, self.claim.take_if(|_| action > 18)) {
                     (18, _) => {
                         (Operation::Release, worker.receive_many(endpoint, self.regions[3], len))
@@ -126,7 +131,6 @@ impl Party {
                 let outcome = receive.context(context).post();
                 return self.note(operation, len, outcome);
             }
-            _ => return self.tidy(worker, peer, action, options),
         };
         if operation == Operation::Send && has(0) {
             transmit = transmit.tag(tag);
@@ -153,8 +157,9 @@ impl Party {
                 worker.deregister(self.regions[0]).unwrap();
                 self.regions[0] = register(worker, 0);
             }
-            _ if options & 3 == 3 => worker.remove(peer).unwrap(),
-            _ => _ = worker.shutdown(peer),
+            31 if options & 3 == 3 => worker.remove(peer).unwrap(),
+            31 => _ = worker.shutdown(peer),
+            _ => {}
         }
     }
 

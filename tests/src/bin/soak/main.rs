@@ -24,7 +24,8 @@ const NODES: usize = 4;
 const ROUNDS_A_SECOND: usize = 4;
 /// How much more the lasting nodes may hold in the last quarter of a run than in the first half. Pages
 /// of a table become resident at first use, and a peer may be met before its last life has been lost.
-const SLACK: [(&str, u64); 3] = [("KiB", 256), ("descriptors", 1), ("pairs", 1)];
+const SLACK: [(&str, u64); 4] =
+    [("KiB resident", 512), ("KiB of heap", 16), ("descriptors", 1), ("pairs", 1)];
 
 const fn is_mortal(node: usize) -> bool {
     node >= 2

@@ -121,7 +121,9 @@ pub fn live(node: usize, life: u32) {
             "finish" => node.finish(),
             "received" => node.received(),
             _ => json!({
-                "KiB": resident::private_bytes() >> 10,
+                "KiB resident": resident::private_bytes() >> 10,
+                // SAFETY: it only reads the allocator's counts.
+                "KiB of heap": unsafe { libc::mallinfo2() }.uordblks >> 10,
                 "descriptors": resident::descriptors(),
                 "pairs": resident::mappings().len(),
             }),
