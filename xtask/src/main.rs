@@ -3,6 +3,7 @@
 //! It drives barewire from outside, through Cargo and the programs that Cargo builds, and fetches
 //! the tools that a chore needs. It links none of barewire's crates.
 
+mod aarch64;
 mod api;
 mod bare_metal;
 mod bench;
@@ -14,6 +15,7 @@ mod sim;
 mod soak;
 mod steps;
 mod tools;
+mod valgrind;
 mod workspace;
 
 use std::process::ExitCode;
@@ -34,6 +36,8 @@ enum Chore {
     Fuzz(fuzz::Options),
     /// Keep real processes talking, through loss and kills, and watch what they hold
     Soak(soak::Options),
+    /// Run the suites under valgrind
+    Valgrind(valgrind::Options),
     /// Run the suites on NICs through VFIO: in QEMU, or on a device of this host
     Hil(hil::Options),
     /// Build the example kernel and boot it in QEMU
@@ -54,6 +58,7 @@ fn main() -> ExitCode {
         Chore::Sim(options) => sim::run(&sh, &options),
         Chore::Fuzz(options) => fuzz::run(&sh, &options),
         Chore::Soak(options) => soak::run(&sh, &options),
+        Chore::Valgrind(options) => valgrind::run(&sh, &options),
         Chore::Hil(options) => hil::run(&sh, &options),
         Chore::BareMetal(options) => bare_metal::run(&sh, &options),
         Chore::Bench(options) => bench::run(&sh, &options),

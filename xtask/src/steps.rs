@@ -28,6 +28,7 @@ const STEPS: &[Step] = &[
     Step { name: "kernel", about: "the example kernel: format, lints and size", run: crate::bare_metal::lint_and_measure },
     Step { name: "mock", about: "cargo test --workspace, on the mock HAL", run: mock },
     Step { name: "budget", about: "the instructions that a frame and a message cost", run: crate::bench::budget::check },
+    Step { name: "aarch64", about: "part of the mock suites, built for aarch64 and run in qemu-user", run: crate::aarch64::run },
     Step { name: "loom", about: "the lock-free structures, under loom", run: loom },
     Step { name: "shm", about: "shared memory between processes that die, stop and scribble", run: shm },
     Step { name: "vhost-user", about: "conformance against DPDK's testpmd", run: vhost_user },

@@ -7,7 +7,7 @@ pub mod libfabric;
 mod rust_src;
 
 pub use guest::GuestFiles;
-pub use rust_src::cargo_on_core;
+pub use rust_src::{cargo_on_core, cargo_on_std};
 
 use std::path::{Path, PathBuf};
 use std::{env, fmt, fs};

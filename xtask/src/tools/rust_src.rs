@@ -1,4 +1,4 @@
-//! Building for targets with no operating system.
+//! Building for other targets, with the standard library from its source.
 
 use std::path::{Path, PathBuf};
 
@@ -16,10 +16,19 @@ const LIBRARY: &str = "lib/rustlib/src/rust/library";
 /// `alloc`, and a crate that used it would build.
 pub fn cargo_on_core<'a>(sh: &'a Shell, subcommand: &str, targets: &[&str]) -> Result<Cmd<'a>> {
     let targets = targets.iter().flat_map(|target| ["--target", target]);
-    Ok(cmd!(sh, "cargo {subcommand} -Zbuild-std=core {targets...}")
-        .env("RUSTC_BOOTSTRAP", "1")
-        .env("__CARGO_TESTS_ONLY_SRC_ROOT", library(sh)?)
-        .env("CARGO_TARGET_DIR", side_target(sh, "no-std")))
+    let cargo = with_source(sh, cmd!(sh, "cargo {subcommand} -Zbuild-std=core {targets...}"))?;
+    Ok(cargo.env("CARGO_TARGET_DIR", side_target(sh, "no-std")))
+}
+
+/// `cargo SUBCOMMAND` for `target`, on a whole standard library: rustup's, if it has that.
+pub fn cargo_on_std<'a>(sh: &'a Shell, subcommand: &str, target: &str) -> Result<Cmd<'a>> {
+    let cargo = cmd!(sh, "cargo {subcommand} --target {target}");
+    let installed = cmd!(sh, "rustc --print target-libdir --target {target}").read()?;
+    if sh.path_exists(installed) { Ok(cargo) } else { with_source(sh, cargo.arg("-Zbuild-std")) }
+}
+
+fn with_source<'a>(sh: &Shell, cargo: Cmd<'a>) -> Result<Cmd<'a>> {
+    Ok(cargo.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", library(sh)?))
 }
 
 /// The source of this compiler's standard library.
