@@ -237,6 +237,18 @@ mod loom_tests {
         });
     }
 
+    #[test]
+    fn a_reader_that_sees_a_farewell_finds_what_was_sent_before_it() {
+        loom::model(|| {
+            let [mut writer, reader] = pair(16);
+            let other =
+                thread::spawn(move || assert!(reader.farewell() == 0 || reader.has_fragment(0)));
+            writer.publish(0, 1, false);
+            writer.say_farewell(1);
+            other.join().unwrap();
+        });
+    }
+
     /// Whether `end` would sleep, having found no `news`.
     fn sleeps(end: &End, news: impl Fn(&End) -> bool) -> bool {
         end.ask_to_be_woken();
