@@ -45,6 +45,8 @@ pub(super) unsafe fn copy_bytes(from: *const u8, to: *mut u8, len: usize, bypass
 mod zen {
     use core::arch::x86_64::{__cpuid, __m256i, _mm_sfence, _mm256_stream_si256};
     use core::ptr;
+    use core::sync::atomic::AtomicU8;
+    use core::sync::atomic::Ordering::Relaxed;
 
     use barewire_hal_core::barrier;
 
@@ -57,11 +59,15 @@ mod zen {
     cpufeatures::new!(has_avx2, "avx2");
 
     pub fn is_here() -> bool {
-        static IS_HERE: spin::Once<bool> = spin::Once::new();
-        *IS_HERE.call_once(|| {
+        // A lock could be held at a fork, and any thread finds the same answer.
+        const UNKNOWN: u8 = 2;
+        static IS_HERE: AtomicU8 = AtomicU8::new(UNKNOWN);
+        if IS_HERE.load(Relaxed) == UNKNOWN {
             let (is_amd, signature) = (__cpuid(0).ebx.to_le_bytes() == *b"Auth", __cpuid(1).eax);
-            is_amd && (signature >> 8 & 0xf) + (signature >> 20 & 0xff) == 0x19 && has_avx2::get()
-        })
+            let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+            IS_HERE.store((is_amd && family == 0x19 && has_avx2::get()).into(), Relaxed);
+        }
+        IS_HERE.load(Relaxed) == 1
     }
 
     /// # Safety
