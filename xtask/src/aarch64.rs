@@ -18,7 +18,7 @@ const PACKAGES: [&str; 4] = ["hal-core", "dma", "queues", "tests"];
 /// What to run, and the cases to leave out. Optimising the build would take longer than all of these, and
 /// without that a case of millions of steps takes minutes.
 const RUNS: [(&str, &str, &[&str]); 4] = [
-    ("--lib", "", &["no_buffer_has_two_owners", "a_lane_is_a_queue"]),
+    ("--lib", "", &["no_buffer_has_two_owners", "lane_is_a_queue"]),
     ("--test=conformance", "", &["-unordered::", "-polling::", "bursts_of", "every_size"]),
     ("--test=reliable", "shm::", &["huge::", "crowds::", "waiting::", "thousand"]),
     ("--test=reliable", "simulated::messages::", &[]),
