@@ -11,6 +11,8 @@ const FIRST_ROOM: usize = 2048 - 8;
 /// The room doubles up to this while an operation goes on, so that both cores copy at once. Those longer
 /// rooms are in the pool. If that is full, the lane empties, and then starts again from the first.
 const LONGEST_ROOM: usize = super::SHAPE.block;
+/// Up to this length a lone message arrives sooner in one fragment than in several.
+const LONGEST_EXPRESS: usize = 12 << 10;
 /// The most fragments, and about the most bytes, that one poll takes from a lane.
 const FRAGMENTS_A_POLL: usize = 16;
 const BYTES_A_POLL: usize = 1024;
@@ -273,7 +275,11 @@ impl<M: Mapping> Express<'_, M> {
     /// Room for at least `len` bytes, if those are few and it is free.
     #[inline(always)]
     pub fn room(&mut self, len: usize) -> Option<Room<'_>> {
-        let room = self.0.lanes.room(Lane::Request as usize, len.min(FIRST_ROOM))?;
+        let room = match len {
+            ..=FIRST_ROOM => self.0.lanes.room(Lane::Request as usize, len),
+            ..=LONGEST_EXPRESS => self.0.lanes.pooled_room(Lane::Request as usize, len),
+            _ => None,
+        }?;
         (room.len() >= len).then_some(room)
     }
 
@@ -281,7 +287,7 @@ impl<M: Mapping> Express<'_, M> {
     #[inline(always)]
     pub fn publish(&mut self, len: usize, is_awaited: bool) -> Seq {
         let seq = Seq(self.0.lanes.position(Lane::Request as usize));
-        self.0.publish(Lane::Request as usize, len, is_awaited, false);
+        self.0.publish(Lane::Request as usize, len, is_awaited, len > FIRST_ROOM);
         seq
     }
 
