@@ -24,7 +24,11 @@ pub fn cargo_on_core<'a>(sh: &'a Shell, subcommand: &str, targets: &[&str]) -> R
 pub fn cargo_on_std<'a>(sh: &'a Shell, subcommand: &str, target: &str) -> Result<Cmd<'a>> {
     let cargo = cmd!(sh, "cargo {subcommand} --target {target}");
     let installed = cmd!(sh, "rustc --print target-libdir --target {target}").read()?;
-    if sh.path_exists(installed) { Ok(cargo) } else { with_source(sh, cargo.arg("-Zbuild-std")) }
+    if sh.path_exists(installed) {
+        return Ok(cargo);
+    }
+    // Unless `test` is named, a suite with a harness of its own gets a second build of everything.
+    with_source(sh, cargo.arg("-Zbuild-std=std,test"))
 }
 
 fn with_source<'a>(sh: &Shell, cargo: Cmd<'a>) -> Result<Cmd<'a>> {
