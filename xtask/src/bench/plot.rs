@@ -60,7 +60,7 @@ impl Plot {
             .x_label_area_size(28)
             .y_label_area_size(52)
             .build_cartesian_2d(*least..*most, heights.log_scale())?;
-        (chart.configure_mesh().max_light_lines(0).label_style(("sans-serif", 14)))
+        (chart.configure_mesh().max_light_lines(1).label_style(("sans-serif", 14)))
             .x_label_formatter(&|power| bytes(1 << power))
             .y_label_formatter(&|value| format!("{}", *value as f32))
             .draw()?;
@@ -69,12 +69,26 @@ impl Plot {
             (chart.draw_series(LineSeries::new(points.iter().copied(), style))?.label(name))
                 .legend(move |(x, y)| PathElement::new([(x, y), (x + 18, y)], style));
         }
-        (chart
-            .configure_series_labels()
-            .position(SeriesLabelPosition::LowerRight)
-            .label_font(("sans-serif", 14)))
-        .background_style(WHITE)
-        .draw()?;
+        let mut legend = chart.configure_series_labels();
+        legend.position(SeriesLabelPosition::LowerRight).label_font(("sans-serif", 14));
+        legend.background_style(WHITE).draw()?;
         Ok(page.present()?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plot_names_its_contestants_and_sizes() {
+        let (mut plot, directory) = (Plot::new("plot.svg", "Title"), tempfile::tempdir().unwrap());
+        for size in [8, 4 << 10, 1 << 20] {
+            let series = |name: &str, rate| Series { name: name.into(), rates: vec![rate] };
+            plot.add(size, &[series("ours", size as f64), series("theirs", 3.0)], |rate| rate);
+        }
+        plot.draw(directory.path()).unwrap();
+        let picture = std::fs::read_to_string(directory.path().join("plot.svg")).unwrap();
+        assert!(["Title", "ours", "theirs", "4 KiB"].iter().all(|it| picture.contains(it)));
     }
 }
