@@ -275,11 +275,10 @@ impl<M: Mapping> Express<'_, M> {
     /// Room for at least `len` bytes, if those are few and it is free.
     #[inline(always)]
     pub fn room(&mut self, len: usize) -> Option<Room<'_>> {
-        let room = match len {
-            ..=FIRST_ROOM => self.0.lanes.room(Lane::Request as usize, len),
-            ..=LONGEST_EXPRESS => self.0.lanes.pooled_room(Lane::Request as usize, len),
-            _ => None,
-        }?;
+        let (lanes, lane) = (&mut self.0.lanes, Lane::Request as usize);
+        (len <= LONGEST_EXPRESS).then_some(())?;
+        let room =
+            if len > FIRST_ROOM { lanes.pooled_room(lane, len) } else { lanes.room(lane, len) }?;
         (room.len() >= len).then_some(room)
     }
 
