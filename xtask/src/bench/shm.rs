@@ -199,9 +199,9 @@ pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
                 Goal::None,
                 unit,
             )?;
-            let limit = over(PEERS.len() + 1);
-            report.add_ratio(&format!("{name}, over the bare limit"), &limit, Goal::None, unit)?;
         }
+        let limit = over(PEERS.len() + 1);
+        report.add_ratio(&format!("{name}, over the bare limit"), &limit, Goal::None, unit)?;
         match (test, size) {
             ("lat", _) => latency.add(size, &results, |rate| 0.5e6 / rate),
             (_, 8) => bandwidth.add(size, &results, |rate| rate * 8e-9),
