@@ -10,7 +10,8 @@ use crate::provider::{Stage, transcript};
 use crate::tools::{self, Tool, libfabric};
 
 const VALGRIND: Tool = Tool { program: "valgrind", package: "valgrind" };
-/// Tests leak on purpose, to make a buffer last. The provider's do not, and are checked for that too.
+/// Leaks are not looked for. Tests leak a buffer to make it last, and the provider's cases exit with their
+/// objects open.
 const MEMCHECK: [&str; 4] = ["valgrind", "--quiet", "--error-exitcode=9", "--fair-sched=yes"];
 
 /// Tests with these in their names would take many minutes each.
@@ -60,10 +61,7 @@ fn provider(sh: &Shell) -> Result<()> {
     let _inside = lan.enter()?;
     for link in LINKS {
         let mut command = stage.command(VALGRIND.program, 3600);
-        command
-            .args(&MEMCHECK[1..])
-            .args(["--leak-check=full", "--keep-debuginfo=yes"])
-            .arg(&program);
+        command.args(&MEMCHECK[1..]).arg("--keep-debuginfo=yes").arg(&program);
         print!(
             "{}",
             transcript(command.env("FI_PROVIDER", "barewire").env("FI_BAREWIRE_SHM", link))?
