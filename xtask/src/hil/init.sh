@@ -1,7 +1,6 @@
 #!/bin/busybox sh
 # The guest's first process. It sets the machine up as /setup says, runs /job, and reports.
 
-echo "guest: booted"
 /bin/busybox --install -s /bin
 export PATH=/usr/bin:/bin BAREWIRE_PROGRAM=/usr/bin/barewire RUST_BACKTRACE=0
 mkdir -p /dev /proc /run /sys /tmp

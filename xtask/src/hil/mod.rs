@@ -152,12 +152,7 @@ impl Options {
         let take_turns = || {
             while let Some(&machine) = machines.get(next.fetch_add(1, Ordering::Relaxed)) {
                 let (name, start) = (machine.name, Instant::now());
-                let boot = || self.boot(machine, &self.job(machine), &[], files, root.clone());
-                let outcome = boot().or_else(|error| {
-                    let crash = error.downcast::<qemu::Race>()?;
-                    println!("---- machine {name} is booted once more, since {crash}");
-                    boot()
-                });
+                let outcome = self.boot(machine, &self.job(machine), &[], files, root.clone());
                 println!("---- machine {name} ran for {} s", start.elapsed().as_secs());
                 outcomes.lock().unwrap().push((name, outcome));
             }
@@ -184,10 +179,7 @@ impl Options {
         fs::write(&initramfs, root.finish())?;
 
         let mut qemu = qemu::pc();
-        qemu.args(["-m", "1G", "-smp", "2", "-kernel"])
-            .arg(&files.kernel)
-            .arg("-initrd")
-            .arg(initramfs);
+        qemu.args(["-m", "1G", "-kernel"]).arg(&files.kernel).arg("-initrd").arg(initramfs);
         // Timer checks fail on a loaded host, and an emulated CPU leaks nothing by speculation.
         let kernel = "console=ttyS0 quiet panic=-1 intel_iommu=on no_timer_check mitigations=off \
                       cryptomgr.notests ipv6.disable=1";
