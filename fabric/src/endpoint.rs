@@ -64,6 +64,8 @@ pub struct EndpointState {
     pub socket: Socket,
     /// The endpoint whose receives its messages match: itself, unless it shares another's.
     pub inbox: Endpoint,
+    /// How many other endpoints have it as their inbox.
+    pub sharers: u32,
     outlets: [Outlet; Operation::COUNT],
     pub silent_transmits: bool,
     pub silent_receives: bool,
@@ -98,13 +100,25 @@ struct SocketState {
     /// Its endpoint, and the peers whose routes start at it.
     users: u32,
     has_datagrams: bool,
-    is_spent: bool,
+}
+
+/// Which of the spent sockets to close.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Spent {
+    /// Those on which the link has nothing more to say.
+    Finished,
+    /// The same, of those that have not been tried yet.
+    Lately,
+    All,
 }
 
 pub struct Endpoints<'m> {
     pub slab: Slab<'m, EndpointState>,
     sockets: &'m mut [SocketState],
-    spent: usize,
+    /// The first `spent_len` are the spent sockets, of which the first `tried` could not be closed at once.
+    spent: &'m mut [u16],
+    spent_len: usize,
+    tried: usize,
 }
 
 impl<'m> Endpoints<'m> {
@@ -112,7 +126,9 @@ impl<'m> Endpoints<'m> {
         Self {
             slab: carver.slab(limits.endpoints),
             sockets: carver.zeroed(limits.endpoints),
-            spent: 0,
+            spent: carver.zeroed(limits.endpoints),
+            spent_len: 0,
+            tried: 0,
         }
     }
 
@@ -144,6 +160,7 @@ impl<'m> Endpoints<'m> {
         outlets.iter().for_each(|&outlet| reports.bind(outlet, 1));
         let (key, state) = vacancy.fill(EndpointState {
             inbox: Endpoint::from_bits(0),
+            sharers: 0,
             kind: config.kind,
             socket,
             outlets,
@@ -159,8 +176,10 @@ impl<'m> Endpoints<'m> {
             endpoint: Link::to(key.index()),
             users: 1,
             has_datagrams: config.kind == EndpointKind::Datagram,
-            is_spent: false,
         };
+        if let Some(inbox) = config.inbox {
+            self.slab[inbox.0.index()].sharers += 1;
+        }
         Ok(Endpoint(key))
     }
 
@@ -170,12 +189,10 @@ impl<'m> Endpoints<'m> {
             state.outlets.iter().for_each(|&outlet| reports.bind(outlet, -1));
             self.sockets[usize::from(state.socket.0)].endpoint = Link::NONE;
             self.leave_socket(state.socket);
+            if let Ok(inbox) = self.get_mut(state.inbox) {
+                inbox.sharers -= 1;
+            }
         }
-    }
-
-    /// Whether another endpoint uses the receives of `endpoint`.
-    pub fn is_shared(&self, endpoint: Endpoint) -> bool {
-        self.slab.iter().any(|(index, it)| it.inbox == endpoint && index != endpoint.0.index())
     }
 
     /// An endpoint that has receives of its own.
@@ -191,25 +208,25 @@ impl<'m> Endpoints<'m> {
     pub fn leave_socket(&mut self, socket: Socket) {
         let state = &mut self.sockets[usize::from(socket.0)];
         state.users -= 1;
-        state.is_spent = state.users == 0;
-        self.spent += usize::from(state.is_spent);
+        if state.users == 0 {
+            self.spent[self.spent_len] = socket.0;
+            self.spent_len += 1;
+        }
     }
 
     #[inline(always)]
     pub const fn has_spent_sockets(&self) -> bool {
-        self.spent > 0
+        self.spent_len > 0
     }
 
-    /// Offers each spent socket to `close`, and forgets those that it says it has closed.
-    pub fn reap_sockets(&mut self, mut close: impl FnMut(Socket) -> bool) {
-        for (index, state) in (0..).zip(self.sockets.iter_mut()) {
-            if self.spent == 0 {
-                break;
-            } else if state.is_spent && close(Socket(index)) {
-                state.is_spent = false;
-                self.spent -= 1;
-            }
+    /// Offers spent sockets to `close`, and forgets those that it says it has closed.
+    pub fn reap_sockets(&mut self, which: Spent, mut close: impl FnMut(Socket) -> bool) {
+        let mut kept = if which == Spent::Lately { self.tried } else { 0 };
+        for at in kept..self.spent_len {
+            self.spent[kept] = self.spent[at];
+            kept += usize::from(!close(Socket(self.spent[kept])));
         }
+        (self.spent_len, self.tried) = (kept, kept);
     }
 
     #[inline(always)]

@@ -5,12 +5,13 @@ use barewire_transport::datagram::Route;
 
 use crate::datagram::Unresolved;
 use crate::endpoint::Endpoints;
+use crate::finder::Finder;
 use crate::matching::{Receives, Store};
 use crate::peers::Peers;
 use crate::protocol::{Arrival, Connection, Conversations, Crowd, Events, Outbounds, Probes};
 use crate::regions::Regions;
 use crate::reports::Reports;
-use crate::{Endpoint, EndpointKind, Limits, Settings, Statistics, derive};
+use crate::{Endpoint, EndpointKind, Limits, Peer, Settings, Statistics, derive};
 
 /// Its methods are in the modules of their subjects: [`datagram`](crate::datagram) and
 /// [`protocol`](crate::protocol).
@@ -22,6 +23,7 @@ pub struct Engine<'m> {
     pub receives: Receives<'m>,
     pub store: Store<'m>,
     pub arrivals: Slab<'m, Arrival<'m>>,
+    pub arrivals_by_peer: Finder<'m, Arrival<'m>>,
     pub outbound: Outbounds<'m>,
     pub talks: Conversations<'m>,
     pub regions: Regions<'m>,
@@ -47,6 +49,9 @@ impl<'m> Engine<'m> {
             receives: Receives::new(carver, limits),
             store: Store::new(carver, limits),
             arrivals: carver.slab(limits.receives + limits.replies),
+            arrivals_by_peer: Finder::new(carver, limits.receives + limits.replies, |it| {
+                it.completion.peer().map_or(0, Peer::to_bits)
+            }),
             outbound: Outbounds::new(carver, limits),
             talks: Conversations::new(carver, limits),
             regions: Regions::new(carver, limits, seed),

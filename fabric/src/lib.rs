@@ -19,6 +19,7 @@ mod datagram;
 mod endpoint;
 mod engine;
 mod failure;
+mod finder;
 mod handle;
 mod limits;
 mod list;

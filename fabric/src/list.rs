@@ -194,11 +194,16 @@ impl<'m, T: FromZeros> Buckets<'m, T> {
         &mut self.table[self.index(key)]
     }
 
-    /// Fibonacci hashing, which spreads consecutive keys evenly.
     #[inline(always)]
     fn index(&self, key: u64) -> usize {
-        (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> self.shift) as usize
+        spread(key, self.shift)
     }
+}
+
+/// Fibonacci hashing, which spreads consecutive keys evenly, over all but `shift` of 64 bits.
+#[inline(always)]
+pub const fn spread(key: u64, shift: u32) -> usize {
+    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> shift) as usize
 }
 
 /// A record's neighbours in one [`Chain`].

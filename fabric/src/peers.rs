@@ -3,6 +3,7 @@
 use barewire_queues::{Carver, Slab};
 use barewire_transport::datagram::Route;
 
+use crate::finder::{Finder, Search};
 use crate::list::{Buckets, Link};
 use crate::protocol::Connection;
 use crate::{ConnectionEventKind, Endpoint, Failure, Limits, Path, Peer};
@@ -40,6 +41,7 @@ pub struct PeerState {
 pub struct Peers<'m> {
     pub slab: Slab<'m, PeerState>,
     chains: [Buckets<'m, Link>; 2],
+    by_endpoint: Finder<'m, PeerState>,
     /// Keeps strangers from choosing addresses that share a bucket.
     seed: u64,
     /// The peers that the link is to look at. An entry may outlast its peer, which does no harm.
@@ -52,7 +54,16 @@ impl<'m> Peers<'m> {
     pub fn new(carver: &mut Carver<'m>, limits: &Limits, seed: u64) -> Self {
         let chains = [(); 2].map(|()| Buckets::new(carver, limits.peers));
         let (woken, is_woken) = (carver.zeroed(limits.peers), carver.zeroed(limits.peers));
-        Self { slab: carver.slab(limits.peers), chains, seed, woken, woken_len: 0, is_woken }
+        let by_endpoint = Finder::new(carver, limits.peers, |it: &PeerState| it.endpoint.to_bits());
+        Self {
+            slab: carver.slab(limits.peers),
+            chains,
+            by_endpoint,
+            seed,
+            woken,
+            woken_len: 0,
+            is_woken,
+        }
     }
 
     #[inline(always)]
@@ -94,7 +105,24 @@ impl<'m> Peers<'m> {
         };
         let peer = self.slab.insert(state).ok()?.index();
         self.link(BY_ROUTE, route.hash(self.seed), peer);
+        self.by_endpoint.note(&self.slab, peer);
         Some(peer)
+    }
+
+    /// Moves a peer that has no index to another endpoint.
+    pub fn rehome(&mut self, peer: u32, endpoint: Endpoint) {
+        self.slab[peer].endpoint = endpoint;
+        self.by_endpoint.note(&self.slab, peer);
+    }
+
+    /// Starts a search for the peers of `endpoint`.
+    pub fn of(&mut self, endpoint: Endpoint) -> Search {
+        self.by_endpoint.search(&self.slab, endpoint.to_bits())
+    }
+
+    /// The next peer of that search.
+    pub fn next(&mut self, search: &mut Search) -> Option<u32> {
+        self.by_endpoint.next(&self.slab, search)
     }
 
     /// Gives `peer` the lowest free index, which is no less than `lowest`, unless it has one.

@@ -1,11 +1,10 @@
 //! Pairing messages with receives: the two sides that can be kept waiting, and the rule.
 
-mod contexts;
 mod keys;
 mod posted;
 mod store;
 
-pub use self::posted::{Found, Many, Posted, Receives};
+pub use self::posted::{Found, Many, Owner, Posted, Receives};
 pub use self::store::Store;
 use crate::{Endpoint, Peer};
 

@@ -6,14 +6,11 @@
 use barewire_dma::borrowed::Loan;
 use barewire_queues::{Carver, Slab};
 
-use super::contexts::Contexts;
 use super::keys::Keys;
 use super::{Envelope, Filter};
+use crate::finder::{FEW, Finder, Search};
 use crate::list::{Buckets, Fifo, Link, Place, queued};
-use crate::{Completion, Endpoint, HAS_RELIABLE, Limits, Operation, Peer};
-
-/// So many receives are quickly searched, or moved.
-const FEW: usize = 64;
+use crate::{Completion, Endpoint, Limits, Operation, Peer};
 
 pub struct Posted<'m> {
     pub loan: Loan<'m>,
@@ -50,7 +47,30 @@ impl Many {
     }
 }
 
+/// That with which a receive ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Owner {
+    /// The peer that it names.
+    Peer(Peer),
+    /// Its endpoint, if it names none.
+    Endpoint(Endpoint),
+}
+
+impl Owner {
+    /// No handle is the complement of another, since their generations are odd.
+    fn key(self) -> u64 {
+        match self {
+            Self::Peer(peer) => !peer.to_bits(),
+            Self::Endpoint(endpoint) => endpoint.to_bits(),
+        }
+    }
+}
+
 impl<'m> Posted<'m> {
+    fn owner(&self) -> Owner {
+        self.filter.source.map_or(Owner::Endpoint(self.endpoint), Owner::Peer)
+    }
+
     /// Whether it can still match a message.
     pub fn is_waiting(&self) -> bool {
         !self.many.is_some_and(|many| many.is_closed)
@@ -98,7 +118,8 @@ pub struct Receives<'m> {
     hashed: Buckets<'m, Fifo>,
     /// For each endpoint, those with no key. A datagram endpoint's are all here.
     listed: &'m mut [Fifo],
-    contexts: Contexts<'m>,
+    by_context: Finder<'m, Posted<'m>>,
+    by_owner: Finder<'m, Posted<'m>>,
     serial: u64,
 }
 
@@ -109,7 +130,8 @@ impl<'m> Receives<'m> {
             keys: Keys::default(),
             hashed: Buckets::new(carver, 2 * limits.receives),
             listed: carver.zeroed(limits.endpoints),
-            contexts: Contexts::new(carver, limits.receives),
+            by_context: Finder::new(carver, limits.receives, |it| tell(it.endpoint, it.context)),
+            by_owner: Finder::new(carver, limits.receives, |it| it.owner().key()),
             serial: 0,
         }
     }
@@ -163,9 +185,8 @@ impl<'m> Receives<'m> {
             slab[index].before = Link::to(last);
         }
         list.push(slab, index);
-        if HAS_RELIABLE && self.contexts.is_kept {
-            self.contexts.add(index, endpoint, self.slab[index].context);
-        }
+        self.by_context.note(&self.slab, index);
+        self.by_owner.note(&self.slab, index);
     }
 
     /// Takes a receive out of its list, and leaves it in the slab.
@@ -289,25 +310,35 @@ impl<'m> Receives<'m> {
 
     /// A receive that waits on `endpoint` with `context`. Of a few, it is the oldest.
     pub fn with_context(&mut self, endpoint: Endpoint, context: u64) -> Option<u32> {
-        let Self { slab, contexts, .. } = self;
-        let is_wanted = |it: &Posted| (it.endpoint, it.context) == (endpoint, context);
-        let waiting = slab.iter().filter(|(_, it)| it.is_waiting());
-        if !HAS_RELIABLE || slab.indices().len() <= FEW {
-            let oldest = waiting.filter(|(_, it)| is_wanted(it)).min_by_key(|(_, it)| it.serial);
-            return oldest.map(|(index, _)| index);
-        }
-        if !core::mem::replace(&mut contexts.is_kept, true) {
-            waiting.for_each(|(index, it)| contexts.add(index, it.endpoint, it.context));
-        }
-        let test = |index| slab.at(index).filter(|it| it.is_waiting()).map(is_wanted);
-        contexts.find(endpoint, context, test)
+        let Self { slab, by_context, .. } = self;
+        let mut search = by_context.search(slab, tell(endpoint, context));
+        let are_few = search.is_scan;
+        let mut found = core::iter::from_fn(|| by_context.next(slab, &mut search))
+            .filter(|&it| slab[it].is_waiting() && slab[it].endpoint == endpoint);
+        if are_few { found.min_by_key(|&it| slab[it].serial) } else { found.next() }
     }
 
-    /// If the receive `index` waits and satisfies `test`, the first in its list that does.
-    pub fn first_beside(&mut self, index: u32, test: impl Fn(&Posted) -> bool) -> Option<u32> {
-        let &Posted { endpoint, filter, .. } =
-            self.slab.at(index).filter(|it| it.is_waiting() && test(it))?;
-        let (list, slab) = self.list(endpoint, self.keys.of_filter(endpoint, &filter));
-        Some(list.find(slab, |_, it| test(it))?.index)
+    /// Starts a search for the receives of `owner`, or for all.
+    pub fn owned_by(&mut self, owner: Option<Owner>) -> Search {
+        owner.map_or(Search::ALL, |it| self.by_owner.search(&self.slab, it.key()))
     }
+
+    /// The next receive of that search that waits.
+    pub fn next_owned(&mut self, search: &mut Search) -> Option<u32> {
+        let Self { slab, by_owner, .. } = self;
+        core::iter::from_fn(|| by_owner.next(slab, search)).find(|&it| slab[it].is_waiting())
+    }
+
+    /// If the receive `index` waits, the first in its list that has the same owner.
+    pub fn first_beside(&mut self, index: u32) -> Option<u32> {
+        let posted = self.slab.at(index).filter(|it| it.is_waiting())?;
+        let (endpoint, filter, owner) = (posted.endpoint, posted.filter, posted.owner());
+        let (list, slab) = self.list(endpoint, self.keys.of_filter(endpoint, &filter));
+        Some(list.find(slab, |_, it| it.owner() == owner)?.index)
+    }
+}
+
+/// A key that tells apart the contexts of one endpoint.
+fn tell(endpoint: Endpoint, context: u64) -> u64 {
+    context ^ endpoint.to_bits().reverse_bits()
 }

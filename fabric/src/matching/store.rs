@@ -9,8 +9,9 @@ use barewire_queues::{Carver, Slab};
 
 use super::keys::Keys;
 use super::{Envelope, Filter};
+use crate::finder::Finder;
 use crate::list::{Buckets, Chain, Chained, Fifo, Link, Neighbours, queued};
-use crate::{Endpoint, Limits};
+use crate::{Endpoint, Limits, Peer};
 
 /// The unit in which bytes are stored.
 const CELL: usize = 256;
@@ -75,6 +76,8 @@ pub struct Store<'m> {
     hashed: [Buckets<'m, Chain>; 2],
     /// Which of the lists are kept.
     is_kept: [bool; 3],
+    by_sender: Finder<'m, Stored>,
+    by_addressee: Finder<'m, Stored>,
     cells: Slab<'m, Cell>,
     bytes: &'m mut [[u8; CELL]],
     /// The cells that stored messages have, or will need for the rest of their eager bytes.
@@ -85,13 +88,15 @@ pub struct Store<'m> {
 
 impl<'m> Store<'m> {
     pub fn new(carver: &mut Carver<'m>, limits: &Limits) -> Self {
-        let cells = limits.stored_bytes / CELL;
+        let (cells, messages) = (limits.stored_bytes / CELL, limits.stored_messages);
         Self {
-            slab: carver.slab(limits.stored_messages),
+            slab: carver.slab(messages),
             by_endpoint: carver.zeroed(limits.endpoints),
             keys: Keys::default(),
-            hashed: [(); 2].map(|()| Buckets::new(carver, limits.stored_messages)),
+            hashed: [(); 2].map(|()| Buckets::new(carver, messages)),
             is_kept: [true, false, false],
+            by_sender: Finder::new(carver, messages, |it| it.envelope.peer.to_bits()),
+            by_addressee: Finder::new(carver, messages, |it| it.envelope.endpoint.to_bits()),
             cells: carver.slab(cells),
             bytes: carver.zeroed(cells),
             reserved: 0,
@@ -134,6 +139,8 @@ impl<'m> Store<'m> {
         };
         let index = vacancy.fill(stored).0.index();
         self.each_chain(index, Chain::push);
+        self.by_sender.note(&self.slab, index);
+        self.by_addressee.note(&self.slab, index);
         Some(index)
     }
 
@@ -232,12 +239,21 @@ impl<'m> Store<'m> {
         self.has_shrunk = true;
     }
 
-    /// Removes the messages that satisfy `test`.
-    pub fn discard(&mut self, test: impl Fn(&Stored) -> bool) {
-        for index in self.slab.indices() {
-            if self.slab.at(index).is_some_and(&test) {
+    /// Removes the messages that `peer` has not sent in full.
+    pub fn discard_partial(&mut self, peer: Peer) {
+        let mut search = self.by_sender.search(&self.slab, peer.to_bits());
+        while let Some(index) = self.by_sender.next(&self.slab, &mut search) {
+            if self.slab[index].is_partial() {
                 self.remove(index, |_, _| {});
             }
+        }
+    }
+
+    /// Removes the messages that were sent to `endpoint`.
+    pub fn discard_all(&mut self, endpoint: Endpoint) {
+        let mut search = self.by_addressee.search(&self.slab, endpoint.to_bits());
+        while let Some(index) = self.by_addressee.next(&self.slab, &mut search) {
+            self.remove(index, |_, _| {});
         }
     }
 

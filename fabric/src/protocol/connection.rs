@@ -256,7 +256,7 @@ impl Engine<'_> {
     }
 
     fn rehome(&mut self, peer: u32, endpoint: Endpoint) {
-        self.peers.slab[peer].endpoint = endpoint;
+        self.peers.rehome(peer, endpoint);
         let talk = self.talk(peer);
         let it = &mut self.talks.slab[talk];
         (it.endpoint, it.inbox) = (endpoint, self.endpoints.slab[endpoint.0.index()].inbox);

@@ -135,10 +135,14 @@ impl Conversation {
             && !self.is_holding()
     }
 
+    /// Whether it has any operation, ours or an answer, that the peer has yet to take or finish.
+    pub fn is_sending(&self) -> bool {
+        !self.requests.queue.is_empty() || !self.replies.queue.is_empty() || self.lingering > 0
+    }
+
     pub fn is_idle(&self) -> bool {
-        self.requests.queue.is_empty()
-            && self.replies.queue.is_empty()
-            && (self.lingering, self.owed) == (0, 0)
+        !self.is_sending()
+            && self.owed == 0
             && self.sending == Sending::Freely
             && self.is_undisturbed()
     }

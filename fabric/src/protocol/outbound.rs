@@ -6,6 +6,7 @@ use barewire_transport::link::Seq;
 
 use super::conversation::{Outbox, REPLIES, REQUESTS};
 use super::wire::{Header, Kind};
+use crate::finder::Finder;
 use crate::list::{Link, Queued, queued};
 use crate::reports::Slot;
 use crate::{Atomic, ConnectionEvent, Failure, Limits, Operation};
@@ -134,6 +135,7 @@ impl Outbound<'_> {
 
 pub struct Outbounds<'m> {
     pub slab: Slab<'m, Outbound<'m>>,
+    pub by_talk: Finder<'m, Outbound<'m>>,
     /// Each one's room for bytes that are copied: an inject, operands, a result, connection data.
     scratch: &'m mut [u8],
     stride: usize,
@@ -145,6 +147,7 @@ impl<'m> Outbounds<'m> {
         let stride = limits.inject_size.max(2 * Atomic::MOST_BYTES).max(ConnectionEvent::MOST_DATA);
         Self {
             slab: carver.slab(capacity),
+            by_talk: Finder::new(carver, capacity, |it| it.talk.into()),
             scratch: carver.zeroed(capacity.saturating_mul(stride)),
             stride,
         }
@@ -174,7 +177,9 @@ impl<'m> Outbounds<'m> {
     /// Stores one.
     #[inline(always)]
     pub fn add(&mut self, make: impl FnOnce() -> Outbound<'m>) -> u32 {
-        self.vacancy().fill(make()).0.index()
+        let index = self.vacancy().fill(make()).0.index();
+        self.by_talk.note(&self.slab, index);
+        index
     }
 
     /// Puts an operation at the back of `outbox`, and says whether that had nothing to pull.

@@ -10,7 +10,7 @@ use super::message::Offer;
 use crate::completion::Origin;
 use crate::engine::Engine;
 use crate::list::Link;
-use crate::matching::{Envelope, Filter, Found, Many, Posted};
+use crate::matching::{Envelope, Filter, Found, Many, Owner, Posted};
 use crate::reports::Slot;
 use crate::{Completion, Endpoint, EndpointKind, Failure, Flags, Operation, Receive};
 
@@ -179,7 +179,9 @@ impl<'m> Engine<'m> {
         };
         let completion = completion.moved(start, len, message.len).from(Origin::of(message));
         let vacancy = self.arrivals.vacancy().expect("there is one for each slot");
-        Some((vacancy.fill(Arrival::new(completion, silent, parent)).0.index(), is_full))
+        let arrival = vacancy.fill(Arrival::new(completion, silent, parent)).0.index();
+        self.arrivals_by_peer.note(&self.arrivals, arrival);
+        Some((arrival, is_full))
     }
 
     /// Takes a receive out of its list.
@@ -203,11 +205,12 @@ impl<'m> Engine<'m> {
         self.close_receive(posted, Some(why));
     }
 
-    /// Fails, oldest first, the waiting receives that satisfy `test`.
-    pub fn fail_receives(&mut self, why: Failure, test: impl Fn(&Posted) -> bool) {
-        for index in self.receives.slab.indices() {
-            // Starting from the front of its list keeps each step short.
-            while let Some(first) = self.receives.first_beside(index, &test) {
+    /// Fails the waiting receives of `owner`, or all. Of those that could take one message, the oldest
+    /// fails first.
+    pub fn fail_receives(&mut self, why: Failure, owner: Option<Owner>) {
+        let mut search = self.receives.owned_by(owner);
+        while let Some(index) = self.receives.next_owned(&mut search) {
+            while let Some(first) = self.receives.first_beside(index) {
                 self.fail_receive(first, why);
             }
         }

@@ -131,7 +131,7 @@ impl<'m> Engine<'m> {
         sent_as: Option<Seq>,
     ) -> Urgency {
         let operation = request.operation;
-        let (key, _) = self.outbound.vacancy().fill(Outbound {
+        let index = self.outbound.add(|| Outbound {
             loan: mem::take(&mut request.post.loan),
             context: request.post.context,
             start,
@@ -145,7 +145,6 @@ impl<'m> Engine<'m> {
             seq: [sent_as.unwrap_or_default(), Seq(0)],
             ..Outbound::new(kind, Owner::User(operation), talk)
         });
-        let index = key.index();
         if let Some(bytes) = request.injected {
             borrowed::copy(&bytes[start..][..len], &mut self.outbound.scratch_mut(index)[..len]);
         } else if let Some(Atomic { operands, compare, .. }) = request.atomic {

@@ -1,14 +1,10 @@
 //! Ending all that is under way with a peer, or on an endpoint.
 
-use core::ops::Range;
-
 use super::connection::{Connection, ConnectionEventKind};
 use crate::engine::Engine;
 use crate::list::Link;
-use crate::peers::Peers;
-use crate::{Endpoint, Failure, Peer};
-
-type PeerTest<'a> = &'a dyn Fn(&Peers<'_>, Peer) -> bool;
+use crate::matching::Owner;
+use crate::{Endpoint, Failure, HAS_RELIABLE};
 
 impl Engine<'_> {
     /// The link has lost `peer`. Its entry stays, and the next operation tries it afresh.
@@ -50,79 +46,61 @@ impl Engine<'_> {
         self.peers.remove(peer, &mut self.endpoints.slab[endpoint].lowest_index);
     }
 
-    /// Fails all that is under way on an endpoint. To leave that to the removal of each of its peers would
-    /// take as many passes over the tables.
-    pub fn silence_endpoint(&mut self, endpoint: Endpoint) {
-        let is_ours = |peers: &Peers<'_>, it| peers.get(it).is_ok_and(|it| it.endpoint == endpoint);
-        if crate::HAS_RELIABLE {
-            self.end_conversations(self.talks.slab.indices(), Failure::Cancelled, &is_ours);
-        }
-        self.fail_receives(Failure::Cancelled, |posted| posted.endpoint == endpoint);
-    }
-
-    /// Closes an endpoint that has been silenced, and whose peers have been removed.
+    /// Closes an endpoint whose peers have been removed.
     pub fn close_endpoint(&mut self, endpoint: Endpoint) {
         let socket = self.endpoints.slab[endpoint.0.index()].socket;
+        self.fail_receives(Failure::Cancelled, Some(Owner::Endpoint(endpoint)));
         self.fail_datagrams(Failure::Cancelled, |route| route.socket() == socket);
         self.probes.forget_endpoint(endpoint);
-        self.store.discard(|stored| stored.envelope.endpoint == endpoint);
+        self.store.discard_all(endpoint);
         self.endpoints.close(endpoint.0.index(), &mut self.reports);
     }
 
-    /// Whether an endpoint that satisfies `test` has anything that its peer has yet to take.
-    pub fn is_sending(&self, test: impl Fn(Endpoint) -> bool) -> bool {
-        self.outbound.slab.iter().any(|(_, op)| test(self.talks.slab[op.talk].endpoint))
+    /// Whether `endpoint`, or any, has something that its peer has yet to take.
+    pub fn is_sending(&mut self, endpoint: Option<Endpoint>) -> bool {
+        let is_any = !self.outbound.slab.is_empty();
+        let Some(endpoint) = endpoint.filter(|_| is_any) else { return is_any };
+        let mut search = self.peers.of(endpoint);
+        while let Some(peer) = self.peers.next(&mut search) {
+            if self.talk_with(peer).is_some_and(|talk| self.talks.slab[talk].is_sending()) {
+                return true;
+            }
+        }
+        false
     }
 
     /// Fails the receives that name `peer`.
     pub(super) fn end_expectations(&mut self, peer: u32, why: Failure) {
         if self.peers.slab[peer].directed > 0 {
-            let source = Some(self.peers.handle(peer));
-            self.fail_receives(why, |posted| posted.filter.source == source);
+            self.fail_receives(why, Some(Owner::Peer(self.peers.handle(peer))));
         }
     }
 
+    /// The messages that have come in full stay in the store, since their sends have succeeded.
     fn end_conversation(&mut self, peer: u32, why: Failure) {
-        let Some(talk) = self.talk_with(peer) else { return };
-        let handle = self.peers.handle(peer);
-        self.end_conversations(talk..talk + 1, why, &|_, it| it == handle);
+        let Some(talk) = self.talk_with(peer).filter(|_| HAS_RELIABLE) else { return };
+        if !self.talks.slab[talk].is_idle() {
+            self.fail_outbounds(talk, why);
+            let peer = self.peers.handle(peer);
+            let mut search = self.arrivals_by_peer.search(&self.arrivals, peer.to_bits());
+            while let Some(index) = self.arrivals_by_peer.next(&self.arrivals, &mut search) {
+                self.arrive(index, Some(why));
+            }
+            self.store.discard_partial(peer);
+        }
+        self.drop_conversation(talk);
     }
 
-    /// Ends those of `talks` whose peers satisfy `test`, with one pass over each table. The messages that
-    /// have come in full stay in the store, since their sends have succeeded.
-    fn end_conversations(&mut self, talks: Range<u32>, why: Failure, test: PeerTest<'_>) {
-        let is_ours = |this: &Self, talk| {
-            this.talks.slab.at(talk).is_some_and(|it| test(&this.peers, it.peer))
-        };
-        let is_busy = |talk| is_ours(self, talk) && !self.talks.slab[talk].is_idle();
-        if talks.clone().any(is_busy) {
-            // Those that were posted first fail first, as far as the lists tell.
-            for talk in talks.clone() {
-                if is_ours(self, talk) {
-                    let (it, slab) = (&mut self.talks.slab[talk], &mut self.outbound.slab);
-                    let mut queue = it.held.then(slab, it.requests.queue);
-                    while let Some(index) = queue.pop(&mut self.outbound.slab) {
-                        self.fail_outbound(index, why);
-                    }
-                }
-            }
-            for index in self.outbound.slab.indices() {
-                if self.outbound.slab.at(index).is_some_and(|op| is_ours(self, op.talk)) {
-                    self.fail_outbound(index, why);
-                }
-            }
-            for index in self.arrivals.indices() {
-                let peer = self.arrivals.at(index).and_then(|it| it.completion.peer());
-                if peer.is_some_and(|it| test(&self.peers, it)) {
-                    self.arrive(index, Some(why));
-                }
-            }
-            self.store.discard(|it| it.is_partial() && test(&self.peers, it.envelope.peer));
+    /// Those that were posted first fail first, as far as the lists tell.
+    fn fail_outbounds(&mut self, talk: u32, why: Failure) {
+        let it = &self.talks.slab[talk];
+        let mut queue = it.held.then(&mut self.outbound.slab, it.requests.queue);
+        while let Some(index) = queue.pop(&mut self.outbound.slab) {
+            self.fail_outbound(index, why);
         }
-        for talk in talks {
-            if is_ours(self, talk) {
-                self.drop_conversation(talk);
-            }
+        let mut search = self.outbound.by_talk.search(&self.outbound.slab, talk.into());
+        while let Some(index) = self.outbound.by_talk.next(&self.outbound.slab, &mut search) {
+            self.fail_outbound(index, why);
         }
     }
 

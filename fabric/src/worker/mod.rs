@@ -20,6 +20,7 @@ use barewire_transport::reliable::{self, Reliable};
 use barewire_transport::shared::{Shared, Switchboard};
 
 use self::pace::Pace;
+use crate::endpoint::Spent;
 use crate::engine::Engine;
 use crate::{Endpoint, Failure, HAS_RELIABLE, Limits, Links, Settings, derive};
 
@@ -219,7 +220,7 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
         {
             self.remove_peer(departed);
         }
-        self.close_spent_sockets(false);
+        self.close_spent_sockets(Spent::Finished);
     }
 
     /// Gets ready to sleep after a poll in which nothing happened. `sleep` is given the network, the
@@ -246,7 +247,7 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
     /// it is reliable.
     pub fn is_drained(&mut self, endpoint: Option<Endpoint>) -> Result<bool, Fault> {
         let is_ours = |it| endpoint.is_none_or(|endpoint| endpoint == it);
-        if self.engine.unresolved.has_from(is_ours) || self.engine.is_sending(is_ours) {
+        if self.engine.unresolved.has_from(is_ours) || self.engine.is_sending(endpoint) {
             return Ok(false);
         }
         self.on_network(|worker| worker.net.is_drained())
@@ -274,7 +275,7 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
                 self.engine.lose(peer, Failure::Device);
             }
         }
-        self.engine.fail_receives(Failure::Device, |_| true);
+        self.engine.fail_receives(Failure::Device, None);
     }
 }
 

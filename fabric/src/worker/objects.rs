@@ -5,7 +5,7 @@ use barewire_transport::link;
 use barewire_transport::shared::Switchboard;
 
 use super::Worker;
-use crate::endpoint::EndpointState;
+use crate::endpoint::{EndpointState, Spent};
 use crate::engine::Engine;
 use crate::{
     Address, CompletionQueue, Count, Counter, Endpoint, EndpointConfig, EndpointKind, Failure,
@@ -52,7 +52,7 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
         };
         open(self).or_else(|_| {
             // A spent socket may have the service, or the last place.
-            self.close_spent_sockets(true);
+            self.close_spent_sockets(Spent::All);
             open(self)
         })
     }
@@ -71,19 +71,16 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
 
     /// Closes an endpoint, cancelling its operations and removing its peers.
     pub fn close(&mut self, endpoint: Endpoint) -> Result<(), SetupError> {
-        self.engine.endpoints.get(endpoint)?;
-        if self.engine.endpoints.is_shared(endpoint) {
+        if self.engine.endpoints.get(endpoint)?.sharers > 0 {
             return Err(SetupError::InUse("other endpoints share its receives; close those first"));
         }
-        self.engine.silence_endpoint(endpoint);
-        for peer in self.engine.peers.slab.indices() {
-            if self.engine.peers.slab.at(peer).is_some_and(|it| it.endpoint == endpoint) {
-                self.remove_peer(peer);
-            }
+        let mut search = self.engine.peers.of(endpoint);
+        while let Some(peer) = self.engine.peers.next(&mut search) {
+            self.remove_peer(peer);
         }
         self.engine.close_endpoint(endpoint);
         self.flush();
-        self.close_spent_sockets(false);
+        self.close_spent_sockets(Spent::Lately);
         Ok(())
     }
 
@@ -101,10 +98,9 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
         self.engine.endpoints.has_spent_sockets()
     }
 
-    /// Closes the spent sockets on which the link has nothing more to say, or with `force`, all.
-    pub(super) fn close_spent_sockets(&mut self, force: bool) {
-        self.engine.endpoints.reap_sockets(|socket| {
-            if HAS_RELIABLE && force {
+    pub(super) fn close_spent_sockets(&mut self, which: Spent) {
+        self.engine.endpoints.reap_sockets(which, |socket| {
+            if HAS_RELIABLE && which == Spent::All {
                 self.link.stop_lingering(socket);
             }
             self.local.board_mut().iter_mut().for_each(|board| board.stop_listening(socket));
