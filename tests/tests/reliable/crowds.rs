@@ -1,6 +1,8 @@
 //! Workers with many peers, and many regions.
 
-use barewire::fabric::{Access, EndpointOptions, Operation, WorkerPlan};
+use std::time::Duration;
+
+use barewire::fabric::{Access, Buffer, EndpointOptions, Failure, Operation, WorkerPlan};
 use barewire_tests::sim::net::{Faults, Links};
 use barewire_tests::sim::payload::{assert_same, payload};
 
@@ -48,6 +50,37 @@ pub fn sixteen_thousand_peers_take_turns_on_a_lossy_network() {
     let bed = Bed::simulated(1, Links::default());
     bed.ground.net.set_faults(Faults { loss: 0.01, ..Faults::default() });
     mesh(&bed, 128);
+}
+
+/// Each of the peers has a message stored and a receive posted. Then their host dies.
+pub fn twelve_thousand_awaited_peers_share_out_the_probes_and_each_is_found_dead() {
+    const COUNT: usize = 110;
+    let (bed, limit) = (Bed::simulated(1, Links::default()), Duration::from_secs(30));
+    let plan = WorkerPlan::new().endpoints(COUNT + 1).silence_limit(limit).peers(COUNT * COUNT);
+    let plan = plan.receives(COUNT * COUNT).stored_messages(COUNT * COUNT);
+    let (a, b) = (bed.host(&plan), bed.host(&plan));
+    let far: Vec<_> = (0..COUNT).map(|_| b.open(|it| EndpointOptions::reliable(it))).collect();
+    for _ in 0..COUNT {
+        let near = a.open(|it| EndpointOptions::reliable(it));
+        for &endpoint in &far {
+            let address = b.worker().address(endpoint).unwrap();
+            let peer = a.worker().insert(near, address).unwrap();
+            a.worker().send(peer, buffer(0, 8)).post().unwrap();
+            a.worker().receive(near, Buffer::zeroed(8)).from(peer).post().unwrap();
+        }
+        (0..COUNT).for_each(|_| drop(a.done(Operation::Send)));
+    }
+    bed.pass(Duration::from_secs(2));
+    let before = a.statistics().probes;
+    bed.pass(Duration::from_secs(9));
+    let each_second = (a.statistics().probes - before) / 9;
+    assert!((3000..=4096).contains(&each_second), "{each_second}");
+
+    bed.kill(b);
+    let killed_at = bed.ground.elapsed();
+    (0..COUNT * COUNT).for_each(|_| assert_eq!(a.next().result(), Err(Failure::Silent)));
+    assert!(bed.ground.elapsed() - killed_at <= limit + Duration::from_secs(1));
+    a.assert_whole();
 }
 
 pub fn each_of_65_535_regions_is_reached_by_its_own_key(bed: &Bed) {

@@ -150,6 +150,7 @@ const ALONE: Cases<fn()> = cases![
     limits::a_plan_out_of_bounds_is_refused_by_name_and_one_at_its_bounds_never_panics,
     churn::opening_and_closing_at_random_loses_no_operation_and_no_event,
     crowds::sixteen_thousand_peers_take_turns_on_a_lossy_network,
+    crowds::twelve_thousand_awaited_peers_share_out_the_probes_and_each_is_found_dead,
 ];
 
 fn main() -> ExitCode {

@@ -91,6 +91,7 @@ impl Session<'_, '_> {
 
     #[cold]
     fn probe(&mut self, network: &mut impl Network, engine: &mut impl Engine) {
+        self.shared.clock.spread_probes(self.shared.timers.len());
         let is_first = self.it.backoff == 0;
         self.it.backoff =
             if self.it.has_outstanding() { self.it.backoff.max(1) } else { MOST_BACKOFF };

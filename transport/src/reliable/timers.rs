@@ -26,6 +26,10 @@ impl<'m> Timers<'m> {
         }
     }
 
+    pub const fn len(&self) -> usize {
+        self.len
+    }
+
     #[inline]
     fn due_at(&self, place: usize) -> Tick {
         self.due[usize::from(self.heap[place])]

@@ -13,7 +13,7 @@ const PEERS: &str = "16384";
 /// Jobs, and their usual sizes: the default limits, where there are any.
 const JOBS: [([&str; 2], u32); 9] = [
     (["udp", "peers"], 4096),
-    (["udp", "awaited-peers"], 512),
+    (["udp", "awaited-peers"], 4096),
     (["shm", "awaited-peers"], 128),
     (["udp", "endpoints"], 64),
     (["udp", "regions"], 1024),
