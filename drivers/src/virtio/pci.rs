@@ -116,6 +116,16 @@ impl<'m> Pci<'m> {
         self.clock().wait_for(RESET_TIME, settled).unwrap_or(Err(SetupError::Timeout("resetting")))
     }
 
+    /// The fields take many reads, between which the host may change them (2.5.1).
+    fn settled_limits(&self) -> Result<Limits, SetupError> {
+        let attempt = || {
+            let (before, limits) = (self.common.get(CONFIG_GENERATION), self.limits());
+            (before == self.common.get(CONFIG_GENERATION)).then_some(limits)
+        };
+        let late = SetupError::Timeout("reading its configuration");
+        self.clock().wait_for(RESET_TIME, attempt).ok_or(late)
+    }
+
     fn limits(&self) -> Limits {
         let has = |feature| self.features.contains(feature);
         let mac =
@@ -177,7 +187,7 @@ impl<'m> Transport<'m> for Pci<'m> {
             return Err(SetupError::Refused("the features that it offered"));
         }
         self.features = features;
-        Ok(self.limits())
+        self.settled_limits()
     }
 
     fn largest_ring(&mut self, virtqueue: u16) -> u16 {

@@ -44,6 +44,8 @@ pub const DRIVER_FEATURE_SELECT: Field<u32> = Field::at(0x08);
 pub const DRIVER_FEATURE: Field<u32> = Field::at(0x0c);
 /// A [`Status`](super::Status). Writing zero resets the device.
 pub const DEVICE_STATUS: Field<u8> = Field::at(0x14);
+/// It changes whenever the network configuration does.
+pub const CONFIG_GENERATION: Field<u8> = Field::at(0x15);
 /// Which queue the fields below are about.
 pub const QUEUE_SELECT: Field<u16> = Field::at(0x16);
 /// The largest size, until the driver writes its own.

@@ -43,6 +43,8 @@ pub enum Fault {
     ResetHangs,
     /// virtio: the device does not accept the features that the driver chose.
     FeaturesRefused,
+    /// virtio: the host changes the NIC's address while the driver is reading it. Strikes once.
+    MacChanges,
     /// virtio: the device stops, and says that it needs a reset. Strikes once.
     NeedsReset,
     /// virtio: the device misses a doorbell for a transmit queue. Strikes once.

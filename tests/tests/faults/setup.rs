@@ -93,6 +93,16 @@ fn what_a_virtio_device_lacks_is_named() {
 }
 
 #[test]
+fn an_address_that_changes_while_it_is_read_is_not_half_of_each() {
+    on_every_virtio("", |bench| {
+        let [first, rest @ ..] = bench.nic.mac();
+        bench.nic.inject(Injected::MacChanges);
+        let [new_first, new_rest @ ..] = bench.open().unwrap().info().mac.octets();
+        assert_eq!((new_first, new_rest), (first, rest.map(|it| !it)));
+    });
+}
+
+#[test]
 fn a_bare_virtio_device_works_within_its_limits() {
     use VirtioFeature::*;
     let optional =

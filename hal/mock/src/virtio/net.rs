@@ -105,7 +105,7 @@ impl VirtioNet {
         self.is_running() && self.status & NEEDS_RESET == 0 && !cut_off
     }
 
-    fn announce_config_change(&mut self, bus: &mut Bus) {
+    pub(super) fn announce_config_change(&mut self, bus: &mut Bus) {
         self.generation = self.generation.wrapping_add(1);
         if self.is_running() {
             self.isr |= 2;
@@ -268,8 +268,8 @@ impl Device for VirtioNet {
         registers::config_space(self.vectors(), faults)
     }
 
-    fn read(&mut self, _: &mut Bus, offset: usize, width: usize) -> Checked<u32> {
-        self.read_register(offset, width)
+    fn read(&mut self, bus: &mut Bus, offset: usize, width: usize) -> Checked<u32> {
+        self.read_register(bus, offset, width)
     }
 
     fn write(&mut self, bus: &mut Bus, offset: usize, width: usize, value: u32) -> Checked {

@@ -108,7 +108,16 @@ impl VirtioNet {
         self.queues.len() as u16 + 1
     }
 
-    pub(super) fn read_register(&mut self, offset: usize, width: usize) -> Checked<u32> {
+    pub(super) fn read_register(
+        &mut self,
+        bus: &mut Bus,
+        offset: usize,
+        width: usize,
+    ) -> Checked<u32> {
+        if offset == DEVICE_PAGE * PAGE + 3 && bus.slot.faults.take(Fault::MacChanges) {
+            self.control.mac[1..].iter_mut().for_each(|byte| *byte = !*byte);
+            self.announce_config_change(bus);
+        }
         match (offset / PAGE, offset % PAGE) {
             (COMMON_PAGE, at) => Ok(self.read_common(Common::at(at, width)?)),
             (DEVICE_PAGE, at) => self.read_device_config(at, width),
