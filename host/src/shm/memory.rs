@@ -4,6 +4,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::NonNull;
 
 use barewire_queues::lanes::Mapping;
+use barewire_transport::shared::MEMORY;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::{
     MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, fstat, ftruncate, memfd_create,
@@ -11,9 +12,9 @@ use rustix::fs::{
 
 /// A mapping of a sealed memfd. A page costs nothing until it is touched.
 #[derive(Debug)]
-pub struct Memory(MmapRaw);
+pub(super) struct Pages(MmapRaw);
 
-impl Memory {
+impl Pages {
     /// Makes `len` zeros, and a descriptor by which another process can map them.
     pub(super) fn create(name: &str, len: usize, others_write: bool) -> Option<(Self, OwnedFd)> {
         let file = memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING).ok()?;
@@ -26,8 +27,7 @@ impl Memory {
     }
 
     /// Maps a peer's memory, unless the peer could take any of the `len` bytes away again: touching
-    /// them would then be a bus error. If it is not to be written, it must not be used as a [`Mapping`]
-    /// by anything that would.
+    /// them would then be a bus error.
     pub(super) fn map(file: &OwnedFd, len: usize, writes: bool) -> Option<Self> {
         let is_sealed = fcntl_get_seals(file).ok()?.contains(SealFlags::SHRINK);
         (is_sealed && u64::try_from(fstat(file).ok()?.st_size) == Ok(len as u64)).then_some(())?;
@@ -39,13 +39,32 @@ impl Memory {
         let _ = map.advise(Advice::NoHugePage);
         Some(Self(map))
     }
+
+    #[inline]
+    pub(super) fn bytes(&self) -> NonNull<[u8]> {
+        let start = NonNull::new(self.0.as_mut_ptr()).expect("a mapping has an address");
+        NonNull::slice_from_raw_parts(start, self.0.len())
+    }
 }
 
-// SAFETY: the mapping lasts until it is dropped, and its file cannot shrink.
+/// The pages of a pair's lanes, which both sides write.
+#[derive(Debug)]
+pub struct Memory(Pages);
+
+impl Memory {
+    pub(super) fn create() -> Option<(Self, OwnedFd)> {
+        Pages::create("barewire-lanes", MEMORY, true).map(|(pages, file)| (Self(pages), file))
+    }
+
+    pub(super) fn map(file: &OwnedFd) -> Option<Self> {
+        Pages::map(file, MEMORY, true).map(Self)
+    }
+}
+
+// SAFETY: the mapping is writable and lasts until it is dropped, and its file cannot shrink.
 unsafe impl Mapping for Memory {
     #[inline]
     fn bytes(&self) -> NonNull<[u8]> {
-        let start = NonNull::new(self.0.as_mut_ptr()).expect("a mapping has an address");
-        NonNull::slice_from_raw_parts(start, self.0.len())
+        self.0.bytes()
     }
 }

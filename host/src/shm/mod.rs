@@ -22,7 +22,7 @@ use barewire_drivers::Fault;
 use barewire_transport::datagram::{OpenError, Route, Socket};
 use barewire_transport::link::{Failure, Peer};
 use barewire_transport::reliable::JobKey;
-use barewire_transport::shared::{Event, MEMORY, Rights, Switchboard, VERSION};
+use barewire_transport::shared::{Event, Rights, Switchboard, VERSION};
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 use rustix::io::Errno;
 
@@ -165,7 +165,7 @@ impl Exchange {
             Notice::WELCOME if notice.proof != self.signed(notice.kind, notice.address()).proof => {
                 Failure::JobKey
             }
-            Notice::WELCOME => match file.and_then(|file| Memory::map(&file, MEMORY, true)) {
+            Notice::WELCOME => match file.and_then(|file| Memory::map(&file)) {
                 Some(memory) => return Some(Event::Welcome(peer, memory)),
                 None => Failure::NoSharedMemory,
             },
@@ -223,7 +223,7 @@ impl Switchboard for Exchange {
     }
 
     fn memory(&mut self) -> Result<Memory, Failure> {
-        Ok(Memory::create("barewire-lanes", MEMORY, true).ok_or(Failure::NoSharedMemory)?.0)
+        Ok(Memory::create().ok_or(Failure::NoSharedMemory)?.0)
     }
 
     fn gather(&mut self) {
@@ -255,7 +255,7 @@ impl Switchboard for Exchange {
 
     fn welcome(&mut self, peer: Peer) -> Option<Memory> {
         let (line, home) = self.caller.as_ref()?;
-        let made = Memory::create("barewire-lanes", MEMORY, true).filter(|(_, file)| {
+        let made = Memory::create().filter(|(_, file)| {
             self.watch(line, Source::Line(peer)).is_ok()
                 && line.send(&self.signed(Notice::WELCOME, *home), Some(file.as_fd())).is_ok()
         });

@@ -7,12 +7,12 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use barewire_dma::borrowed::{Loan, RawBuffer, Source};
-use barewire_queues::lanes::Mapping;
 use barewire_transport::link::Peer;
 use barewire_transport::shared::Rights;
 
+use super::Exchange;
 use super::line::Notice;
-use super::{Exchange, Memory};
+use super::memory::Pages;
 
 const TRAILER: usize = 64;
 
@@ -22,7 +22,7 @@ fn whole(len: usize) -> Option<usize> {
 
 /// A mapping of a region, by its owner or by a peer.
 pub struct Window {
-    memory: Memory,
+    memory: Pages,
     len: usize,
     rights: Rights,
 }
@@ -30,7 +30,7 @@ pub struct Window {
 impl Window {
     /// Makes `len` zeros, all of which are backed, and the descriptor that peers are to get.
     pub fn create(len: usize, rights: Rights) -> Option<(Self, OwnedFd)> {
-        let (memory, file) = Memory::create("barewire-window", whole(len)?, rights.write)?;
+        let (memory, file) = Pages::create("barewire-window", whole(len)?, rights.write)?;
         rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, whole(len)? as u64)
             .ok()?;
         Some((Self { memory, len, rights }, file))
@@ -118,7 +118,7 @@ impl Exchange {
         let rights = Rights { read: answer.detail & 1 != 0, write: answer.detail & 2 != 0 };
         let map = || {
             let len = answer.len.get().try_into().ok()?;
-            Some(Window { memory: Memory::map(&file?, whole(len)?, rights.write)?, len, rights })
+            Some(Window { memory: Pages::map(&file?, whole(len)?, rights.write)?, len, rights })
         };
         if let Some(import @ Import::Asked) = self.imports.get_mut(&(peer, answer.key.get())) {
             *import = if answer.detail == 0 {
