@@ -125,7 +125,7 @@ impl State {
     #[cold]
     pub(super) fn take_event(&mut self, event: &ConnectionEvent) {
         let (peer, endpoint) = (event.peer(), event.endpoint());
-        if let Some(site) = self.site_of(endpoint) {
+        if let Some(&site) = self.site_of.get(&endpoint) {
             return self.tell(site, event.kind(), event.data());
         }
         let listener = self.listeners.iter().find(|it| it.endpoint == endpoint);

@@ -1,9 +1,10 @@
 //! The life of an endpoint, and the peers that its address vector names.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use barewire::fabric::{Address, Counter, Endpoint, EndpointOptions, Operation, Peer};
+use barewire::fabric::{Address, Claim, Counter, Endpoint, EndpointOptions, Operation, Peer};
 
 use super::{Events, State};
 use crate::abi::*;
@@ -49,6 +50,8 @@ pub struct Site {
     pub is_connected: bool,
     /// `FI_OPT_MIN_MULTI_RECV`.
     pub least_room: usize,
+    /// The messages that peeks have claimed.
+    pub claims: HashMap<Context, Claim>,
 }
 
 impl Site {
@@ -103,7 +106,8 @@ impl State {
         if let Some(inbox) = inbox {
             options = options.share_receives(self.sites[inbox].endpoint()?);
         }
-        self.sites[site].endpoint = Some(self.worker.endpoint(options)?);
+        let endpoint = self.worker.endpoint(options)?;
+        self.occupy(site, endpoint);
         if let Some(inbox) = inbox.filter(|&it| self.sites[it].bound.receive_queue.is_none()) {
             self.serve_inbox(inbox, receive, picks_receives)?;
         }
@@ -111,13 +115,19 @@ impl State {
     }
 
     /// Makes a shared receive context, which takes receives from the start.
-    pub fn open_inbox(&mut self, mut site: Site) -> Result<usize> {
+    pub fn open_inbox(&mut self, site: Site) -> Result<usize> {
         let options = match site.kind {
             FI_EP_DGRAM => EndpointOptions::datagram(&self.spare_queue),
             _ => EndpointOptions::connected(&self.spare_queue),
         };
-        site.endpoint = Some(self.worker.endpoint(options)?);
-        Ok(self.sites.insert(site))
+        let (endpoint, site) = (self.worker.endpoint(options)?, self.sites.insert(site));
+        self.occupy(site, endpoint);
+        Ok(site)
+    }
+
+    fn occupy(&mut self, site: usize, endpoint: Endpoint) {
+        self.sites[site].endpoint = Some(endpoint);
+        self.site_of.insert(endpoint, site);
     }
 
     /// Gives a shared receive context a queue for what no endpoint receives: cancels, peeks and releases.
@@ -141,6 +151,7 @@ impl State {
         self.triggered.retain(|it| it.site != site);
         let Site { endpoint, bound, fid, .. } = self.sites.remove(site);
         if let Some(endpoint) = endpoint {
+            self.site_of.remove(&endpoint);
             let _ = self.worker.close(endpoint, LINGER);
             self.discard_cancelled(endpoint);
         }
@@ -157,10 +168,6 @@ impl State {
             }
             site => Ok(self.worker.address(site.endpoint()?)?),
         }
-    }
-
-    pub(super) fn site_of(&self, endpoint: Endpoint) -> Option<usize> {
-        self.sites.iter().find(|(_, it)| it.endpoint == Some(endpoint)).map(|(index, _)| index)
     }
 
     /// The peer that `address` names. A connected endpoint has only one.

@@ -20,7 +20,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use barewire::fabric::{Address, Claim, CompletionQueue, Worker};
+use barewire::fabric::{Address, CompletionQueue, Endpoint, Worker};
 use slab::Slab;
 
 pub use self::book::Book;
@@ -35,7 +35,6 @@ pub use self::queues::Report;
 pub use self::receive::Wanted;
 pub use self::roster::open;
 pub use self::sleep::{Alarm, Bell, Interest};
-use crate::abi::Context;
 use crate::info::Place;
 use crate::settings::Settings;
 use crate::status::Result;
@@ -57,13 +56,14 @@ pub struct Station {
 pub struct State {
     pub worker: Worker<'static>,
     pub sites: Slab<Site>,
+    /// The site of each of the worker's endpoints.
+    site_of: HashMap<Endpoint, usize>,
     pub books: Slab<Book>,
     queues: Slab<queues::Queue>,
     /// For endpoints of the worker that the application has no queue for: listeners, and shared receive
     /// contexts that are not in use yet.
     spare_queue: CompletionQueue<'static>,
     tickets: tickets::Tickets,
-    claims: HashMap<Context, Claim>,
     listeners: Vec<connections::Listener>,
     requests: Vec<connections::Request>,
     triggered: Vec<Triggered>,
@@ -81,16 +81,16 @@ impl Station {
         let descriptor = worker.descriptor().map(|it| unsafe { BorrowedFd::borrow_raw(it) });
         let descriptor = descriptor.map(|it| it.try_clone_to_owned()).transpose()?;
         let watch = Arc::new(Watch::new(settings.interval)?);
-        let (sites, books, queues, tickets, claims) = Default::default();
+        let (sites, site_of, books, queues, tickets) = Default::default();
         let (listeners, requests, triggered, sleepers) = Default::default();
         let state = State {
             spare_queue: worker.completion_queue(1)?,
             worker,
             sites,
+            site_of,
             books,
             queues,
             tickets,
-            claims,
             listeners,
             requests,
             triggered,

@@ -262,7 +262,7 @@ impl State {
     /// What the address vector of `endpoint` calls `address`.
     pub(super) fn index_of(&self, endpoint: Endpoint, address: Option<Address>) -> fi_addr_t {
         let find =
-            || self.books[self.sites[self.site_of(endpoint)?].bound.book?].index_of(address?);
+            || self.books[self.sites[*self.site_of.get(&endpoint)?].bound.book?].index_of(address?);
         find().unwrap_or(FI_ADDR_NOTAVAIL)
     }
 }

@@ -64,7 +64,7 @@ impl State {
     #[inline(never)]
     pub fn receive_any(&mut self, site: usize, memory: Memory, wanted: &Wanted) -> Result {
         let (context, claims) = (wanted.context, wanted.flags & FI_CLAIM != 0);
-        let claim = self.claims.get(&context).copied().filter(|_| claims);
+        let claim = self.sites[site].claims.get(&context).copied().filter(|_| claims);
         require!(
             claims == claim.is_some(),
             EINVAL,
@@ -72,7 +72,7 @@ impl State {
         );
         let from = if claims { FI_ADDR_UNSPEC } else { wanted.from };
         self.receive_into(site, memory, &Wanted { from, ..*wanted }, claim)?;
-        claim.map(|_| self.claims.remove(&context));
+        claim.map(|_| self.sites[site].claims.remove(&context));
         Ok(())
     }
 
@@ -164,7 +164,7 @@ impl State {
                 return self.receive_into(site, Memory::Parts(Vec::new()), &wanted, claim);
             }
             Some((message, claim)) => {
-                self.claims.extend(claim.map(|it| (wanted.context, it)));
+                self.sites[site].claims.extend(claim.map(|it| (wanted.context, it)));
                 let entry = fi_cq_tagged_entry {
                     flags: entry.flags | message.data().map_or(0, |_| FI_REMOTE_CQ_DATA),
                     len: message.len() as usize,
