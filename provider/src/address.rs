@@ -162,6 +162,29 @@ mod tests {
     }
 
     #[test]
+    fn a_spoilt_address_is_refused_or_survives_printing() {
+        let (mut random, mut taken) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..50_000 {
+            let format = [Format::Socket, Format::Text][random.usize(..2)];
+            let address = ["10.0.0.2:7000", "[2001:db8::2]:1"][random.usize(..2)];
+            let mut bytes = format.encode(address.parse().unwrap());
+            for _ in 0..random.usize(1..4) {
+                let (at, other) = (random.usize(..bytes.len()), random.usize(..bytes.len()));
+                match random.u8(..3) {
+                    0 => bytes[at] = random.u8(..),
+                    1 => bytes.insert(at, bytes[other]),
+                    _ => bytes.truncate(at + 1),
+                }
+            }
+            if let Ok(address) = format.parse(&bytes) {
+                assert_eq!(format.parse(&format.encode(address)), Ok(address));
+                taken += 1;
+            }
+        }
+        assert!((5000..45_000).contains(&taken), "{taken}");
+    }
+
+    #[test]
     fn the_text_format_is_libfabrics() {
         assert_eq!(to_text("[::1]:9".parse().unwrap()), "fi_sockaddr_in6://[::1]:9");
         assert_eq!(from_text("fi_sockaddr://10.0.0.2:7?qos=3"), Some("10.0.0.2:7"));

@@ -156,3 +156,53 @@ fn not_a_capture(start: &[u8]) -> String {
         _ => format!("not a pcap or pcapng file: it starts with the bytes {start:02x?}"),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn block(kind: u32, body: &[u32]) -> Vec<u32> {
+        let len = 12 + 4 * body.len() as u32;
+        [&[kind, len], body, &[len]].concat()
+    }
+
+    /// As little-endian words. The pcapng has a block of each kind, and options for the FCS and the times.
+    fn samples() -> [Vec<u32>; 2] {
+        let pcap = vec![PCAP_MAGICS[0], 4 << 16 | 2, 0, 0, 99, 1, 1, 2, 8, 60, 7, 7, 1, 3, 4, 4, 7];
+        let pcapng = [
+            block(0x0a0d_0d0a, &[0x1a2b_3c4d, 1, !0, !0, 4 << 16 | 1, 0x6161_6161, 0]),
+            block(1, &[1, 0, 1 << 16 | 13, 4, 1 << 16 | 9, 9, 8 << 16 | 14, 5, 0, 0]),
+            block(6, &[0, 1, 2, 8, 60, 7, 7, 4 << 16 | 2, 0, 0]),
+            block(2, &[0, 1, 2, 8, 60, 7, 7]),
+            block(3, &[8, 7, 7]),
+            block(4, &[8 << 16 | 1, 0x0100_000a, 0x61, 0]),
+            block(5, &[0, 1, 2, 8 << 16 | 2, 1, 2, 0]),
+        ];
+        [pcap, pcapng.concat()]
+    }
+
+    #[test]
+    fn a_spoilt_file_is_refused_with_a_reason_or_has_only_packets_that_make_sense() {
+        let (mut random, mut taken) = (fastrand::Rng::with_seed(1), 0);
+        for (sample, spoilt) in samples().iter().flat_map(|it| (0..50_000).map(move |n| (it, n))) {
+            let mut words = sample.clone();
+            for _ in 0..spoilt % 4 {
+                let word = &mut words[random.usize(..sample.len())];
+                let near = word.wrapping_add_signed(random.i32(-8..8));
+                let choices = [near, *word ^ 1 << random.u32(..32), random.u32(..), !0, 0];
+                *word = choices[random.usize(..choices.len())];
+            }
+            let file: Vec<_> = words.iter().flat_map(|it| it.to_le_bytes()).collect();
+            let len = if spoilt % 8 == 7 { random.usize(..file.len()) } else { file.len() };
+            match Capture::parse(&file[..len]) {
+                Ok(Capture(packets)) => {
+                    let is_sound = |it: &Packet| it.data.len() <= it.len && it.len <= 1 << 18;
+                    assert!(!packets.is_empty() && packets.iter().all(is_sound), "{words:x?}");
+                    taken += 1;
+                }
+                Err(why) => assert!(spoilt % 4 > 0 && !why.is_empty(), "{words:x?}: {why}"),
+            }
+        }
+        assert!((30_000..90_000).contains(&taken), "{taken}");
+    }
+}
