@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use barewire::fabric::ConnectionEventKind::{Requested, Shutdown};
 use barewire::fabric::{
     Access, Buffer, Completion, CompletionQueue, ConnectionEvent, Endpoint, EndpointOptions,
-    RemoteAddress, Worker, WorkerPlan,
+    Failure, RemoteAddress, Worker, WorkerPlan,
 };
 use barewire_tests::program::PATIENCE;
 use siphasher::sip128::SipHasher24;
@@ -24,11 +24,13 @@ pub fn play(sample: &str) {
             [] | ["#", ..] => {}
             [">", ref words @ ..] => player.send(words),
             ["<", ref words @ ..] => player.expect(words),
+            ["=", "restarts"] => player = Player::new(false),
             ["=", "listens"] => player = Player::new(true),
             ["=", verb @ ("accepts" | "rejects"), asked, answer] => {
                 player.answer(verb, asked, answer)
             }
             ["=", "is", "shut", "down"] => while player.event().kind() != Shutdown {},
+            ["=", "is", "denied"] => assert_eq!(player.next().result(), Err(Failure::Access)),
             ["=", ref words @ ..] => player.act(words),
             _ => panic!("the line makes no sense"),
         }
@@ -128,8 +130,12 @@ impl Player {
         self.worker.next_event(PATIENCE).unwrap().expect("an event")
     }
 
+    fn next(&mut self) -> Completion<'static> {
+        self.worker.next(&mut self.queue, PATIENCE).unwrap().expect("a completion")
+    }
+
     fn completion(&mut self, text: &str) -> Completion<'static> {
-        let done = self.worker.next(&mut self.queue, PATIENCE).unwrap().expect("a completion");
+        let done = self.next();
         assert_eq!((done.result(), done.bytes()), (Ok(()), text.as_bytes()));
         done
     }
