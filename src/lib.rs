@@ -124,4 +124,8 @@ mod manual {
     struct Packets;
     #[doc = include_str!("../docs/fabric.md")]
     struct Fabric;
+    #[doc = include_str!("../docs/shared-memory.md")]
+    struct SharedMemory;
+    #[doc = include_str!("../docs/bare-metal.md")]
+    struct BareMetal;
 }
