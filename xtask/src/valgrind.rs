@@ -14,9 +14,17 @@ const VALGRIND: Tool = Tool { program: "valgrind", package: "valgrind" };
 /// objects open.
 const MEMCHECK: [&str; 4] = ["valgrind", "--quiet", "--error-exitcode=9", "--fair-sched=yes"];
 
-/// Tests with these in their names would take many minutes each.
-const LONG: [&str; 6] =
-    ["bursts_of", "4_gib", "thousand", "65_535", "losing_any_packet", "scribbles"];
+/// Tests with these in their names would take many minutes each, or measure valgrind's own memory.
+const LEFT_OUT: [&str; 8] = [
+    "bursts_of",
+    "4_gib",
+    "thousand",
+    "65_535",
+    "losing_any_packet",
+    "scribbles",
+    "every_mix_of_faults",
+    "cost_memory",
+];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -31,12 +39,12 @@ pub struct Options {
 pub fn run(sh: &Shell, Options { suites, options }: &Options) -> Result<()> {
     tools::need(sh, &[VALGRIND])?;
     let runner = format!("--config=target.'cfg(all())'.runner={MEMCHECK:?}");
-    let skips = LONG.map(|it| format!("--skip={it}"));
+    let skips = LEFT_OUT.map(|it| format!("--skip={it}"));
     let passes = |suite: &str| {
         let (which, skips) =
             (if suite == "lib" { "--lib".into() } else { format!("--test={suite}") }, &skips);
         let outcome = match suite {
-            "provider" => provider(sh),
+            "provider" => provider(sh, skips),
             _ => cmd!(
                 sh,
                 "cargo test --workspace --no-fail-fast {runner} {which} -- {skips...} {options...}"
@@ -51,7 +59,7 @@ pub fn run(sh: &Shell, Options { suites, options }: &Options) -> Result<()> {
     Ok(())
 }
 
-fn provider(sh: &Shell) -> Result<()> {
+fn provider(sh: &Shell, skips: &[String]) -> Result<()> {
     tools::need_root("cargo xtask valgrind provider")?;
     tools::need(sh, &[tools::CC, tools::IP, tools::FI_INFO])?;
     let (headers, stage, lan) = (libfabric::headers(sh)?, Stage::debug(sh)?, Lan::new(sh, 1)?);
@@ -61,7 +69,7 @@ fn provider(sh: &Shell) -> Result<()> {
     let _inside = lan.enter()?;
     for link in LINKS {
         let mut command = stage.command(VALGRIND.program, 3600);
-        command.args(&MEMCHECK[1..]).arg("--keep-debuginfo=yes").arg(&program);
+        command.args(&MEMCHECK[1..]).arg("--keep-debuginfo=yes").arg(&program).args(skips);
         print!(
             "{}",
             transcript(command.env("FI_PROVIDER", "barewire").env("FI_BAREWIRE_SHM", link))?

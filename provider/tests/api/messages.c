@@ -125,14 +125,19 @@ static long resident_kib(void) {
 }
 
 CASE(large_limits_cost_memory_only_when_they_are_used) {
-    enum { MANY = 300000 };
-    static int got[MANY];
     struct fi_info *info;
     OK(look_up(hints_for(FI_EP_RDM, FI_TAGGED), NULL, NULL, 0, &info));
     long before = resident_kib();
     struct node a = open_node(FI_TAGGED), b = open_node(FI_TAGGED);
-    fi_addr_t to = meet(&a, b.ep);
+    meet(&a, b.ep);
     EXPECT(resident_kib() - before < 16 << 10);
+}
+
+CASE(three_hundred_thousand_messages_or_receives_can_wait) {
+    enum { MANY = 300000 };
+    static int got[MANY];
+    struct node a = open_node(FI_TAGGED), b = open_node(FI_TAGGED);
+    fi_addr_t to = meet(&a, b.ep);
     /* First the messages wait, and then the receives do. */
     for (int round = 0; round < 2; round++) {
         for (int i = 0; round == 1 && i < MANY; i++) OK(fi_trecv(b.ep, &got[i], 4, NULL, ANY, MANY - 1 - i, 0, NULL));

@@ -85,10 +85,22 @@ int is_readable(int descriptor, int milliseconds) {
     return poll(&(struct pollfd){descriptor, POLLIN}, 1, milliseconds) == 1;
 }
 
+/* Each argument is a part of the names to run, or after `--skip=`, of those to leave out. */
+static int is_chosen(const char *name, char **arguments) {
+    for (; *arguments; arguments++) {
+        int skips = strncmp(*arguments, "--skip=", 7) == 0;
+        if (skips == !!strstr(name, *arguments + 7 * skips)) return 0;
+    }
+    return 1;
+}
+
 int main(int count, char **arguments) {
     int failures = 0, status;
     for (int i = 0; i < case_count; i++) {
-        if (count > 1 && !strstr(cases[i].name, arguments[1])) continue;
+        if (count > 1 && !is_chosen(cases[i].name, arguments + 1)) {
+            printf("%s: left out\n", cases[i].name), fflush(stdout);
+            continue;
+        }
         if (fork() == 0) cases[i].run(), _exit(0);
         wait(&status);
         failures += status != 0;
