@@ -1,8 +1,16 @@
 //! What earlier releases wrote is still read, and still written. The samples are in `tests/released`.
 
+mod shm;
 mod wire;
 
 use barewire::fabric::Address;
+use siphasher::sip128::SipHasher24;
+
+const SECRET: &[u8] = b"sixteen or more bytes";
+
+fn hash(key: &[u8; 16], bytes: &[u8]) -> [u8; 16] {
+    SipHasher24::new_with_key(key).hash(bytes).as_bytes()
+}
 
 fn hex(digits: &str) -> Option<Vec<u8>> {
     let byte = |at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok();
@@ -25,4 +33,9 @@ fn addresses_have_the_bytes_of_version_1() {
 #[test]
 fn a_worker_holds_up_its_end_of_a_conversation_in_version_1() {
     wire::play(include_str!("../../released/wire-1.txt"));
+}
+
+#[test]
+fn a_worker_answers_a_call_in_version_1_of_shared_memory() {
+    shm::call();
 }

@@ -10,11 +10,8 @@ use barewire::fabric::{
     Failure, RemoteAddress, Worker, WorkerPlan,
 };
 use barewire_tests::program::PATIENCE;
-use siphasher::sip128::SipHasher24;
 
-use crate::hex;
-
-const SECRET: &[u8] = b"sixteen or more bytes";
+use crate::{SECRET, hash, hex};
 
 pub fn play(sample: &str) {
     let mut player = Player::new(false);
@@ -163,10 +160,6 @@ fn spell(words: &[&str], chosen: &mut Chosen, seen: &[u8]) -> Option<Vec<u8>> {
         packet.extend(bytes);
     }
     Some(packet)
-}
-
-fn hash(key: &[u8; 16], bytes: &[u8]) -> [u8; 16] {
-    SipHasher24::new_with_key(key).hash(bytes).as_bytes()
 }
 
 fn crc32c(bytes: &[u8]) -> u32 {
