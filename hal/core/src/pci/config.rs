@@ -60,10 +60,12 @@ impl dyn PciFunction + '_ {
     }
 
     fn change_command(&self, change: impl FnOnce(u16) -> u16) {
-        let word = self.read_config(COMMAND_AND_STATUS);
-        if word != u32::MAX {
-            self.write_config(COMMAND_AND_STATUS, change(word as u16));
-        }
+        let command = match self.read_config(COMMAND_AND_STATUS) {
+            // It has gone, or pretends to have. Either way it is to do nothing.
+            u32::MAX => INTX_DISABLE,
+            word => change(word as u16),
+        };
+        self.write_config(COMMAND_AND_STATUS, command);
     }
 
     /// Walks the capabilities. The walk ends even if the device's list is a loop.

@@ -179,6 +179,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
     // The mock has no virtual function, so the fuzzer is shown its id.
     let mut virtual_function = seeds[0].clone();
     virtual_function[1..5].copy_from_slice(&[0x86, 0x80, 0xca, 0x10]);
-    seeds.push(virtual_function);
+    // This one looks as if it had gone once it is a bus master.
+    let mut pretender = seeds[0].clone();
+    pretender[5..9].fill(0xff);
+    seeds.extend([virtual_function, pretender]);
     seeds
 }
