@@ -50,6 +50,11 @@ fn register(worker: &mut Worker<'static>, key: usize) -> Region {
     worker.register(bytes, REGIONS[key]).key(key as u64).post().unwrap()
 }
 
+/// The steps of a connection take sends too.
+fn can_send(worker: &Worker<'static>) -> bool {
+    worker.statistics().sends < MOST_PENDING
+}
+
 fn is_blank(bytes: &[u8]) -> bool {
     bytes == &[BLANK; REGION_LEN][..bytes.len()]
 }
@@ -78,8 +83,10 @@ impl Party {
         if !self.is_connected {
             return worker.insert(self.endpoint, self.other).ok();
         }
-        let connection = worker.connect(self.endpoint, self.other, b"may I?");
-        connection.ok().or_else(|| worker.find(self.endpoint, self.other))
+        let has_room = can_send(worker);
+        let connect = || worker.connect(self.endpoint, self.other, b"may I?").ok();
+        let connection = has_room.then(connect).flatten();
+        connection.or_else(|| worker.find(self.endpoint, self.other))
     }
 
     /// Makes one call.
@@ -95,7 +102,7 @@ impl Party {
         let swap = Atomic::comparing(AtomicOp::SwapIfLess, &[1f32], &[2.0]);
 
         let (operation, mut transmit) = match action {
-            _ if action >= 27 || self.pending.len() == MOST_PENDING => {
+            _ if action >= 27 || self.pending.len() == MOST_PENDING || !can_send(worker) => {
                 return self.tidy(worker, peer, action, options);
             }
             0..9 => (Operation::Send, worker.send(peer, buffer).range(range)),
@@ -158,7 +165,7 @@ impl Party {
                 self.regions[0] = register(worker, 0);
             }
             31 if options & 3 == 3 => worker.remove(peer).unwrap(),
-            31 => _ = worker.shutdown(peer),
+            31 if can_send(worker) => _ = worker.shutdown(peer),
             _ => {}
         }
     }
@@ -178,7 +185,7 @@ impl Party {
             has_news = true;
         }
         while let Some(event) = worker.pop_event() {
-            if event.kind() == ConnectionEventKind::Requested {
+            if event.kind() == ConnectionEventKind::Requested && can_send(worker) {
                 let _ = match self.posts % 8 {
                     7 => worker.reject(event.peer(), b"no"),
                     _ => worker.accept(event.peer(), self.endpoint, b"yes"),
