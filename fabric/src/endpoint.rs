@@ -221,8 +221,9 @@ impl<'m> Endpoints<'m> {
 
     /// Offers spent sockets to `close`, and forgets those that it says it has closed.
     pub fn reap_sockets(&mut self, which: Spent, mut close: impl FnMut(Socket) -> bool) {
-        let mut kept = if which == Spent::Lately { self.tried } else { 0 };
-        for at in kept..self.spent_len {
+        let first = if which == Spent::Lately { self.tried } else { 0 };
+        let mut kept = first;
+        for at in first..self.spent_len {
             self.spent[kept] = self.spent[at];
             kept += usize::from(!close(Socket(self.spent[kept])));
         }

@@ -4,7 +4,7 @@ mod keys;
 mod posted;
 mod store;
 
-pub use self::posted::{Found, Many, Owner, Posted, Receives};
+pub use self::posted::{Anchor, Found, Many, Posted, Receives};
 pub use self::store::Store;
 use crate::{Endpoint, Peer};
 

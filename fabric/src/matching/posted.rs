@@ -49,14 +49,14 @@ impl Many {
 
 /// That with which a receive ends.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Owner {
+pub enum Anchor {
     /// The peer that it names.
     Peer(Peer),
     /// Its endpoint, if it names none.
     Endpoint(Endpoint),
 }
 
-impl Owner {
+impl Anchor {
     /// No handle is the complement of another, since their generations are odd.
     fn key(self) -> u64 {
         match self {
@@ -67,8 +67,8 @@ impl Owner {
 }
 
 impl<'m> Posted<'m> {
-    fn owner(&self) -> Owner {
-        self.filter.source.map_or(Owner::Endpoint(self.endpoint), Owner::Peer)
+    fn anchor(&self) -> Anchor {
+        self.filter.source.map_or(Anchor::Endpoint(self.endpoint), Anchor::Peer)
     }
 
     /// Whether it can still match a message.
@@ -119,7 +119,7 @@ pub struct Receives<'m> {
     /// For each endpoint, those with no key. A datagram endpoint's are all here.
     listed: &'m mut [Fifo],
     by_context: Finder<'m, Posted<'m>>,
-    by_owner: Finder<'m, Posted<'m>>,
+    by_anchor: Finder<'m, Posted<'m>>,
     serial: u64,
 }
 
@@ -131,7 +131,7 @@ impl<'m> Receives<'m> {
             hashed: Buckets::new(carver, 2 * limits.receives),
             listed: carver.zeroed(limits.endpoints),
             by_context: Finder::new(carver, limits.receives, |it| tell(it.endpoint, it.context)),
-            by_owner: Finder::new(carver, limits.receives, |it| it.owner().key()),
+            by_anchor: Finder::new(carver, limits.receives, |it| it.anchor().key()),
             serial: 0,
         }
     }
@@ -186,7 +186,7 @@ impl<'m> Receives<'m> {
         }
         list.push(slab, index);
         self.by_context.note(&self.slab, index);
-        self.by_owner.note(&self.slab, index);
+        self.by_anchor.note(&self.slab, index);
     }
 
     /// Takes a receive out of its list, and leaves it in the slab.
@@ -318,23 +318,23 @@ impl<'m> Receives<'m> {
         if are_few { found.min_by_key(|&it| slab[it].serial) } else { found.next() }
     }
 
-    /// Starts a search for the receives of `owner`, or for all.
-    pub fn owned_by(&mut self, owner: Option<Owner>) -> Search {
-        owner.map_or(Search::ALL, |it| self.by_owner.search(&self.slab, it.key()))
+    /// Starts a search for the receives of `anchor`, or for all.
+    pub fn anchored_to(&mut self, anchor: Option<Anchor>) -> Search {
+        anchor.map_or(Search::ALL, |it| self.by_anchor.search(&self.slab, it.key()))
     }
 
     /// The next receive of that search that waits.
-    pub fn next_owned(&mut self, search: &mut Search) -> Option<u32> {
-        let Self { slab, by_owner, .. } = self;
-        core::iter::from_fn(|| by_owner.next(slab, search)).find(|&it| slab[it].is_waiting())
+    pub fn next_anchored(&mut self, search: &mut Search) -> Option<u32> {
+        let Self { slab, by_anchor, .. } = self;
+        core::iter::from_fn(|| by_anchor.next(slab, search)).find(|&it| slab[it].is_waiting())
     }
 
-    /// If the receive `index` waits, the first in its list that has the same owner.
+    /// If the receive `index` waits, the first in its list that has the same anchor.
     pub fn first_beside(&mut self, index: u32) -> Option<u32> {
         let posted = self.slab.at(index).filter(|it| it.is_waiting())?;
-        let (endpoint, filter, owner) = (posted.endpoint, posted.filter, posted.owner());
+        let (endpoint, filter, anchor) = (posted.endpoint, posted.filter, posted.anchor());
         let (list, slab) = self.list(endpoint, self.keys.of_filter(endpoint, &filter));
-        Some(list.find(slab, |_, it| it.owner() == owner)?.index)
+        Some(list.find(slab, |_, it| it.anchor() == anchor)?.index)
     }
 }
 

@@ -10,7 +10,7 @@ use super::message::Offer;
 use crate::completion::Origin;
 use crate::engine::Engine;
 use crate::list::Link;
-use crate::matching::{Envelope, Filter, Found, Many, Owner, Posted};
+use crate::matching::{Anchor, Envelope, Filter, Found, Many, Posted};
 use crate::reports::Slot;
 use crate::{Completion, Endpoint, EndpointKind, Failure, Flags, Operation, Receive};
 
@@ -205,11 +205,10 @@ impl<'m> Engine<'m> {
         self.close_receive(posted, Some(why));
     }
 
-    /// Fails the waiting receives of `owner`, or all. Of those that could take one message, the oldest
-    /// fails first.
-    pub fn fail_receives(&mut self, why: Failure, owner: Option<Owner>) {
-        let mut search = self.receives.owned_by(owner);
-        while let Some(index) = self.receives.next_owned(&mut search) {
+    /// Fails the waiting receives of `anchor`, or all. In each list, the oldest fails first.
+    pub fn fail_receives(&mut self, why: Failure, anchor: Option<Anchor>) {
+        let mut search = self.receives.anchored_to(anchor);
+        while let Some(index) = self.receives.next_anchored(&mut search) {
             while let Some(first) = self.receives.first_beside(index) {
                 self.fail_receive(first, why);
             }

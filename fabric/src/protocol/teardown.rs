@@ -3,7 +3,7 @@
 use super::connection::{Connection, ConnectionEventKind};
 use crate::engine::Engine;
 use crate::list::Link;
-use crate::matching::Owner;
+use crate::matching::Anchor;
 use crate::{Endpoint, Failure, HAS_RELIABLE};
 
 impl Engine<'_> {
@@ -49,7 +49,7 @@ impl Engine<'_> {
     /// Closes an endpoint whose peers have been removed.
     pub fn close_endpoint(&mut self, endpoint: Endpoint) {
         let socket = self.endpoints.slab[endpoint.0.index()].socket;
-        self.fail_receives(Failure::Cancelled, Some(Owner::Endpoint(endpoint)));
+        self.fail_receives(Failure::Cancelled, Some(Anchor::Endpoint(endpoint)));
         self.fail_datagrams(Failure::Cancelled, |route| route.socket() == socket);
         self.probes.forget_endpoint(endpoint);
         self.store.discard_all(endpoint);
@@ -72,7 +72,7 @@ impl Engine<'_> {
     /// Fails the receives that name `peer`.
     pub(super) fn end_expectations(&mut self, peer: u32, why: Failure) {
         if self.peers.slab[peer].directed > 0 {
-            self.fail_receives(why, Some(Owner::Peer(self.peers.handle(peer))));
+            self.fail_receives(why, Some(Anchor::Peer(self.peers.handle(peer))));
         }
     }
 

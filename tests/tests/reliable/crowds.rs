@@ -7,7 +7,7 @@ use barewire_tests::sim::net::{Faults, Links};
 use barewire_tests::sim::payload::{assert_same, payload};
 
 use crate::bed::Bed;
-use crate::host::buffer;
+use crate::host::{Host, buffer};
 use crate::rigs::Ground;
 
 /// Each of `count` endpoints of one worker sends twice to each of as many on another. A worker keeps
@@ -50,6 +50,52 @@ pub fn sixteen_thousand_peers_take_turns_on_a_lossy_network() {
     let bed = Bed::simulated(1, Links::default());
     bed.ground.net.set_faults(Faults { loss: 0.01, ..Faults::default() });
     mesh(&bed, 128);
+}
+
+/// With this many peers, a worker finds what belongs to each by hash.
+pub fn closing_some_of_many_endpoints_ends_their_operations_and_no_others(bed: &Bed) {
+    const COUNT: usize = 10;
+    let plan = WorkerPlan::new().endpoints(COUNT + 1).eager_size(8);
+    let (a, b) = (bed.host(&plan), bed.host(&plan));
+    let open = |host: &Host| [(); COUNT].map(|()| host.open(|it| EndpointOptions::reliable(it)));
+    let (near, far) = (open(&a), open(&b));
+    let pairs = || (0..COUNT * COUNT).map(|number| (number, number / COUNT, number % COUNT));
+    let meet = |host: &Host, own, other: &Host, theirs| {
+        let address = other.worker().address(theirs).unwrap();
+        host.worker().insert(own, address).unwrap()
+    };
+    for ((number, from, to), tag) in pairs().flat_map(|it| [(it, 0), (it, 1)]) {
+        let peer = meet(&a, near[from], &b, far[to]);
+        a.worker().send(peer, buffer(number, 100)).tag(tag).context(number as u64).post().unwrap();
+    }
+    bed.until(|| b.statistics().stored_messages == 2 * COUNT * COUNT);
+
+    // One message of each pair is matched, and waits for its bytes. The other is stored, and a receive
+    // waits for a third.
+    let expect = |(number, from, to): (usize, usize, usize), tag| {
+        let (peer, mut worker) = (meet(&b, far[to], &a, near[from]), b.worker());
+        let receive = worker.receive(far[to], Buffer::zeroed(100)).from(peer);
+        receive.tag(tag).context(number as u64).post().unwrap();
+    };
+    pairs().for_each(|pair| [0, 2].into_iter().for_each(|tag| expect(pair, tag)));
+    let is_closed = |number: usize| number.is_multiple_of(2);
+    far.iter().step_by(2).for_each(|&it| b.worker().close(it, Duration::ZERO).unwrap());
+    assert_eq!(b.statistics().stored_messages, COUNT * COUNT / 2);
+    for pair @ (number, from, to) in pairs().filter(|it| !is_closed(it.0)) {
+        expect(pair, 1);
+        let peer = meet(&a, near[from], &b, far[to]);
+        a.worker().send(peer, buffer(number, 100)).tag(2).context(number as u64).post().unwrap();
+    }
+
+    for _ in 0..(2 + 3) * COUNT * COUNT / 2 {
+        let (sent, received) = (a.next(), b.next());
+        assert_eq!(sent.result().is_err(), is_closed(sent.context() as usize), "{sent:?}");
+        match received.context() as usize {
+            number if is_closed(number) => assert_eq!(received.result(), Err(Failure::Cancelled)),
+            number => assert_same(received.bytes(), &payload(number, 100), number),
+        }
+    }
+    [a, b].iter().for_each(Host::assert_whole);
 }
 
 /// Each of the peers has a message stored and a receive posted. Then their host dies.

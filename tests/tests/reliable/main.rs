@@ -115,6 +115,7 @@ const EVERYWHERE: Cases = cases![
     store::peeks_that_go_round_many_tags_each_find_their_held_message,
     limits::each_table_takes_its_limit_and_then_refuses_by_name,
     crowds::a_hundred_peers_take_turns,
+    crowds::closing_some_of_many_endpoints_ends_their_operations_and_no_others,
     crowds::each_of_65_535_regions_is_reached_by_its_own_key,
 ];
 
