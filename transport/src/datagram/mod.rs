@@ -56,6 +56,8 @@ pub enum Bounce {
     Refused,
     /// The host or its network could not be reached.
     Unreachable,
+    /// A firewall or a route forbids it: "administratively prohibited".
+    Prohibited,
     /// The path carries payloads of at most this many bytes.
     TooLong(u16),
 }

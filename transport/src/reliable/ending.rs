@@ -96,7 +96,9 @@ impl<'m> Reliable<'m> {
             Bounce::Refused if token.is_some() || session.it.state != State::Open => {
                 session.fail(Failure::Refused, engine);
             }
-            Bounce::Refused | Bounce::Unreachable => session.it.marks.insert(Marks::UNREACHABLE),
+            Bounce::Refused | Bounce::Unreachable | Bounce::Prohibited => {
+                session.it.marks.insert(Marks::UNREACHABLE);
+            }
         }
     }
 }
