@@ -6,7 +6,7 @@ use core::ops::RangeInclusive;
 
 use barewire_drivers::{Config, MOST_QUEUES};
 
-use super::kind::interface_name;
+use super::kind::address_label;
 use super::{Hugepages, PortKind, Settings, invalid, parse_size, same_name};
 use crate::{Error, MacAddress};
 
@@ -17,6 +17,7 @@ const NETWORK: Takes = |kind| kind != PortKind::Shm;
 const FRAMES: Takes = |kind| kind.has_frames();
 const DRIVEN: Takes = |kind| kind.has_frames() && !matches!(kind, PortKind::Xdp(_));
 const UDP: Takes = |kind| kind == PortKind::Udp;
+const VHOST_USER: Takes = |kind| matches!(kind, PortKind::VhostUser(_));
 
 pub(super) struct Key {
     name: &'static str,
@@ -45,10 +46,11 @@ macro_rules! keys {
 
 keys! {
     "ip" => ip, ANY, "a host's address and prefix, such as 10.0.0.2/24 (IPv6 on udp and shm alone)", ip, show_ip;
-    "iface" => iface, UDP, "an interface's name", |text, _| interface_name(text), plain;
+    "iface" => iface, UDP, "an interface's name", |text, _| address_label(text), plain;
     "gateway" => gateway, FRAMES, "an IPv4 address", |text: &str, _| text.parse().ok(), plain;
     "mac" => mac, DRIVEN, "a unicast address such as 02:00:00:0a:0b:0c", mac, plain;
     "mtu" => mtu, NETWORK, "68 to 9216", |text, _| number(text, 68..=9216), plain;
+    "services" => services, ANY, "a range within 1 to 65535, such as 50000-50999", services, show_services;
     "vlan" => vlan, FRAMES, "1 to 4094", |text, _| number(text, 1..=4094), plain;
     "queues" => queues, FRAMES, "1 to 32", |text, _| number(text, 1..=MOST_QUEUES as u16), plain;
     "ring" => ring, FRAMES, "a power of two from 16 to 32768", ring, plain;
@@ -57,6 +59,7 @@ keys! {
     "mergeable" => mergeable, DRIVEN, "on or off", switch, show_switch;
     "event-index" => event_index, DRIVEN, "on or off", switch, show_switch;
     "hugepages" => hugepages, FRAMES, "auto, on or off", hugepages, show_hugepages;
+    "listen" => listen, VHOST_USER, "on or off", switch, show_switch;
 }
 
 impl Key {
@@ -104,6 +107,22 @@ fn number(text: &str, range: RangeInclusive<u16>) -> Option<u16> {
 
 fn ring(text: &str, _: PortKind<'_>) -> Option<u16> {
     number(text, Config::SMALLEST_RING..=u16::MAX).filter(|size| size.is_power_of_two())
+}
+
+/// One number, or a range as nftables, iptables, sysctl, Rust or a typesetter writes it.
+fn services(text: &str, _: PortKind<'_>) -> Option<RangeInclusive<u16>> {
+    let separators = ["-", "\u{2013}", ":", "..=", "..", " ", "\t"];
+    let ends = separators.into_iter().find_map(|separator| text.split_once(separator));
+    let (first, last) = ends.unwrap_or((text, text));
+    let first = number(first, 1..=u16::MAX)?;
+    Some(first..=number(last, first..=u16::MAX)?)
+}
+
+fn show_services(range: &RangeInclusive<u16>) -> impl fmt::Display {
+    let (first, last) = (*range.start(), *range.end());
+    fmt::from_fn(
+        move |f| if first == last { write!(f, "{first}") } else { write!(f, "{first}-{last}") },
+    )
 }
 
 fn mac(text: &str, _: PortKind<'_>) -> Option<MacAddress> {

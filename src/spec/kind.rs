@@ -18,7 +18,7 @@ const MOCK_MODELS: [&str; 3] = ["virtio", "e1000e", "igb"];
 pub enum PortKind<'a> {
     /// A NIC that is bound to vfio-pci.
     Pci(PciAddress),
-    /// The vhost-user back end that listens at this path.
+    /// The vhost-user back end at this socket.
     VhostUser(&'a str),
     /// AF_XDP on this kernel interface.
     Xdp(&'a str),
@@ -107,10 +107,17 @@ impl Target {
     }
 }
 
-pub(super) fn interface_name(text: &str) -> Option<InterfaceName> {
+fn interface_name(text: &str) -> Option<InterfaceName> {
+    address_label(text).filter(|name| !name.contains(':'))
+}
+
+/// An interface's name, or the label of one of its addresses, such as `eth0:1`.
+pub(super) fn address_label(text: &str) -> Option<InterfaceName> {
     // `ip link` prints a veth as `name@peer:`.
     let name = text.trim_end_matches(':').split('@').next()?;
     let allowed =
-        |letter: char| !letter.is_whitespace() && !letter.is_control() && !"/:\"'".contains(letter);
-    name.try_into().ok().filter(|_| !matches!(name, "" | "." | "..") && name.chars().all(allowed))
+        |letter: char| !letter.is_whitespace() && !letter.is_control() && !"/\"'".contains(letter);
+    let interface = name.split(':').next()?;
+    let valid = !matches!(interface, "" | "." | "..") && name.chars().all(allowed);
+    name.try_into().ok().filter(|_| valid)
 }

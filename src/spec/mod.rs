@@ -8,6 +8,7 @@ mod tests;
 
 use core::fmt;
 use core::net::{IpAddr, Ipv4Addr};
+use core::ops::RangeInclusive;
 use core::str::FromStr;
 
 use barewire_drivers::Config;
@@ -53,6 +54,7 @@ struct Settings {
     gateway: Option<Ipv4Addr>,
     mac: Option<MacAddress>,
     mtu: Option<u16>,
+    services: Option<RangeInclusive<u16>>,
     vlan: Option<u16>,
     queues: Option<u16>,
     ring: Option<u16>,
@@ -61,6 +63,7 @@ struct Settings {
     mergeable: Option<bool>,
     event_index: Option<bool>,
     hugepages: Option<Hugepages>,
+    listen: Option<bool>,
 }
 
 impl PortSpec {
@@ -94,7 +97,7 @@ impl PortSpec {
         self.settings.ip
     }
 
-    /// `iface`: for `udp`, the interface whose address to use.
+    /// `iface`: for `udp`, the interface whose address to use, or an address's label such as `eth0:1`.
     pub fn iface(&self) -> Option<&str> {
         self.settings.iface.as_deref()
     }
@@ -112,6 +115,11 @@ impl PortSpec {
     /// `mtu`: the largest payload of a frame.
     pub fn mtu(&self) -> Option<u16> {
         self.settings.mtu
+    }
+
+    /// `services`: the range from which a service is picked for an endpoint that names none.
+    pub fn services(&self) -> Option<RangeInclusive<u16>> {
+        self.settings.services.clone()
     }
 
     /// `vlan`: the VLAN whose tags the port adds and strips.

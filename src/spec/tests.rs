@@ -20,7 +20,15 @@ fn what_people_type_prints_in_one_form() {
         ("XDP:Veth0@if7:", "xdp:Veth0"),
         ("udp,ip=127.0.0.1", "udp,ip=127.0.0.1/32"),
         ("udp,ip=[::1],iface=lo", "udp,ip=::1/128,iface=lo"),
+        ("udp,iface=eth0:1", "udp,iface=eth0:1"),
+        ("udp,iface=eth0:1:", "udp,iface=eth0:1"),
         ("shm", "shm"),
+        ("shm,services=7000", "shm,services=7000"),
+        ("udp,Services = 50000 - 50999", "udp,services=50000-50999"),
+        ("udp,services=50000:50999", "udp,services=50000-50999"),
+        ("udp,services='50000\t50999'", "udp,services=50000-50999"),
+        ("xdp:eth1,services=1..=65535", "xdp:eth1,services=1-65535"),
+        ("vhost-user:/run/a,Listen=yes", "vhost-user:/run/a,listen=on"),
         ("xdp:eth1,ip=10.0.1.0/255.255.254.0", "xdp:eth1,ip=10.0.1.0/23"),
         ("xdp:eth1,ip=10.0.0.0/31", "xdp:eth1,ip=10.0.0.0/31"),
         (
@@ -41,6 +49,13 @@ fn a_mistake_is_named_with_what_is_allowed() {
         ("mock:ixgbe", "ixgbe", "virtio, e1000e or igb"),
         ("udp:10.0.0.1", "10.0.0.1", "udp,ip="),
         ("xdp:../eth0", "../eth0", "interface"),
+        ("xdp:eth0:1", "eth0:1", "xdp:eth1"),
+        ("udp,iface=:1", ":1", "interface"),
+        ("udp,services=50999-50000", "50999-50000", "50000-50999"),
+        ("udp,services=0-9", "0-9", "1 to 65535"),
+        ("udp,services=60000-65536", "65536", "1 to 65535"),
+        ("udp,services=50000-", "50000-", "50000-50999"),
+        ("mock:virtio,listen=on", "listen", "not a key"),
         ("mock:virtio,rings=64", "rings", "queues, ring,"),
         ("udp,ring=64", "ring", "takes ip, iface, mtu"),
         ("shm,mtu=1500", "mtu", "takes ip"),
@@ -84,7 +99,7 @@ proptest! {
     #[test]
     fn whatever_parses_prints_as_something_that_parses_to_the_same(
         text in "(pci:3b:0.1|udp|mock:igb|xdp:\\PC{0,4}|vhost-user:/\\PC{0,6}s|\\PC{0,8})\
-                 (, ?(ip|iface|mtu|vlan|ring|packed|mac)=(10.0.0.[0-9](/[0-9]{1,2})?|[0-9]{1,3}k?|on|\\PC{0,3})){0,2}"
+                 (, ?(ip|iface|services|mtu|vlan|ring|packed|mac)=(10.0.0.[0-9](/[0-9]{1,2})?|[0-9]{1,3}k?|on|\\PC{0,3})){0,2}"
     ) {
         if let Ok(spec) = text.parse::<PortSpec>() {
             prop_assert_eq!(spec.to_string().parse(), Ok(spec));
