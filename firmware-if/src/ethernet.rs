@@ -24,6 +24,8 @@ pub const TYPE_ARP: u16 = 0x0806;
 pub const TYPE_IPV6: u16 = 0x86dd;
 /// The type that begins an IEEE 802.1Q tag.
 pub const TYPE_VLAN: u16 = 0x8100;
+/// The type that begins an IEEE 802.1ad tag, the outer one of QinQ.
+pub const TYPE_SERVICE_VLAN: u16 = 0x88a8;
 
 /// The longest frame for an MTU: with room for one VLAN tag, and without the FCS.
 pub const fn longest_frame(mtu: u16) -> usize {

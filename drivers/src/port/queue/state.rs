@@ -1,7 +1,9 @@
 //! A queue's data path: what happens to a burst on its way to and from the driver.
 
 use barewire_dma::{Burst, Cache, DriverFrame, Frame, Pool};
-use barewire_firmware_if::ethernet::{HEADER_LEN, TYPE_OFFSET, TYPE_VLAN, VLAN_TAG_LEN};
+use barewire_firmware_if::ethernet::{
+    HEADER_LEN, TYPE_OFFSET, TYPE_SERVICE_VLAN, TYPE_VLAN, VLAN_TAG_LEN,
+};
 use barewire_hal_core::Simulator;
 
 use super::upkeep::Upkeep;
@@ -152,8 +154,8 @@ impl<'m> State<'m> {
             return Some(DropReason::TxRunt);
         };
         // One tag may come on top of the MTU: the port's, or else the frame's own.
-        let tagged =
-            self.vlan.is_none() && frame[TYPE_OFFSET..HEADER_LEN] == TYPE_VLAN.to_be_bytes();
+        let ether_type = u16::from_be_bytes([frame[TYPE_OFFSET], frame[TYPE_OFFSET + 1]]);
+        let tagged = self.vlan.is_none() && matches!(ether_type, TYPE_VLAN | TYPE_SERVICE_VLAN);
         (payload > self.mtu + if tagged { VLAN_TAG_LEN } else { 0 })
             .then_some(DropReason::TxOversize)
     }

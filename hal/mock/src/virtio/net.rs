@@ -115,7 +115,8 @@ impl VirtioNet {
 
     /// Whether an MTU was negotiated, and `frame` is too long for it (5.1.4.1).
     fn exceeds_mtu(&self, frame: &[u8]) -> bool {
-        let header = ETHERNET_HEADER + packet::vlan_tag(frame).map_or(0, |_| VLAN_TAG);
+        let is_tagged = matches!(frame.get(12..14), Some([0x81, 0x00] | [0x88, 0xa8]));
+        let header = ETHERNET_HEADER + if is_tagged { VLAN_TAG } else { 0 };
         self.features.has(Mtu) && frame.len() > header + usize::from(self.options.mtu)
     }
 
