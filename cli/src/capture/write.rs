@@ -17,7 +17,6 @@ use pcap_file::pcapng::blocks::interface_description::{
     InterfaceDescriptionBlock, InterfaceDescriptionOption, InterfaceTsResolution,
 };
 
-use super::explain;
 use crate::failure::{Failure, Result};
 
 const BATCH_BYTES: usize = 256 << 10;
@@ -86,6 +85,12 @@ impl Drop for Destination {
 
 fn failure(path: &Path, why: &str) -> Failure {
     Failure::new(format_args!("cannot write {}: {why}", path.display()))
+}
+
+/// An error with all of its causes, since `pcap_file` keeps the telling part in the last.
+fn explain(error: &dyn Error) -> String {
+    let causes = std::iter::successors(Some(error), |&error| error.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 type Written = std::result::Result<(), Box<dyn Error>>;

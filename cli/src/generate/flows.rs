@@ -2,16 +2,15 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 
-use barewire::{Burst, MacAddress, Port, Queue};
+use barewire::{Burst, Port, Queue};
 
 use super::headers::{self, End, Headers};
-use super::{Options, Source, arp};
+use super::{Options, Source, TEST_MAC, arp, mtu_advice};
 use crate::failure::{Failure, Result};
 
 /// RFC 2544 sets 198.18.0.0/15 aside for benchmarks, and port 9 discards.
 const TEST_SOURCE: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 const TEST_DESTINATION: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(198, 18, 0, 2), 9);
-const TEST_MAC: MacAddress = MacAddress::new([2, 0, 0, 0, 0, 2]);
 const FIRST_SOURCE_PORT: u16 = 1024;
 
 /// It writes only headers. Every payload is zeros, because a fresh arena is, and because nothing is
@@ -29,10 +28,9 @@ impl Flows {
         let longest = headers::ETHERNET_LEN + usize::from(mtu);
         if size > longest {
             return Err(Failure::usage(format_args!(
-                "--size {size}: at mtu={mtu} a frame holds {} to {longest} bytes, without the FCS; \
-                 for more, add mtu={} to the port",
+                "--size {size}: at mtu={mtu} a frame holds {} to {longest} bytes, without the FCS{}",
                 headers::LEN,
-                size - headers::ETHERNET_LEN
+                mtu_advice(port, size - headers::ETHERNET_LEN)
             )));
         }
         let mac = match (options.to_mac, options.to) {
@@ -55,7 +53,7 @@ impl Flows {
 
 impl Source for Flows {
     #[inline]
-    fn fill<'m>(&mut self, queue: &mut Queue<'m>, burst: &mut Burst<'m>) {
+    fn fill<'m>(&mut self, queue: &mut Queue<'m>, burst: &mut Burst<'m>) -> Result {
         queue.allocate_burst(burst, self.size);
         let (flows, mut next) = (&self.headers[..], self.next);
         for frame in burst {
@@ -63,5 +61,6 @@ impl Source for Flows {
             next = if next + 1 == flows.len() { 0 } else { next + 1 };
         }
         self.next = next;
+        Ok(())
     }
 }

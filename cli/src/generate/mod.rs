@@ -12,16 +12,19 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
-use barewire::{Arena, Burst, Counters, MacAddress, PortSpec, Queue};
+use barewire::{Arena, Burst, Counters, MacAddress, Port, PortSpec, Queue};
 use clap::Args;
 
 use self::flows::Flows;
 use self::replay::Replay;
 use crate::capture::Capture;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::nic::{self, BurstSize};
 use crate::traffic::{self, Job, Run};
 use crate::values;
+
+/// Where frames go when nothing names a destination.
+const TEST_MAC: MacAddress = MacAddress::new([2, 0, 0, 0, 0, 2]);
 
 #[derive(Args)]
 pub struct Options {
@@ -34,15 +37,18 @@ pub struct Options {
     /// Where to send [default: 198.18.0.2:9]
     #[arg(long, value_name = "IP:SERVICE", value_parser = values::ipv4_service)]
     to: Option<SocketAddrV4>,
-    /// The next hop's MAC address [default: found by ARP with --to, and else 02:00:00:00:00:02]
+    /// The next hop's MAC address; with --pcap, for packets that were captured without one [default: found by ARP with --to, and else 02:00:00:00:00:02]
     #[arg(long, value_name = "MAC")]
     to_mac: Option<MacAddress>,
     /// Take turns among this many UDP source ports
     #[arg(long, value_name = "N", default_value = "1", value_parser = values::within(1..=65536))]
     flows: usize,
-    /// Replay this pcap or pcapng file: once, or round and round with --count or --seconds
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["size", "to", "to_mac", "flows"])]
+    /// Replay this pcap or pcapng file, gzipped or not: once, or round and round with --count or --seconds
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["size", "to", "flows"])]
     pcap: Option<PathBuf>,
+    /// Leave out and count the capture's packets that are too long for the MTU
+    #[arg(long, requires = "pcap")]
+    skip_oversize: bool,
     #[command(flatten)]
     burst: BurstSize,
     #[command(flatten)]
@@ -64,23 +70,39 @@ fn build(options: &Options) -> Result {
 }
 
 fn replay(options: &Options, path: &Path) -> Result {
-    let capture = Capture::read(path)?;
-    let mut traffic = options.traffic.clone();
-    if traffic.seconds.is_none() {
-        traffic.count.get_or_insert(capture.packets().len() as u64);
+    let capture = Capture::open(path, options.port.vlan().is_some())?;
+    if options.to_mac.is_some() && !capture.survey().lacks_headers {
+        return Err(Failure::usage(format_args!(
+            "--to-mac: every packet of {} has an Ethernet header, which --pcap sends unchanged",
+            path.display()
+        )));
     }
-    let run = Run::new(&traffic)?;
+    let mut run = Run::new(&options.traffic)?;
+    run.count_other_link_type(capture.survey().other_link_packets());
     let arena = Arena::for_port(&options.port)?;
     let port = nic::open(&options.port, &arena)?;
     // One queue keeps the packets in order.
-    let job = Sender::new(port.queue(0)?, Replay::new(&capture, path, &port)?, options.burst);
+    let mut queue = port.queue(0)?;
+    let replay = Replay::new(capture, options, &port, &mut queue)?;
+    run.count_by_default(replay.frames());
+    let job = Sender::new(queue, replay, options.burst);
     run.drive(&nic::describe(&port, &arena), vec![port], vec![job])
+}
+
+/// The end of a message about a payload that is too long. It is empty if no port takes `mtu`.
+fn mtu_advice(port: &Port<'_>, mtu: usize) -> String {
+    let is_valid = format!("{},mtu={mtu}", port.spec().kind()).parse::<PortSpec>().is_ok();
+    if is_valid {
+        format!("; mtu={mtu} on the port makes room, if its device and link allow that")
+    } else {
+        String::new()
+    }
 }
 
 /// Where frames come from.
 trait Source: Send {
     /// Fills the empty `burst` with the next frames, or with fewer if the pool is short.
-    fn fill<'m>(&mut self, queue: &mut Queue<'m>, burst: &mut Burst<'m>);
+    fn fill<'m>(&mut self, queue: &mut Queue<'m>, burst: &mut Burst<'m>) -> Result;
 }
 
 struct Sender<'m, S> {
@@ -105,7 +127,7 @@ impl<S: Source> Job for Sender<'_, S> {
         let mut built = 0;
         if self.burst.is_empty() {
             self.burst = self.size.at_most(most);
-            self.source.fill(&mut self.queue, &mut self.burst);
+            self.source.fill(&mut self.queue, &mut self.burst)?;
             built = self.burst.len();
         }
         self.queue.send(&mut self.burst)?;

@@ -9,10 +9,15 @@ use crate::fixture::{Tapped, drive};
 
 const NEIGHBOUR: [u8; 6] = [2, 9, 8, 7, 6, 5];
 
-/// What the NIC sends for `gen ARGUMENTS --count COUNT`, once it has been sent `heard`.
-fn generate(keys: &str, arguments: &str, heard: &[Vec<u8>], count: u64) -> Vec<Vec<u8>> {
+fn options(arguments: &str) -> Options {
     let line = format!("barewire gen --port mock:virtio {arguments}");
     let Command::Gen(options) = Command::parse_from(line.split_whitespace()) else { panic!() };
+    options
+}
+
+/// What the NIC sends for `gen ARGUMENTS --count COUNT`, once it has been sent `heard`.
+fn generate(keys: &str, arguments: &str, heard: &[Vec<u8>], count: u64) -> Vec<Vec<u8>> {
+    let options = options(arguments);
     let end = Tapped::new(&Lab::new(), &format!("mac=02:00:00:00:00:01,{keys}"));
     let arena = Arena::for_port(&end.spec).unwrap();
     let port = end.open(&arena);
@@ -76,14 +81,16 @@ fn what_was_recorded_is_replayed_byte_for_byte_and_round_again() {
     let frames: Vec<_> =
         (0..700).map(|n| numbered([2; 6], [4; 6], n, 60 + 2 * n as usize)).collect();
     let directory = tempfile::tempdir().unwrap();
-    for name in ["a.pcap", "b.pcapng"] {
+    // The longer captures are streamed.
+    for (name, count) in [("a.pcap", 700), ("b.pcapng", 700), ("c.pcap", 300), ("d.pcapng", 7)] {
+        let frames = &frames[..count];
         let path = directory.path().join(name);
         let end = Tapped::new(&Lab::new(), "");
         let arena = Arena::for_port(&end.spec).unwrap();
         let port = end.open(&arena);
         let mut queue = port.queue(0).unwrap();
         let recorded = Destination::claim(&path, false).unwrap().record(|mut recorder| {
-            for bytes in &frames {
+            for bytes in frames {
                 let mut frame = queue.allocate(bytes.len()).unwrap();
                 frame.copy_from_slice(bytes);
                 recorder.record(&[frame])?;
@@ -92,8 +99,9 @@ fn what_was_recorded_is_replayed_byte_for_byte_and_round_again() {
         });
         recorded.unwrap();
 
-        let capture = Capture::read(&path).unwrap();
-        let replay = Replay::new(&capture, &path, &port).unwrap();
+        let capture = Capture::open(&path, false).unwrap();
+        let replay = Replay::new(capture, &options(""), &port, &mut queue).unwrap();
+        assert_eq!(replay.frames(), count as u64);
         let job = Sender::new(queue, replay, BurstSize { burst: 32 });
         let [sent] = drive(1000, [&end], vec![port], vec![job]);
         assert!(sent.iter().eq(frames.iter().cycle().take(1000)), "{name}");

@@ -71,25 +71,40 @@ pub trait Job: Send {
 pub struct Run<'a> {
     options: &'a Options,
     stop: Stop,
+    count: Option<u64>,
+    other_link_type: u64,
 }
 
 impl<'a> Run<'a> {
     /// Comes before the ports open, so that a signal never finds a device that nobody will stop.
     pub fn new(options: &'a Options) -> Result<Self> {
         options.cores.iter().try_for_each(Cores::claim)?;
-        Ok(Self { options, stop: Stop::on_signals()? })
+        Ok(Self { options, stop: Stop::on_signals()?, count: options.count, other_link_type: 0 })
+    }
+
+    /// Ends the run after `packets`, unless `--count` or `--seconds` says when it ends.
+    pub fn count_by_default(&mut self, packets: u64) {
+        if self.options.seconds.is_none() {
+            self.count.get_or_insert(packets);
+        }
+    }
+
+    /// Has the summary count `packets` of a capture that were left out for their link type.
+    pub fn count_other_link_type(&mut self, packets: u64) {
+        self.other_link_type += packets;
     }
 
     /// Runs each job on a thread until the end, then closes the ports and prints the summary.
     /// `about` is the rest of the `ready` line.
     pub fn drive(self, about: &str, mut ports: Vec<Port<'_>>, jobs: Vec<impl Job>) -> Result {
-        let Self { options, stop } = &self;
-        let quota = &Quota::new(options.count, jobs.len());
+        let Self { options, stop, count, other_link_type } = &self;
+        let quota = &Quota::new(*count, jobs.len());
         let gauges: Vec<_> = jobs.iter().map(|_| Gauge::default()).collect();
         console::note(format_args!("ready {about}"));
 
         let (start, watcher) = (Instant::now(), &thread::current());
         let mut summary = Summary::default();
+        summary.other_link_type = *other_link_type;
         let outcome = thread::scope(|scope| {
             let spawn = |(index, (job, gauge))| {
                 let poller = Poller { options, stop, quota, gauge, index, start };

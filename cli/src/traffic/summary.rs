@@ -17,6 +17,8 @@ pub struct Summary {
     counters: Counters,
     /// Packets that were still waiting to leave when the ports closed.
     pub unsent: u64,
+    /// Packets of a capture that cannot be made into Ethernet frames.
+    pub other_link_type: u64,
     elapsed: Duration,
     /// The devices' own counters, added up by name.
     hardware: BTreeMap<&'static str, u64>,
@@ -29,7 +31,7 @@ pub fn rates(packets: u64, bytes: u64, seconds: f64) -> String {
 
 impl Summary {
     pub fn new(counters: Counters, unsent: usize, elapsed: Duration) -> Self {
-        Self { counters, unsent: unsent as u64, elapsed, hardware: BTreeMap::new() }
+        Self { counters, unsent: unsent as u64, elapsed, ..Self::default() }
     }
 
     pub fn add_hardware_counters(&mut self, port: &Port<'_>) {
@@ -45,7 +47,7 @@ impl Summary {
 
     fn drops(&self) -> impl Iterator<Item = (&'static str, u64)> {
         let counted = self.counters.drops.iter().map(|(reason, count)| (reason.name(), count));
-        counted.chain([("unsent", self.unsent)])
+        counted.chain([("other_link_type", self.other_link_type), ("unsent", self.unsent)])
     }
 
     fn to_json(&self) -> Value {

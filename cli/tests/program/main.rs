@@ -3,6 +3,7 @@
 mod captures;
 mod devices;
 mod endpoints;
+mod formats;
 mod packets;
 mod perf;
 mod process;

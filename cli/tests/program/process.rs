@@ -21,11 +21,7 @@ pub fn run(arguments: &str) -> Ended {
 /// Starts the program, and waits for its `ready` line.
 #[track_caller]
 pub fn start(arguments: &str) -> Running {
-    let mut running = Running::new(&mut command(arguments));
-    while !running.said.lines().any(|line| line.starts_with("ready ")) {
-        assert!(running.errors.read_line(&mut running.said).unwrap() > 0, "{}", running.said);
-    }
-    running
+    Running::new(&mut command(arguments)).ready()
 }
 
 /// Dropping it kills the process.
@@ -40,6 +36,15 @@ impl Running {
     pub fn new(command: &mut Command) -> Self {
         let mut child = command.spawn().unwrap();
         Self { errors: BufReader::new(child.stderr.take().unwrap()), child, said: String::new() }
+    }
+
+    /// Waits for its `ready` line.
+    #[track_caller]
+    pub fn ready(mut self) -> Self {
+        while !self.said.lines().any(|line| line.starts_with("ready ")) {
+            assert!(self.errors.read_line(&mut self.said).unwrap() > 0, "{}", self.said);
+        }
+        self
     }
 
     /// Where its `ready` line says that its endpoint is.

@@ -14,6 +14,7 @@ fn a_usage_error_names_the_mistake_and_what_is_allowed() {
         ("gen --port mock:virtio --to 10.0.0.1", &["--to", "10.0.0.1:9"]),
         ("gen --port mock:virtio --to-mac 02:00", &["--to-mac"]),
         ("gen --port mock:virtio --pcap a --size 64", &["--pcap", "--size"]),
+        ("gen --port mock:virtio --skip-oversize", &["--pcap"]),
         ("sink --port mock:virtio --count many", &["--count", "64k"]),
         ("sink --port mock:virtio --seconds nan", &["--seconds"]),
         ("sink --port mock:virtio --seconds=-1", &["--seconds"]),
@@ -41,6 +42,12 @@ fn a_usage_error_names_the_mistake_and_what_is_allowed() {
     for (arguments, words) in cases {
         assert_eq!(run(arguments).expect(2, words).output, "", "{arguments}");
     }
+}
+
+#[test]
+fn no_mtu_is_advised_that_a_port_would_refuse() {
+    let ended = run("gen --port mock:virtio --size 14546");
+    assert!(!ended.expect(2, &["1514"]).errors.contains("mtu=14532"), "{ended:?}");
 }
 
 #[test]
