@@ -3,6 +3,9 @@
 use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 
+use rustix::fs::{FileType, Stat, fstat};
+use rustix::io::Errno;
+
 use crate::failure::{Failure, Result};
 
 const ERASE_LINE: &str = "\r\x1b[K";
@@ -10,11 +13,20 @@ const ERASE_LINE: &str = "\r\x1b[K";
 /// Prints a result. A reader that has left is no failure, but a full disk is.
 pub fn print(text: impl Display) -> Result {
     match writeln!(io::stdout(), "{text}") {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+        Err(error) if !reader_has_left(&error) => {
             Err(Failure::new(format_args!("cannot write to standard output: {error}")))
         }
         _ => Ok(()),
     }
+}
+
+/// Whether standard output is a pipe or a terminal that was closed. A closed terminal gives EIO, as
+/// a failing disk does, and no longer answers `isatty`.
+fn reader_has_left(error: &io::Error) -> bool {
+    let is_device = |stat: Stat| FileType::from_raw_mode(stat.st_mode) == FileType::CharacterDevice;
+    error.kind() == ErrorKind::BrokenPipe
+        || (Errno::from_io_error(error) == Some(Errno::IO)
+            && fstat(io::stdout()).is_ok_and(is_device))
 }
 
 /// Prints a line on standard error, in one write, so that a script never reads half of it.

@@ -2,8 +2,11 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::time::Instant;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, ioctl_tiocsctty, kill_process, setsid};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
@@ -30,7 +33,9 @@ fn gen_sends_exactly_the_count() {
 #[test]
 fn a_signal_ends_a_run_with_its_summary() {
     for command in COMMANDS {
-        for (signal, idle) in [(Signal::INT, "poll"), (Signal::TERM, "sleep")] {
+        for (signal, idle) in
+            [(Signal::INT, "poll"), (Signal::TERM, "sleep"), (Signal::HUP, "sleep")]
+        {
             let summary = start(&format!("{command} --idle {idle} --json")).signal(signal).json();
             for key in ["rx_packets", "tx_packets", "rx_bytes", "tx_bytes", "seconds"] {
                 assert!(summary[key].is_number(), "{command}: {key} in {summary}");
@@ -57,22 +62,58 @@ fn the_ready_line_describes_the_port_and_is_all_that_a_script_gets_on_standard_e
     assert!(ended.errors.lines().count() == 1 && !ended.errors.contains('\x1b'), "{ended:?}");
 }
 
-#[test]
-fn a_terminal_gets_live_rates() {
+/// A pseudo-terminal: the side that a window would hold, and the program's side.
+fn terminal() -> (File, OwnedFd) {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let screen = openpt(flags).unwrap();
     unlockpt(&screen).unwrap();
     let terminal = ioctl_tiocgptpeer(&screen, flags).unwrap();
+    (screen.into(), terminal)
+}
+
+#[test]
+fn closing_its_terminal_ends_a_run_in_order() {
+    for arguments in COMMANDS.into_iter().chain(["echo --port mock:virtio,ip=198.18.0.1"]) {
+        let (screen, terminal) = terminal();
+        let mut program = command(&format!("{arguments} --idle sleep --seconds 60"));
+        program.stdout(terminal.try_clone().unwrap());
+        let take_terminal = move || Ok(setsid().and_then(|_| ioctl_tiocsctty(&terminal))?);
+        // SAFETY: the closure only makes system calls.
+        unsafe { program.pre_exec(take_terminal) };
+        let running = Running::new(&mut program).ready();
+        drop(screen);
+        let closed = Instant::now();
+        running.wait().expect(0, &[]);
+        assert!(closed.elapsed().as_secs() < 30, "{arguments} ran on");
+    }
+}
+
+#[test]
+fn a_run_under_nohup_outlives_a_hangup() {
+    let mut program = command("sink --port mock:virtio --idle sleep --seconds 0.5 --json");
+    let ignore_hangup = || {
+        // SAFETY: no handler is installed.
+        unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
+        Ok(())
+    };
+    // SAFETY: the closure only makes a system call.
+    let running = Running::new(unsafe { program.pre_exec(ignore_hangup) }).ready();
+    kill_process(Pid::from_child(&running.child), Signal::HUP).unwrap();
+    assert!(running.wait().json()["seconds"].as_f64().unwrap() > 0.45);
+}
+
+#[test]
+fn a_terminal_gets_live_rates() {
+    let (screen, terminal) = terminal();
     let mut child = command("sink --port mock:virtio --idle sleep --seconds 60")
         .stderr(terminal)
         .spawn()
         .unwrap();
     let mut shown = Vec::new();
-    let has_rates =
-        io::BufReader::new(File::from(screen)).bytes().map_while(Result::ok).any(|byte| {
-            shown.push(byte);
-            shown.ends_with(b"rx  0.00 pps")
-        });
+    let has_rates = io::BufReader::new(screen).bytes().map_while(Result::ok).any(|byte| {
+        shown.push(byte);
+        shown.ends_with(b"rx  0.00 pps")
+    });
     child.kill().and_then(|()| child.wait()).unwrap();
     assert!(has_rates, "{}", String::from_utf8_lossy(&shown));
 }

@@ -4,9 +4,11 @@
 #[expect(dead_code, reason = "the other suite uses more of it")]
 mod process;
 
+use std::fs;
 use std::process::Command;
 use std::time::SystemTime;
 
+use barewire_tests::program::wait_until;
 use barewire_tests::testpmd::Testpmd;
 use rustix::process::Signal;
 use tempfile::TempDir;
@@ -92,16 +94,30 @@ fn gen_replays_each_format_that_editcap_writes() {
     let expected = frames(&original);
 
     // The payload is zeros, so a truncated packet that is made up with zeros is whole again.
-    for (index, how) in ["-F pcapng", "-F nsecpcap", "-F pcap -s 50", "-s 45"].iter().enumerate() {
+    let edits =
+        ["-F pcapng", "-F nsecpcap", "-F modpcap", "-F pcap -s 50", "-s 45", "-C 14 -L -T rawip"];
+    for (index, how) in edits.iter().enumerate() {
         let [edited, copy] = ["edited", "copy"].map(|name| wire.file(&format!("{name}{index}")));
         tool(&format!("editcap {how} {original} {edited}"));
         Wire::new().capture(&format!("--pcap {edited}"), 7, &copy);
         assert_eq!(frames(&copy), expected, "{how}");
     }
 
-    let cooked = wire.file("cooked");
-    tool(&format!("editcap -T linux-sll {original} {cooked}"));
-    run(&format!("gen --port mock:virtio --pcap {cooked}")).expect(1, &["LINUX_SLL"]);
+    let radio = wire.file("radio");
+    tool(&format!("editcap -T ieee-802-11 {original} {radio}"));
+    run(&format!("gen --port mock:virtio --pcap {radio}")).expect(1, &["nothing to send", "(105)"]);
+}
+
+#[test]
+fn a_hangup_loses_none_of_the_frames_that_sink_has_taken() {
+    let wire = Wire::new();
+    let file = wire.file("seen.pcap");
+    let sink = start(&format!("sink {} --seconds 60 --pcap {file} --json", wire.port(1)));
+    let sender = start(&format!("gen {} --seconds 60", wire.port(0)));
+    wait_until("a frame is captured", || fs::metadata(&file).unwrap().len() > 24);
+    let taken = sink.signal(Signal::HUP).json()["rx_packets"].as_u64().unwrap();
+    sender.signal(Signal::INT).expect(0, &[]);
+    assert_eq!(fs::metadata(&file).unwrap().len(), 24 + taken * (16 + 64));
 }
 
 #[test]
