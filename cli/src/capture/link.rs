@@ -16,6 +16,8 @@ const VLAN_TYPES: [u16; 2] = [0x8100, 0x88a8];
 /// Below this, the type field holds an IEEE 802.3 length.
 const MIN_TYPE: u16 = 0x0600;
 const MAX_802_3_LEN: usize = 1500;
+/// In a cooked header, anything less is one of Linux's own protocol numbers.
+const MIN_802_3_LEN: u16 = 5;
 
 /// What old programs wrote for raw IP: `DLT_RAW` on most systems, and on OpenBSD.
 const DLT_RAW: Linktype = Linktype(12);
@@ -94,6 +96,10 @@ fn append_with_new_header(
     let type_or_length = match (protocol, payload_len - tags_len) {
         (MIN_TYPE.., _) => protocol,
         (ETH_P_802_3 | ETH_P_802_2, len @ ..=MAX_802_3_LEN) if header.was_ethernet => len as u16,
+        // A frame that a packet socket sent shows its own 802.3 length, which leaves out padding.
+        (length @ MIN_802_3_LEN.., len) if header.was_ethernet && usize::from(length) <= len => {
+            length
+        }
         _ => return Err(Unusable::OtherLink),
     };
     let to = match header.is_broadcast {

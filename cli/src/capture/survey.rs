@@ -108,7 +108,7 @@ impl Survey {
             let link = pcap_file::DataLink::from(link as u32);
             format!(
                 "{count} of {total} packets are left out: they are of link type {link:?} ({}), \
-                 and hold neither Ethernet nor IP",
+                 and cannot be made into Ethernet frames",
                 u32::from(link)
             )
         };

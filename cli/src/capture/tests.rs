@@ -88,6 +88,7 @@ fn a_cooked_packet_keeps_its_source_protocol_and_tags() {
 
     // IEEE 802.2 has a length in place of the type, which counts the bytes that were not captured.
     assert_eq!(cooked(0, 1, &SENDER, &[0, 4], b"llc"), framed(&NEXT_HOP, &[&[0, 8], b"llc"]));
+    assert_eq!(cooked(4, 1, &SENDER, &[0, 7], b"llc"), framed(&NEXT_HOP, &[&[0, 7], b"llc"]));
     let expected = framed(&NEXT_HOP, &[b"\x81\0\0\x07\0\x08llc"]);
     assert_eq!(cooked(0, 1, &SENDER, &[0x81, 0], b"\0\x07\0\x04llc"), expected);
 }
