@@ -61,8 +61,8 @@ A port is KIND[:TARGET][,key=value]...
   udp                Kernel UDP sockets, for echo and perf; it needs no privileges
   shm                Shared memory between the processes of this host, for perf
   mock:virtio        A NIC in software, with a loopback plug; also mock:e1000e and mock:igb
-Keys: ip=10.0.0.2/24, iface, gateway, mac, mtu, vlan, queues, ring, checksum, hugepages,
-      and for virtio packed, event-index and mergeable";
+Keys: ip=10.0.0.2/24, iface, gateway, mac, mtu, services, vlan, queues, ring, checksum, hugepages,
+      for vhost-user listen, and for virtio packed, event-index and mergeable";
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
