@@ -149,7 +149,7 @@ impl From<fabric::SetupError> for Error {
         let kind = match error {
             Failure(failure) => ErrorKind::Operation(failure),
             Limit(..) | Open(OpenError::Limit(_)) => ErrorKind::Exhausted,
-            InUse(_) | Open(OpenError::InUse(_)) => ErrorKind::Busy,
+            InUse(_) | Open(OpenError::InUse(_) | OpenError::NoneFree { .. }) => ErrorKind::Busy,
             Open(OpenError::Privileged(_)) => ErrorKind::Permission,
             Open(OpenError::NoDatagrams) => ErrorKind::Unsupported,
             Open(_) => ErrorKind::Host,

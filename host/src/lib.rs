@@ -5,7 +5,10 @@
 //! Each plugs in under an interface that the `no_std` crates define. This crate knows nothing of
 //! endpoints, or of how ports are spelled.
 
+mod services;
 pub mod shm;
 pub mod udp;
 pub mod vhost_user;
 pub mod xdp;
+
+pub use self::services::service_named;

@@ -5,11 +5,12 @@ use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
 use std::os::fd::BorrowedFd;
 use std::string::{String, ToString};
 use std::sync::Arc;
+use std::vec::Vec;
 
 use barewire_fabric::Links;
 use barewire_firmware_if::ethernet::STANDARD_MTU;
 use barewire_hal_linux::PrivateMemory;
-use barewire_host::{shm, udp};
+use barewire_host::{service_named, shm, udp};
 use barewire_queues::Carver;
 use barewire_transport::datagram::Network;
 use barewire_transport::inet;
@@ -52,8 +53,8 @@ impl WorkerPlan {
 
     fn open_nowhere<'m>(&self, spec: &PortSpec) -> Result<Worker<'m>, Error> {
         self.limits.check()?;
-        let nowhere =
-            shm::Nowhere::new(ip_of_nowhere(spec), self.limits.endpoints, random() as u64);
+        let (ip, sockets) = (ip_of_nowhere(spec), self.limits.endpoints);
+        let nowhere = shm::Nowhere::new(ip, sockets, spec.services(), random() as u64);
         let mut plan = self.clone();
         plan.settings.links = Links::SharedMemory;
         plan.in_fresh_memory(STANDARD_MTU.into(), random(), |_| Backend::Nowhere(nowhere))
@@ -127,7 +128,8 @@ fn ip_of_nowhere(spec: &PortSpec) -> IpAddr {
 }
 
 fn sockets(spec: &PortSpec, sockets: usize) -> Result<udp::Sockets, Error> {
-    let config = udp::Config { ip: spec.ip(), iface: spec.iface(), mtu: spec.mtu(), sockets };
+    let (ip, iface, mtu, services) = (spec.ip(), spec.iface(), spec.mtu(), spec.services());
+    let config = udp::Config { ip, iface, mtu, services, sockets };
     udp::Sockets::new(&config).map_err(|error| {
         let kind = match error {
             udp::Error::NoInterface { .. } | udp::Error::NoAddress { .. } => ErrorKind::NotFound,
@@ -170,6 +172,22 @@ pub fn locate(spec: &PortSpec) -> Result<Location, Error> {
     Ok(Location { name: spec.kind().to_string(), ip, max_datagram })
 }
 
+/// Where a `udp` port could be: each address of this host on an interface that is up, the best for
+/// reaching other hosts first.
+///
+/// The default route's interface leads. Bridges for containers and guests, interfaces with no carrier
+/// and the loopback come last, in that order.
+///
+/// ```
+/// let best = &barewire::fabric::locations()?[0];
+/// println!("udp,ip={} is on {}", best.ip, best.name);
+/// # Ok::<(), barewire::Error>(())
+/// ```
+pub fn locations() -> Result<Vec<Location>, Error> {
+    let found = udp::addresses().map_err(|why| Error::new(ErrorKind::Host, why))?.into_iter();
+    Ok(found.map(|(name, ip, max_datagram)| Location { name, ip, max_datagram }).collect())
+}
+
 /// A keyed hash, whose key the standard library took from the kernel. A forked child has the same
 /// key, so the process goes into the hash.
 fn random() -> u128 {
@@ -185,23 +203,15 @@ fn random() -> u128 {
 /// assert_eq!(found[0].service(), 7000);
 /// # Ok::<(), barewire::Error>(())
 /// ```
-pub fn resolve(text: &str) -> Result<std::vec::Vec<Address>, Error> {
+pub fn resolve(text: &str) -> Result<Vec<Address>, Error> {
     let failed =
         |kind, why: &dyn core::fmt::Display| Error::new(kind, why).about(format_args!("{text:?}"));
     let (node, service) = text.trim().rsplit_once(':').ok_or_else(|| {
         failed(ErrorKind::Invalid, &"expected NODE:SERVICE, such as 10.0.0.2:7000")
     })?;
-    let service = service.parse().ok().or_else(|| named_service(service)).ok_or_else(|| {
+    let service = service.parse().ok().or_else(|| service_named(service)).ok_or_else(|| {
         failed(ErrorKind::Invalid, &"the service is not a number up to 65535, nor in /etc/services")
     })?;
     let found = (node.trim_matches(['[', ']']), service).to_socket_addrs();
     Ok(found.map_err(|why| failed(ErrorKind::NotFound, &why))?.map(Address::from).collect())
-}
-
-fn named_service(name: &str) -> Option<u16> {
-    std::fs::read_to_string("/etc/services").ok()?.lines().find_map(|line| {
-        let mut words = line.split('#').next()?.split_whitespace();
-        let (first, number) = (words.next()?, words.next()?.strip_suffix("/udp")?);
-        (first == name || words.any(|alias| alias == name)).then(|| number.parse().ok())?
-    })
 }

@@ -189,7 +189,7 @@ pub use barewire_fabric::{
 
 pub use self::endpoint::EndpointOptions;
 #[cfg(feature = "std")]
-pub use self::linux::{Location, locate, resolve};
+pub use self::linux::{Location, locate, locations, resolve};
 pub use self::memory::Registration;
 pub use self::plan::WorkerPlan;
 pub use self::post::Transmit;

@@ -1,6 +1,7 @@
 //! The network of a worker that has none.
 
 use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use barewire_drivers::{Counters, DropReason, Fault};
@@ -8,37 +9,44 @@ use barewire_hal_core::Instant;
 use barewire_transport::datagram::{
     Network, OpenError, Receiver, Route, SendError, Socket, Traffic, Unroutable,
 };
+use rustix::io::Errno;
 
-/// The services that are picked. They lie below those that the kernel picks for UDP.
-const PICKED: std::ops::Range<u16> = 8192..32768;
+use super::line;
+use crate::services::Picker;
+
+/// The services that are picked by default. They lie below those that the kernel picks for UDP.
+const PICKED: RangeInclusive<u16> = 8192..=32767;
 
 /// Gives endpoints addresses, which are only names, and carries nothing.
 pub struct Nowhere {
     ip: IpAddr,
     /// Each socket's, or zero.
     services: Vec<u16>,
-    dice: u64,
+    picker: Picker,
     counters: Counters,
 }
 
 impl Nowhere {
-    /// With room for `sockets`. `seed` decides which services are picked.
-    pub fn new(ip: IpAddr, sockets: usize, seed: u64) -> Self {
-        Self { ip, services: vec![0; sockets], dice: seed, counters: Counters::default() }
+    /// With room for `sockets`. `seed` decides which of the `range` of services are picked.
+    pub fn new(ip: IpAddr, sockets: usize, range: Option<RangeInclusive<u16>>, seed: u64) -> Self {
+        let picker = Picker::new(range.unwrap_or(PICKED), seed);
+        Self { ip, services: vec![0; sockets], picker, counters: Counters::default() }
     }
 }
 
 impl Network for Nowhere {
-    /// Whether the service is free is found when it is listened on.
+    /// Whether a service that is named is free is found when it is listened on.
     fn open(&mut self, service: u16, traffic: Traffic) -> Result<Socket, OpenError> {
         if traffic == Traffic::Plain {
             return Err(OpenError::NoDatagrams);
         }
         let free = self.services.iter().position(|&it| it == 0);
         let index = free.ok_or(OpenError::Limit(self.services.len()))?;
-        self.dice = self.dice.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let picked = PICKED.start + ((self.dice >> 32) as usize % PICKED.len()) as u16;
-        self.services[index] = if service == 0 { picked } else { service };
+        let probe = |service| match line::listen(SocketAddr::new(self.ip, service)) {
+            Err(Errno::ADDRINUSE) => Err(OpenError::InUse(service)),
+            _ => Ok(service),
+        };
+        self.services[index] = if service == 0 { self.picker.pick(probe)? } else { service };
         Ok(Socket(index as u16))
     }
 

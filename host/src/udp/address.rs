@@ -5,6 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use libc::{c_int, sockaddr, sockaddr_in, sockaddr_in6, socklen_t};
 
+use super::sources::Source;
+
 /// Room for an address of either family. All of its bytes are initialised.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -101,15 +103,51 @@ pub(super) fn controls(mut bytes: &[u8]) -> impl Iterator<Item = (c_int, c_int, 
     })
 }
 
-/// The control message that has the kernel cut a buffer into datagrams.
-pub(super) type Segmenting = [u8; CONTROL_HEADER + WORD];
+/// The control messages of one message that is sent.
+pub(super) struct Controls {
+    bytes: [u8; 2 * CONTROL_HEADER + 4 * 8],
+    len: usize,
+}
 
-#[inline]
-pub(super) fn segmenting(size: u16) -> Segmenting {
-    let mut bytes = [0; _];
-    bytes[..WORD].copy_from_slice(&(CONTROL_HEADER + size_of::<u16>()).to_ne_bytes());
-    bytes[WORD..][..4].copy_from_slice(&libc::SOL_UDP.to_ne_bytes());
-    bytes[WORD + 4..][..4].copy_from_slice(&libc::UDP_SEGMENT.to_ne_bytes());
-    bytes[CONTROL_HEADER..][..2].copy_from_slice(&size.to_ne_bytes());
-    bytes
+impl Controls {
+    pub const NONE: Self = Self { bytes: [0; _], len: 0 };
+
+    #[inline]
+    fn push(&mut self, level: c_int, kind: c_int, data: &[u8]) {
+        let (bytes, len) = (&mut self.bytes[self.len..], CONTROL_HEADER + data.len());
+        bytes[..WORD].copy_from_slice(&len.to_ne_bytes());
+        bytes[WORD..][..4].copy_from_slice(&level.to_ne_bytes());
+        bytes[WORD + 4..][..4].copy_from_slice(&kind.to_ne_bytes());
+        bytes[CONTROL_HEADER..len].copy_from_slice(data);
+        self.len += len.next_multiple_of(WORD);
+    }
+
+    /// Has the kernel cut the buffer into datagrams of `size` bytes.
+    #[inline]
+    pub fn segment(&mut self, size: u16) {
+        self.push(libc::SOL_UDP, libc::UDP_SEGMENT, &size.to_ne_bytes());
+    }
+
+    /// Has the datagrams leave from `source`. The route picks the interface, unless that is link-local.
+    pub fn send_from(&mut self, Source { ip, interface }: Source) {
+        match ip {
+            IpAddr::V4(ip) => {
+                let info = [[0; 4], ip.octets(), [0; 4]];
+                self.push(libc::SOL_IP, libc::IP_PKTINFO, info.as_flattened());
+            }
+            IpAddr::V6(ip) => {
+                let mut info = [0; size_of::<libc::in6_pktinfo>()];
+                info[..16].copy_from_slice(&ip.octets());
+                if ip.is_unicast_link_local() {
+                    info[16..].copy_from_slice(&interface.to_ne_bytes());
+                }
+                self.push(libc::SOL_IPV6, libc::IPV6_PKTINFO, &info);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn bytes(&mut self) -> &mut [u8] {
+        &mut self.bytes[..self.len]
+    }
 }

@@ -12,7 +12,10 @@ use super::socket::Open;
 /// The most errors that one poll reads.
 const BURST: usize = 16;
 /// How much of the payload is quoted.
-const QUOTE: usize = 64;
+pub(super) const QUOTE: usize = 64;
+/// The type and codes of ICMP's "administratively prohibited": for a network, for a host, and by a
+/// filter (RFC 1812, 5.2.7.1). The kernel gives them the error numbers of a missing route.
+const PROHIBITED: [(u8, u8); 3] = [(3, 9), (3, 10), (3, 13)];
 
 /// Tells `receiver` of the errors that `open` has queued, and says how many.
 #[cold]
@@ -52,6 +55,13 @@ fn interpret((level, kind, data): (i32, i32, &[u8])) -> Option<Bounce> {
         libc::EMSGSIZE => {
             let mtu = u16::try_from(error.ee_info).unwrap_or(u16::MAX);
             Bounce::TooLong(mtu.saturating_sub(ip_header + UDP_HEADER as u16))
+        }
+        // ICMPv6's prohibition, failed source policy and reject route.
+        libc::EACCES => Bounce::Prohibited,
+        _ if error.ee_origin == libc::SO_EE_ORIGIN_ICMP
+            && PROHIBITED.contains(&(error.ee_type, error.ee_code)) =>
+        {
+            Bounce::Prohibited
         }
         _ => Bounce::Unreachable,
     })

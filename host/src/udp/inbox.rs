@@ -9,6 +9,7 @@ use rustix::io::Errno;
 
 use super::address::{RawAddress, controls, message};
 use super::socket::{Open, last_errno};
+use super::sources::Sources;
 
 /// The most messages in a call. Each may be many datagrams.
 const MESSAGES: usize = 32;
@@ -25,7 +26,7 @@ const ECN_MARKED: u8 = 0b11;
 struct Slot {
     address: RawAddress,
     part: libc::iovec,
-    control: [u8; 96],
+    control: [u8; 128],
 }
 
 /// A message that has arrived, and is not finished.
@@ -120,6 +121,7 @@ impl Inbox {
         socket: Socket,
         open: &mut Open,
         just_one: bool,
+        sources: &mut Sources,
         counters: &mut Counters,
     ) -> Result<usize, Errno> {
         let (fd, headers) = (open.fd.as_raw_fd(), &mut self.headers[..]);
@@ -158,7 +160,7 @@ impl Inbox {
         for at in (0..count).rev() {
             let (header, slot) = (&mut self.headers[at], &mut self.slots[at]);
             let len = header.msg_len as usize;
-            let (mut size, mut congested) = (len, false);
+            let (mut size, mut congested, mut called) = (len, false, None);
             for (level, kind, data) in controls(&slot.control[..header.msg_hdr.msg_controllen as _])
             {
                 let number = data.first_chunk().map(|&bytes| u32::from_ne_bytes(bytes));
@@ -169,11 +171,18 @@ impl Inbox {
                         congested = class as u8 & ECN_MARKED == ECN_MARKED;
                     }
                     (libc::SOL_SOCKET, libc::SO_RXQ_OVFL, total) => overflows = overflows.or(total),
+                    (libc::SOL_IP, libc::IP_PKTINFO, _)
+                    | (libc::SOL_IPV6, libc::IPV6_PKTINFO, _) => {
+                        called = Some((level, data));
+                    }
                     _ => {}
                 }
             }
             if let Some(address) = slot.address.get() {
-                let from = Route::new(socket, open.service, address);
+                let mut from = Route::new(socket, open.service, address);
+                if let Some((level, info)) = called {
+                    sources.note(&mut from, level, info);
+                }
                 let before = if self.streak.0 == from { self.streak.1 } else { 0 };
                 self.streak = (from, before.saturating_add(1));
                 self.arrivals.push(Arrival {

@@ -2,13 +2,11 @@
 
 use std::ffi::CStr;
 use std::net::{IpAddr, Ipv4Addr};
-use std::os::fd::AsRawFd;
-use std::{fs, io, mem, ptr};
-
-use rustix::net::{AddressFamily, SocketFlags, SocketType, netdevice, socket_with};
+use std::{fs, io, ptr};
 
 use super::Error;
 use super::address::RawAddress;
+use super::device::{Devices, Reach};
 
 /// Where a port is.
 pub(super) struct Home {
@@ -25,13 +23,38 @@ pub(super) struct Home {
 
 /// An interface, with one of its addresses if it has any.
 struct Entry {
+    /// The interface's name, or the address's label, such as `eth0:1`.
     name: String,
     ip: Option<IpAddr>,
     is_up: bool,
     is_loopback: bool,
+    has_carrier: bool,
+    reach: Reach,
+    /// The place of its interface among the default routes of its IP version.
+    default_route: Option<usize>,
 }
 
-fn entries() -> io::Result<Vec<Entry>> {
+impl Entry {
+    fn interface(&self) -> &str {
+        self.name.split(':').next().unwrap_or_default()
+    }
+
+    /// The lower, the likelier that other hosts reach the address.
+    fn rank(&self) -> impl Ord + use<> {
+        let is_link_local = match self.ip {
+            Some(IpAddr::V4(ip)) => ip.is_link_local(),
+            Some(IpAddr::V6(ip)) => ip.is_unicast_link_local(),
+            None => false,
+        };
+        // An interface with a default route leads somewhere, whatever it is.
+        let reach = if self.default_route.is_some() { Reach::Network } else { self.reach };
+        let link = (!self.is_up, self.is_loopback, !self.has_carrier, reach);
+        let is_ipv6 = self.ip.is_some_and(|ip| ip.is_ipv6());
+        (link, is_link_local, is_ipv6, self.default_route.unwrap_or(usize::MAX))
+    }
+}
+
+fn entries(devices: &Devices) -> io::Result<Vec<Entry>> {
     let mut list = ptr::null_mut();
     // SAFETY: `list` is a place for the result.
     if unsafe { libc::getifaddrs(&mut list) } != 0 {
@@ -41,43 +64,50 @@ fn entries() -> io::Result<Vec<Entry>> {
     // SAFETY: the list, its names and its addresses stay valid until it is freed, last of all.
     unsafe {
         while let Some(node) = next.as_ref() {
+            let has = |flag: i32| node.ifa_flags & flag as u32 != 0;
             entries.push(Entry {
                 name: CStr::from_ptr(node.ifa_name).to_string_lossy().into_owned(),
                 ip: RawAddress::read(node.ifa_addr).map(|address| address.ip()),
-                is_up: node.ifa_flags & libc::IFF_UP as u32 != 0,
-                is_loopback: node.ifa_flags & libc::IFF_LOOPBACK as u32 != 0,
+                is_up: has(libc::IFF_UP),
+                is_loopback: has(libc::IFF_LOOPBACK),
+                has_carrier: has(libc::IFF_LOWER_UP),
+                reach: Reach::Network,
+                default_route: None,
             });
             next = node.ifa_next;
         }
         libc::freeifaddrs(list);
     }
+    let defaults = [false, true].map(default_interfaces);
+    for entry in &mut entries {
+        let Some(ip) = entry.ip else { continue };
+        let defaults = &defaults[usize::from(ip.is_ipv6())];
+        entry.default_route = defaults.iter().position(|it| it == entry.interface());
+        entry.reach = devices.reach(entry.interface());
+    }
     Ok(entries)
 }
 
-/// The interface of the first IPv4 default route.
-fn default_interface() -> Option<String> {
-    fs::read_to_string("/proc/thread-self/net/route").ok()?.lines().find_map(|line| {
-        let fields: Vec<_> = line.split_whitespace().collect();
-        matches!(fields[..], [_, "00000000", _, _, _, _, _, "00000000", ..])
-            .then(|| fields[0].into())
-    })
+/// The interfaces of the default routes, which the kernel lists by their metrics.
+fn default_interfaces(is_ipv6: bool) -> Vec<String> {
+    let table = if is_ipv6 { "ipv6_route" } else { "route" };
+    let routes = fs::read_to_string(format!("/proc/thread-self/net/{table}")).unwrap_or_default();
+    let interface = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, "00", .., name] if is_ipv6 => Some(name.into()),
+        [name, "00000000", _, _, _, _, _, "00000000", ..] if !is_ipv6 => Some(name.into()),
+        _ => None,
+    };
+    routes.lines().filter_map(interface).collect()
 }
 
-/// The index and the MTU of an interface.
-fn describe(name: &str) -> io::Result<(u32, u16)> {
-    let fd = socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
-    let index = netdevice::name_to_index(&fd, name)?;
-    // SAFETY: zeros are a valid request.
-    let mut request: libc::ifreq = unsafe { mem::zeroed() };
-    request.ifr_name.iter_mut().zip(name.bytes()).for_each(|(place, byte)| *place = byte as _);
-    // SAFETY: the call takes such a request, and sets the field that is then read.
-    let mtu = unsafe {
-        if libc::ioctl(fd.as_raw_fd(), libc::SIOCGIFMTU as _, &mut request) != 0 {
-            return Err(io::Error::last_os_error());
-        }
-        request.ifr_ifru.ifru_mtu
-    };
-    Ok((index, mtu.try_into().unwrap_or(u16::MAX)))
+/// Each address of an interface that is up, with the interface's name and MTU, the best first.
+pub(super) fn usable() -> io::Result<Vec<(String, IpAddr, u16)>> {
+    let devices = Devices::new()?;
+    let mut entries = entries(&devices)?;
+    entries.retain(|entry| entry.is_up);
+    entries.sort_by_key(Entry::rank);
+    let describe = |it: Entry| Some((it.ip?, devices.mtu(it.interface()).ok()?, it.name));
+    Ok(entries.into_iter().filter_map(describe).map(|(ip, mtu, name)| (name, ip, mtu)).collect())
 }
 
 fn bits(ip: IpAddr) -> u8 {
@@ -102,10 +132,12 @@ fn list(items: impl Iterator<Item = String>) -> String {
 
 impl Home {
     pub fn find(ip: Option<(IpAddr, u8)>, iface: Option<&str>) -> Result<Self, Error> {
-        let entries = entries().map_err(Error::Os)?;
+        let devices = Devices::new().map_err(Error::Os)?;
+        let entries = entries(&devices).map_err(Error::Os)?;
         let ip = ip.or(iface.is_none().then_some((Ipv4Addr::LOCALHOST.into(), 32)));
-        let (entry, ip, bound) = choose(&entries, ip, iface, default_interface().as_deref())?;
-        let (scope, mtu) = describe(&entry.name).map_err(Error::Os)?;
+        let (entry, ip, bound) = choose(&entries, ip, iface)?;
+        let scope = devices.index(entry.interface()).map_err(Error::Os)?;
+        let mtu = devices.mtu(entry.interface()).map_err(Error::Os)?;
         let host = entries.iter().filter_map(|entry| entry.ip).collect();
         Ok(Self { bound, ip, name: entry.name.clone(), scope, mtu, host })
     }
@@ -116,9 +148,9 @@ fn choose<'a>(
     entries: &'a [Entry],
     wanted: Option<(IpAddr, u8)>,
     iface: Option<&str>,
-    default: Option<&str>,
 ) -> Result<(&'a Entry, IpAddr, IpAddr), Error> {
-    let named = || entries.iter().filter(|entry| iface.is_none_or(|name| name == entry.name));
+    let is_named = |it: &&Entry| iface.is_none_or(|name| name == it.name || name == it.interface());
+    let named = || entries.iter().filter(is_named);
     if let (Some(name), None) = (iface, named().next()) {
         let known = list(entries.iter().map(|entry| entry.name.clone()));
         return Err(Error::NoInterface { name: name.into(), known });
@@ -134,19 +166,10 @@ fn choose<'a>(
         .filter_map(|entry| Some((entry, looped.filter(|_| entry.is_loopback).or(entry.ip)?)))
         .filter(|&(_, ip)| subnet.is_none_or(|subnet| is_in(ip, subnet)))
         .min_by_key(|&(entry, ip)| {
-            let is_link_local = matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
-            let is_default = default == Some(&entry.name);
-            (
-                Some(ip) != asked,
-                !entry.is_up,
-                entry.is_loopback,
-                is_link_local,
-                !is_default,
-                ip.is_ipv6(),
-            )
+            (Some(ip) != asked, iface.is_some_and(|name| name != entry.name), entry.rank())
         });
     match best.map(|(entry, _)| entry).or(iface.and(named().next())) {
-        Some(entry) if !entry.is_up => return Err(Error::Down { name: entry.name.clone() }),
+        Some(entry) if !entry.is_up => return Err(Error::Down { name: entry.interface().into() }),
         _ => {}
     }
     best.map(|(entry, ip)| (entry, ip, wildcard.unwrap_or(ip))).ok_or_else(|| {
@@ -176,17 +199,21 @@ mod tests {
             ("eth0", "10.0.0.7"),
             ("bare", ""),
             ("off", "10.2.0.7"),
+            ("eth0:1", "10.3.0.7"),
         ]
         .map(|(name, ip)| Entry {
             name: name.into(),
             ip: ip.parse().ok(),
             is_up: name != "off",
             is_loopback: name == "lo",
+            has_carrier: true,
+            reach: Reach::Network,
+            default_route: name.starts_with("eth0").then_some(0),
         });
         let ip = ip
             .and_then(|it| it.split_once('/'))
             .map(|(ip, bits)| (ip.parse().unwrap(), bits.parse().unwrap()));
-        match choose(&entries, ip, iface, Some("eth0")) {
+        match choose(&entries, ip, iface) {
             Ok((entry, ip, bound)) => format!("{} {ip} {bound}", entry.name),
             Err(error) => error.to_string(),
         }
@@ -202,13 +229,15 @@ mod tests {
         assert_eq!(pick(Some("127.0.0.9/32"), None), "lo 127.0.0.9 127.0.0.9");
         assert_eq!(pick(Some("127.0.0.0/8"), None), "lo 127.0.0.1 127.0.0.1");
         assert_eq!(pick(None, Some("ib0")), "ib0 10.1.0.7 10.1.0.7");
+        assert_eq!(pick(None, Some("eth0:1")), "eth0:1 10.3.0.7 10.3.0.7");
+        assert_eq!(pick(Some("10.3.0.0/24"), Some("eth0")), "eth0:1 10.3.0.7 10.3.0.7");
     }
 
     #[test]
     fn a_choice_that_cannot_be_met_says_what_there_is() {
         assert_eq!(
             pick(None, Some("eth1")),
-            "there is no interface eth1; this host has bare, eth0, ib0, lo, off"
+            "there is no interface eth1; this host has bare, eth0, eth0:1, ib0, lo, off"
         );
         assert_eq!(pick(Some("10.2.0.0/24"), None), "off is down; run ip link set off up");
         assert!(

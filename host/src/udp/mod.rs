@@ -5,17 +5,21 @@
 
 mod address;
 mod bounce;
+mod device;
 mod error;
 mod inbox;
 mod interface;
 mod outbox;
 mod receive;
 mod socket;
+mod sources;
 mod table;
 #[cfg(test)]
 mod tests;
 
+use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
@@ -33,7 +37,9 @@ use self::interface::Home;
 use self::outbox::Outbox;
 use self::receive::Schedule;
 use self::socket::Open;
+use self::sources::Sources;
 use self::table::Table;
+use crate::services::Picker;
 
 /// The MTU on an interface that allows more, such as the loopback.
 const LARGEST_MTU: u16 = 9216;
@@ -42,15 +48,17 @@ const UDP_HEADER: usize = 8;
 const NAP: Duration = Duration::from_micros(200);
 
 /// Which address of this host to use.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Config<'a> {
-    /// An address, or a subnet to pick one from: the default route's interface first, and the
-    /// loopback last. The unspecified address, with its full prefix, listens on all of them.
+    /// An address, or a subnet to pick the first of the host's [`addresses`] from. The unspecified
+    /// address, with its full prefix, listens on all of them.
     pub ip: Option<(IpAddr, u8)>,
     /// The interface to pick it from. With neither, the address is 127.0.0.1.
     pub iface: Option<&'a str>,
     /// An MTU below the interface's.
     pub mtu: Option<u16>,
+    /// The range that services are picked from. Without it, the kernel picks.
+    pub services: Option<RangeInclusive<u16>>,
     /// How many sockets may be open.
     pub sockets: usize,
 }
@@ -61,7 +69,9 @@ pub struct Sockets {
     max_payload: usize,
     backlog: usize,
     limit: usize,
+    picker: Option<Picker>,
     table: Table,
+    sources: Sources,
     schedule: Schedule,
     inbox: Inbox,
     outbox: Outbox,
@@ -72,6 +82,17 @@ fn fault(errno: Errno) -> Fault {
     Fault::Os(errno.raw_os_error())
 }
 
+fn max_payload(ip: IpAddr, mtu: u16) -> usize {
+    usize::from(mtu).saturating_sub(if ip.is_ipv4() { 20 } else { 40 } + UDP_HEADER)
+}
+
+/// Each address of an interface that is up, the best for reaching other hosts first: the interface's
+/// name, the address, and the longest payload of a port on it.
+pub fn addresses() -> Result<Vec<(String, IpAddr, usize)>, Error> {
+    let all = interface::usable().map_err(Error::Os)?.into_iter();
+    Ok(all.map(|(name, ip, mtu)| (name, ip, max_payload(ip, mtu.min(LARGEST_MTU)))).collect())
+}
+
 impl Sockets {
     /// Finds the address. It opens no service yet, so any number of processes can share it.
     pub fn new(config: &Config<'_>) -> Result<Self, Error> {
@@ -80,8 +101,8 @@ impl Sockets {
         if mtu > home.mtu {
             return Err(Error::Mtu { asked: mtu, most: home.mtu, name: home.name });
         }
-        let ip_header = if home.ip.is_ipv4() { 20 } else { 40 };
-        let max_payload = usize::from(mtu).saturating_sub(ip_header + UDP_HEADER);
+        let max_payload = max_payload(home.ip, mtu);
+        let seed = RandomState::new().hash_one(std::process::id());
         let trial = Open::new(&home, 0, Traffic::Reliable)
             .map_err(|errno| Error::Bind { ip: home.bound, source: errno.into() })?;
         Ok(Self {
@@ -89,6 +110,8 @@ impl Sockets {
             backlog: trial.backlog(max_payload),
             limit: config.sockets.min(u16::MAX.into()),
             table: Table::new(config.sockets).map_err(|errno| Error::Os(errno.into()))?,
+            picker: config.services.clone().map(|range| Picker::new(range, seed)),
+            sources: Sources::new(home.bound),
             schedule: Schedule::default(),
             inbox: Inbox::new(max_payload),
             outbox: Outbox::new(trial.can_segment(), home.scope),
@@ -128,19 +151,24 @@ impl Network for Sockets {
         if index >= self.limit {
             return Err(OpenError::Limit(self.limit));
         }
-        let refusal = |errno| match errno {
+        let refusal = |service, errno| match errno {
             Errno::ADDRINUSE => OpenError::InUse(service),
             Errno::ACCESS if service != 0 => OpenError::Privileged(service),
             _ => OpenError::Os(errno.raw_os_error()),
         };
-        let open = Open::new(&self.home, service, traffic).map_err(refusal)?;
-        self.table.insert(open, &self.home, traffic).map_err(refusal)?;
+        let bind =
+            |service| Open::new(&self.home, service, traffic).map_err(|it| refusal(service, it));
+        let open = match &mut self.picker {
+            Some(picker) if service == 0 => picker.pick(bind)?,
+            _ => bind(service)?,
+        };
+        self.table.insert(open, &self.home, traffic).map_err(|it| refusal(service, it))?;
         Ok(Socket(index as u16))
     }
 
     fn close(&mut self, socket: Socket) {
         if !self.table.is_inherited() {
-            self.outbox.flush(&mut self.table, &mut self.counters);
+            self.outbox.flush(&mut self.table, &self.sources, &mut self.counters);
         }
         self.outbox.forget(socket, &mut self.counters);
         self.inbox.forget(socket);
@@ -188,15 +216,15 @@ impl Network for Sockets {
             return Err(SendError::TooLong);
         }
         if self.outbox.is_ripe(room) {
-            self.outbox.flush(&mut self.table, &mut self.counters);
+            self.outbox.flush(&mut self.table, &self.sources, &mut self.counters);
         }
-        self.outbox.push(route, room, write)
+        self.outbox.push(self.sources.complete(route), room, write)
     }
 
     #[inline]
     fn flush(&mut self) -> Result<(), Fault> {
         if !self.outbox.is_empty() {
-            self.outbox.flush(&mut self.table, &mut self.counters);
+            self.outbox.flush(&mut self.table, &self.sources, &mut self.counters);
         }
         Ok(())
     }

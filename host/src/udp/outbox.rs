@@ -9,8 +9,10 @@ use barewire_transport::datagram::{Bounce, Receiver, Route, SendError, Socket};
 use rustix::io::Errno;
 use rustix::net::{SendFlags, send};
 
-use super::address::{RawAddress, Segmenting, message, segmenting};
+use super::address::{Controls, RawAddress, message};
+use super::bounce::QUOTE;
 use super::socket::{Open, last_errno};
+use super::sources::Sources;
 use super::table::Table;
 
 /// The most messages in a call.
@@ -20,6 +22,9 @@ const SEGMENTS: u16 = 64;
 const LONGEST_MESSAGE: usize = 65_507;
 /// Room for a message to fill up behind two that ended short. It stays in the CPU's cache.
 const BYTES: usize = 3 * LONGEST_MESSAGE;
+/// How many times a failed call is repeated before its error is taken to be about its own datagram.
+/// The kernel also fails one call for each ICMP error that comes, whatever its destination.
+const RETRIES: u8 = 2;
 
 /// Datagrams to one address that lie end to end. All but the last are `size` long.
 #[derive(Clone, Copy)]
@@ -46,6 +51,7 @@ impl Message {
             && (1..=self.size.into()).contains(&len)
             && !self.is_full(len)
             && self.route == *route
+            && self.route.source() == route.source()
     }
 
     /// The bytes and the datagrams that the next call sends.
@@ -54,20 +60,28 @@ impl Message {
     }
 }
 
+/// A datagram that the kernel would not send.
+struct Refusal {
+    route: Route,
+    why: Bounce,
+    quote: [u8; QUOTE],
+    len: usize,
+}
+
 pub(super) struct Outbox {
     bytes: Box<[u8]>,
     /// Never longer than its capacity.
     messages: Vec<Message>,
-    /// Routes that the kernel would not send along, until the next receive. Likewise.
-    unreachable: Vec<Route>,
+    /// One for each route, until the next receive. Likewise.
+    refusals: Vec<Refusal>,
     can_segment: bool,
     scope: u32,
 }
 
 impl Outbox {
     pub fn new(can_segment: bool, scope: u32) -> Self {
-        let (messages, unreachable) = (Vec::with_capacity(MESSAGES), Vec::with_capacity(MESSAGES));
-        Self { bytes: vec![0; BYTES].into(), messages, unreachable, can_segment, scope }
+        let (messages, refusals) = (Vec::with_capacity(MESSAGES), Vec::with_capacity(MESSAGES));
+        Self { bytes: vec![0; BYTES].into(), messages, refusals, can_segment, scope }
     }
 
     #[inline]
@@ -123,10 +137,11 @@ impl Outbox {
         Ok(())
     }
 
-    /// Sends all, or until a socket's buffer is full. What the kernel refuses is counted and dropped.
+    /// Sends all, or until a socket's buffer or the list of refusals is full. What the kernel refuses is
+    /// counted and dropped.
     #[inline(never)]
-    pub fn flush(&mut self, table: &mut Table, counters: &mut Counters) {
-        let (mut done, mut has_retried) = (0, false);
+    pub fn flush(&mut self, table: &mut Table, sources: &Sources, counters: &mut Counters) {
+        let (mut done, mut retries) = (0, 0);
         while let Some(&first) = self.messages.get(done) {
             let line = table.line.as_ref().map(|line| line.route);
             let open = match &mut table.line {
@@ -137,20 +152,20 @@ impl Outbox {
                 counters.drops.add(DropReason::TxFailed, self.consume(&mut done).1.into());
                 continue;
             };
-            match self.send_run(done, open, line) {
+            match self.send_run(done, open, line, sources) {
                 Ok(sent) => (0..sent).for_each(|_| {
                     let (bytes, count) = self.consume(&mut done);
                     counters.tx_bytes += bytes as u64;
                     counters.tx_packets += u64::from(count);
                 }),
                 Err(Errno::AGAIN) => break,
-                // A queue or a firewall dropped it.
-                Err(Errno::NOBUFS | Errno::PERM) => {
+                // A queue dropped it.
+                Err(Errno::NOBUFS | Errno::NOMEM) => {
                     counters.drops.add(DropReason::TxFailed, self.consume(&mut done).1.into())
                 }
-                // The error may be about an earlier datagram, and is given only once.
-                Err(_) if !has_retried => {
-                    has_retried = true;
+                // Only this host's firewall gives that error, and only for this datagram.
+                Err(errno) if errno != Errno::PERM && retries < RETRIES => {
+                    retries += 1;
                     continue;
                 }
                 Err(errno @ (Errno::IO | Errno::INVAL | Errno::MSGSIZE)) if first.step().1 > 1 => {
@@ -158,18 +173,41 @@ impl Outbox {
                     self.can_segment &= errno != Errno::IO;
                     self.messages[done].is_split = true;
                 }
+                // The address that was called may no longer be this host's.
+                Err(Errno::NETUNREACH | Errno::INVAL | Errno::NODEV)
+                    if first.route.source() != 0 =>
+                {
+                    self.messages[done].route.set_source(0);
+                }
                 Err(errno) => {
                     if errno == Errno::MSGSIZE {
                         open.overlong_to = first.route.address().port();
-                    } else if self.unreachable.len() < MESSAGES {
-                        self.unreachable.push(first.route);
+                    } else if !self.note_refusal(&first, errno) {
+                        break;
                     }
                     counters.drops.add(DropReason::TxFailed, self.consume(&mut done).1.into());
                 }
             }
-            has_retried = false;
+            retries = 0;
         }
         self.messages.drain(..done);
+    }
+
+    /// Keeps the news that sending `message` gave `errno`, unless there is no room. Says whether there was.
+    #[cold]
+    fn note_refusal(&mut self, message: &Message, errno: Errno) -> bool {
+        let why = match errno {
+            // It is always about an earlier datagram, which the error queue names.
+            Errno::CONNREFUSED => return true,
+            _ if self.refusals.iter().any(|it| it.route == message.route) => return true,
+            _ if self.refusals.len() == MESSAGES => return false,
+            Errno::PERM | Errno::ACCESS => Bounce::Prohibited,
+            _ => Bounce::Unreachable,
+        };
+        let (mut quote, len) = ([0; QUOTE], message.len.min(message.size.into()).min(QUOTE));
+        quote[..len].copy_from_slice(&self.bytes[message.start..][..len]);
+        self.refusals.push(Refusal { route: message.route, why, quote, len });
+        true
     }
 
     /// Takes one step off message `done`, moves on if that finishes it, and says what the step was.
@@ -188,6 +226,7 @@ impl Outbox {
         first: usize,
         open: &mut Open,
         line: Option<Route>,
+        sources: &Sources,
     ) -> Result<usize, Errno> {
         let rest = &self.messages[first..];
         let way = |it: &Message| (it.route.socket(), Some(it.route) == line);
@@ -200,24 +239,38 @@ impl Outbox {
                 let bytes = &self.bytes[only.start..][..only.step().0];
                 send(&open.fd, bytes, SendFlags::empty()).map(|_| 1)
             }
-            _ => self.send_many(run, open, is_connected),
+            _ => self.send_many(run, open, is_connected, sources),
         };
         // A call that stops short swallows its error.
         open.may_have_errors |= outcome != Ok(run.len());
         outcome
     }
 
-    fn send_many(&self, run: &[Message], open: &Open, is_connected: bool) -> Result<usize, Errno> {
-        let mut parts = [MaybeUninit::<(RawAddress, libc::iovec, Segmenting)>::uninit(); MESSAGES];
+    fn send_many(
+        &self,
+        run: &[Message],
+        open: &Open,
+        is_connected: bool,
+        sources: &Sources,
+    ) -> Result<usize, Errno> {
+        let mut parts =
+            [const { MaybeUninit::<(RawAddress, libc::iovec, Controls)>::uninit() }; MESSAGES];
         let mut headers = [MaybeUninit::<libc::mmsghdr>::uninit(); MESSAGES];
         for ((it, parts), header) in run.iter().zip(&mut parts).zip(&mut headers) {
             let (iov_len, count) = it.step();
             let iov_base = self.bytes[it.start..][..iov_len].as_ptr().cast_mut().cast();
-            let address = RawAddress::new(it.route.address(), self.scope);
-            let (address, part, control) =
-                parts.write((address, libc::iovec { iov_base, iov_len }, segmenting(it.size)));
-            let header =
-                header.write(message(address, part, if count > 1 { control } else { &mut [] }));
+            let source = sources.of(&it.route);
+            let scope = source.map_or(self.scope, |source| source.interface);
+            let address = RawAddress::new(it.route.address(), scope);
+            let (address, part, controls) =
+                parts.write((address, libc::iovec { iov_base, iov_len }, Controls::NONE));
+            if count > 1 {
+                controls.segment(it.size);
+            }
+            if let Some(source) = source {
+                controls.send_from(source);
+            }
+            let header = header.write(message(address, part, controls.bytes()));
             if is_connected {
                 (header.msg_hdr.msg_name, header.msg_hdr.msg_namelen) = (ptr::null_mut(), 0);
             }
@@ -234,20 +287,20 @@ impl Outbox {
         for message in self.messages.extract_if(.., |it| it.route.socket() == socket) {
             counters.drops.add(DropReason::TxFailed, message.count.into());
         }
-        self.unreachable.retain(|route| route.socket() != socket);
+        self.refusals.retain(|it| it.route.socket() != socket);
     }
 
     pub fn has_news(&self) -> bool {
-        !self.unreachable.is_empty()
+        !self.refusals.is_empty()
     }
 
     /// Tells `receiver` of the routes that the kernel refused, and says how many.
     #[inline]
     pub fn report(&mut self, receiver: &mut impl Receiver) -> usize {
-        let count = self.unreachable.len();
-        self.unreachable
+        let count = self.refusals.len();
+        self.refusals
             .drain(..)
-            .for_each(|route| receiver.bounced(route, Bounce::Unreachable, &[]));
+            .for_each(|it| receiver.bounced(it.route, it.why, &it.quote[..it.len]));
         count
     }
 }

@@ -100,7 +100,8 @@ impl Sockets {
             None => self.table.line.as_mut().map(|line| (line.route.socket(), &mut line.open)),
         };
         let Some((index, open)) = source.filter(|_| self.inbox.is_empty()) else { return Ok(0) };
-        let messages = self.inbox.fill(index, open, just_one, &mut self.counters)?;
+        let messages =
+            self.inbox.fill(index, open, just_one, &mut self.sources, &mut self.counters)?;
         let mut count = 0;
         if messages > 0 {
             self.schedule.was_line = socket.is_none();

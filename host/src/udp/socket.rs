@@ -102,6 +102,9 @@ impl Open {
         if home.bound.is_ipv6() {
             sockopt::set_ipv6_v6only(&fd, true)?;
         }
+        if home.bound.is_unspecified() {
+            set(&fd, level, if home.bound.is_ipv4() { IP_PKTINFO } else { IPV6_RECVPKTINFO }, 1)?;
+        }
         // The port works without any of these, if not as well, and some sandboxes lack them.
         for (forced, plain) in [(SO_RCVBUFFORCE, SO_RCVBUF), (SO_SNDBUFFORCE, SO_SNDBUF)] {
             let _ = set(&fd, SOL_SOCKET, forced, BUFFER)

@@ -1,5 +1,7 @@
 //! What needs the host's network namespaces, and so root.
 
+mod addresses;
+mod bounces;
 mod capture;
 mod dissector;
 mod lossy;

@@ -77,6 +77,16 @@ pub enum OpenError {
     /// Something else has the service.
     #[error("service {0} is in use; choose another, or 0 for any that is free")]
     InUse(u16),
+    /// Something else has each service of the range that they are picked from.
+    #[error(
+        "every service from {first} to {last} is in use; give the port's services a wider range"
+    )]
+    NoneFree {
+        /// The first of the range.
+        first: u16,
+        /// The last.
+        last: u16,
+    },
     /// The service is one of those that the kernel keeps for privileged programs.
     #[error("service {0} needs privileges; choose one from 1024 up")]
     Privileged(u16),

@@ -14,6 +14,7 @@ use super::Socket;
 pub struct Route {
     /// IPv4 is mapped into IPv6.
     ip: [u8; 16],
+    /// Kernel sockets, which have no next hop to remember, keep the [source](Self::source) here.
     pub(crate) next_hop: [u8; 6],
     socket: u16,
     /// The UDP source and destination ports of a packet that goes this way, in wire order.
@@ -62,6 +63,20 @@ impl Route {
     #[inline]
     pub fn address(&self) -> SocketAddr {
         SocketAddr::new(Ipv6Addr::from(self.ip).to_canonical(), self.remote_service())
+    }
+
+    /// For kernel sockets: the port's number for the local address to send from, or 0 for any. It is
+    /// not one of the ends that make routes equal.
+    #[inline]
+    pub const fn source(&self) -> u32 {
+        let [a, b, c, d, ..] = self.next_hop;
+        u32::from_ne_bytes([a, b, c, d])
+    }
+
+    /// Sets the [source](Self::source).
+    #[inline]
+    pub fn set_source(&mut self, source: u32) {
+        self.next_hop[..4].copy_from_slice(&source.to_ne_bytes());
     }
 
     /// A well-mixed function of the two ends, for tables that are keyed by route.
