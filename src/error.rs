@@ -103,7 +103,7 @@ impl Error {
             Unsupported { .. } => ErrorKind::Unsupported,
             Permission { .. } | NeedsRoot(_) => ErrorKind::Permission,
             Busy { .. } | AlreadyOpen(_) | InterfaceUp { .. } => ErrorKind::Busy,
-            Hugepages { .. } | NoMemory { .. } => ErrorKind::Exhausted,
+            Hugepages { .. } | NoMemory { .. } | NoAddressSpace { .. } => ErrorKind::Exhausted,
             _ => ErrorKind::Host,
         };
         Self::new(kind, error)

@@ -113,7 +113,7 @@ pub use barewire_firmware_if::ethernet::{BadMacAddress, MacAddress};
 pub use barewire_hal_core::pci::{BadPciAddress, PciAddress};
 pub use error::{Error, ErrorKind};
 pub use port::Port;
-pub use spec::{PortKind, PortSpec, parse_size};
+pub use spec::{PortKind, PortSpec, parse_size, parse_time};
 
 /// The manual's Rust is compiled, and run where it can be.
 #[cfg(all(doctest, feature = "mock"))]

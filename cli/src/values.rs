@@ -4,7 +4,7 @@ use std::net::SocketAddrV4;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use barewire::parse_size;
+use barewire::{parse_size, parse_time};
 
 type Parsed<T> = Result<T, String>;
 
@@ -22,19 +22,7 @@ pub fn within(range: RangeInclusive<usize>) -> impl Fn(&str) -> Parsed<usize> + 
 }
 
 pub fn seconds(text: &str) -> Parsed<Duration> {
-    let text = text.trim().to_ascii_lowercase();
-    let number = text.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
-    let scale = match &text[number.len()..] {
-        "ms" => Some(0.001),
-        "" | "s" | "sec" => Some(1.0),
-        "m" | "min" => Some(60.0),
-        "h" => Some(3600.0),
-        _ => None,
-    };
-    let value = number.trim().parse::<f64>().ok().zip(scale);
-    value
-        .and_then(|(number, scale)| Duration::try_from_secs_f64(number * scale).ok())
-        .ok_or_else(|| "expected a time such as 10, 0.5, 200ms or 2min".into())
+    parse_time(text, Duration::from_secs(1)).map_err(|error| error.to_string())
 }
 
 pub fn ipv4_service(text: &str) -> Parsed<SocketAddrV4> {

@@ -1,6 +1,7 @@
 //! `libbarewire_fi.so`: the libfabric provider `barewire`.
 //!
-//! It turns libfabric's C interface into calls on [`barewire::fabric`], and knows nothing below that.
+//! It turns libfabric's C interface into calls on [`barewire::fabric`], and knows nothing below that
+//! but how much address space the process has.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -17,11 +18,11 @@
 macro_rules! table {
     ($type:ident { $($name:ident $(: $function:expr)?),* $(,)? }) => {{
         #[allow(clippy::needless_update, reason = "some tables are complete")]
-        const TABLE: &$crate::abi::$type = &$crate::abi::$type {
+        const TABLE: &$crate::abi::Padded<$crate::abi::$type> = &$crate::abi::Padded::new($crate::abi::$type {
             $($name: $crate::abi::Entry(table!(@function $name $($function)?) as *const ()),)*
             ..$crate::abi::$type::UNSUPPORTED
-        };
-        TABLE
+        });
+        &TABLE.table
     }};
     (@function $name:ident) => { $name };
     (@function $name:ident $function:expr) => { $function };
@@ -45,8 +46,10 @@ use self::abi::{Entry, fi_provider, version};
 /// libfabric writes to this, and Rust only takes its address.
 static mut PROVIDER: fi_provider = fi_provider {
     version: version(0, 1),
-    // A caller that asks for a later interface than this does not see the provider.
-    fi_version: version(2, 6),
+    // A caller that asks for a later interface than this does not see the provider. Within a major
+    // version libfabric only appends to its structs and tables, and what is appended has a capability
+    // or a flag of its own, which is refused.
+    fi_version: version(2, 0xffff),
     context: [0; 4],
     name: c"barewire".as_ptr(),
     getinfo: Entry(info::getinfo as *const ()),

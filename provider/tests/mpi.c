@@ -186,6 +186,25 @@ static void one_sided(void) {
     free(mine), free(out), free(in);
 }
 
+/* The ranks of each host store into one another's part of a window. */
+static void shared_window(void) {
+    MPI_Comm host;
+    MPI_Win window;
+    MPI_Aint size;
+    int here, count, unit, *mine, *next;
+    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+    MPI_Comm_rank(host, &here);
+    MPI_Comm_size(host, &count);
+    MPI_Win_allocate_shared(sizeof *mine, sizeof *mine, MPI_INFO_NULL, host, &mine, &window);
+    MPI_Win_shared_query(window, (here + 1) % count, &size, &unit, &next);
+    MPI_Win_fence(0, window);
+    *next = 100 + here;
+    MPI_Win_fence(0, window);
+    EXPECT(*mine == 100 + (here + count - 1) % count);
+    MPI_Win_free(&window);
+    MPI_Comm_free(&host);
+}
+
 static void *converse(void *argument) {
     int tag = (int)(intptr_t)argument;
     for (int i = 0; i < COUNT(SIZES) - 1; i++) {
@@ -206,7 +225,7 @@ static void threads(void) {
 #define CHECK(name) {#name, name}
 static const struct { const char *name; void (*run)(void); } CHECKS[] = {
     CHECK(point_to_point),  CHECK(order),       CHECK(probe),     CHECK(cancel), CHECK(truncation),
-    CHECK(long_truncation), CHECK(collectives), CHECK(one_sided), CHECK(threads),
+    CHECK(long_truncation), CHECK(collectives), CHECK(one_sided), CHECK(shared_window), CHECK(threads),
 };
 
 static int is_wanted(const char *name, char **arguments) {

@@ -5,6 +5,7 @@ mod kind;
 mod size;
 #[cfg(test)]
 mod tests;
+mod time;
 
 use core::fmt;
 use core::net::{IpAddr, Ipv4Addr};
@@ -17,6 +18,7 @@ use self::key::Key;
 pub use self::kind::PortKind;
 use self::kind::Target;
 pub use self::size::parse_size;
+pub use self::time::parse_time;
 use crate::{Error, ErrorKind, MacAddress, PciAddress};
 
 /// Whether an arena is in hugepages.

@@ -15,7 +15,7 @@ const VALGRIND: Tool = Tool { program: "valgrind", package: "valgrind" };
 const MEMCHECK: [&str; 4] = ["valgrind", "--quiet", "--error-exitcode=9", "--fair-sched=yes"];
 
 /// Tests with these in their names would take many minutes each, or measure valgrind's own memory.
-const LEFT_OUT: [&str; 9] = [
+const LEFT_OUT: [&str; 10] = [
     "bursts_of",
     "4_gib",
     "thousand",
@@ -25,6 +25,7 @@ const LEFT_OUT: [&str; 9] = [
     "every_mix_of_faults",
     "congestion::",
     "cost_memory",
+    "address_space",
 ];
 
 #[derive(clap::Args)]

@@ -82,6 +82,12 @@ pub enum Error {
     NoMemory { needed: u64, available: u64, limit: &'static str },
 
     #[error(
+        "cannot reserve {needed} bytes of address space: {limit} leaves {available}; \
+         raise it, or lower the worker's limits"
+    )]
+    NoAddressSpace { needed: u64, available: u64, limit: &'static str },
+
+    #[error(
         "{address} is in use: {interface} is up with the address {ip}, and binding would cut it \
          off; run `ip link set {interface} down` first, or pass --force"
     )]

@@ -18,5 +18,5 @@ pub use clock::MonotonicClock;
 pub use error::{Error, Holder};
 pub use host::{Host, Move, Nic, numa_node};
 pub use interrupt::EventInterrupt;
-pub use memory::{Hugepages, PinnedMemory, PrivateMemory, lock_limit};
+pub use memory::{Hugepages, PinnedMemory, PrivateMemory, address_space, lock_limit};
 pub use vfio::VfioFunction;

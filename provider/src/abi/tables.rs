@@ -25,6 +25,20 @@ impl Default for Entry {
     }
 }
 
+/// A table, and entries for the calls that later releases append to it. Their inline wrappers, such as
+/// `fi_ep_export_xpu`, do not all look at the table's size.
+#[repr(C)]
+pub struct Padded<T> {
+    pub table: T,
+    later: [Entry; 16],
+}
+
+impl<T> Padded<T> {
+    pub const fn new(table: T) -> Self {
+        Self { table, later: [Entry::UNSUPPORTED; _] }
+    }
+}
+
 macro_rules! tables {
     ($($name:ident { $($entry:ident $(since $major:literal $minor:literal)?,)* })*) => {
         structs! {

@@ -17,13 +17,19 @@ use crate::c::{self, Out, given};
 use crate::status::{Errno, Status, guard};
 use crate::{host, settings};
 
-/// The name of the fabric.
+/// The name of the best domain's fabric. That of any other is this, a colon and the domain's name.
 pub const FABRIC: &str = "barewire";
 /// Set when one of libfabric's utility providers asks, so as to layer itself on top.
 const FOR_LAYERING: u64 = 1 << 59;
 
 /// Something, or why a request for it was turned down.
 type Answer<T> = std::result::Result<T, String>;
+
+/// The domain that the name of a fabric implies, if it implies one.
+pub fn domain_of_fabric(name: &str) -> Answer<Option<&str>> {
+    let (fabric, domain) = name.split_once(':').map_or((name, None), |it| (it.0, Some(it.1)));
+    if fabric == FABRIC { Ok(domain) } else { Err(format!("the fabric is {FABRIC}, not {name}")) }
+}
 
 pub unsafe extern "C" fn getinfo(
     version: u32,
@@ -47,20 +53,34 @@ pub unsafe extern "C" fn getinfo(
         };
         let mut hints =
             hints.map_err(|_| decline("endpoint", "a hinted address is not IP".into()))?;
+        if let Some(name) = &hints.fabric_name {
+            let domain = domain_of_fabric(name).map_err(|why| decline("endpoint", why))?;
+            hints.domain_name = hints.domain_name.take().or(domain.map(String::from));
+        }
         let found = place::look_up(&mut hints, node.as_deref(), service.as_deref(), flags);
-        let places = found.and_then(|()| Place::all(&hints, settings));
-        let places = places.map_err(|why| decline("endpoint", why))?;
+        let choices = found.and_then(|()| Place::choices(&hints, settings));
+        let choices = choices.map_err(|why| decline("endpoint", why))?;
 
         let kinds =
             [(FI_EP_RDM, "FI_EP_RDM"), (FI_EP_MSG, "FI_EP_MSG"), (FI_EP_DGRAM, "FI_EP_DGRAM")];
-        let offer = |(kind, name)| {
-            offer::make(kind, version, &hints, &places, settings)
-                .map_err(|why| decline(name, why))
-                .ok()
-        };
-        let wanted = kinds.into_iter().filter(|it| [0, it.0].contains(&hints.ep.r#type));
+        let mut offers = Vec::new();
+        for (rank, places) in choices.iter().enumerate() {
+            // Open MPI deals a host's ranks out among the domains that have the first one's fabric.
+            let own = || match rank {
+                0 => FABRIC.into(),
+                _ => format!("{FABRIC}:{}", places[0].location.name),
+            };
+            let fabric_name = Some(hints.fabric_name.clone().unwrap_or_else(own));
+            for (kind, name) in kinds.into_iter().filter(|it| [0, it.0].contains(&hints.ep.r#type))
+            {
+                match offer::make(kind, version, &hints, places, settings) {
+                    Ok(offer) => offers.push(Info { fabric_name: fabric_name.clone(), ..offer }),
+                    Err(why) => _ = decline(name, why),
+                }
+            }
+        }
         let mut list = ptr::null_mut();
-        for offer in wanted.rev().filter_map(offer) {
+        for offer in offers.iter().rev() {
             // SAFETY: the list is one that this loop made.
             list = unsafe { offer.prepend_to(list) }?;
         }

@@ -3,7 +3,7 @@
 use barewire::fabric::{Address, Atomic, ConnectionEvent};
 
 use super::place::ANY_PORT;
-use super::{Answer, FABRIC, Info, Place};
+use super::{Answer, Info, Place};
 use crate::abi::*;
 use crate::settings::{self, Settings};
 
@@ -22,6 +22,7 @@ const MEMORY: u64 = FI_RMA | FI_ATOMIC;
 const DIRECTIONS: u64 = FI_SEND | FI_RECV;
 const ACCESSES: u64 = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 const REACH: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
+const SOURCES: u64 = FI_SOURCE | FI_SOURCE_ERR;
 const OF_DOMAIN: u64 = REACH | FI_SHARED_AV;
 const OF_TRANSMIT: u64 = MESSAGES | MEMORY | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_TRIGGER;
 const OF_RECEIVE: u64 = MESSAGES
@@ -32,7 +33,7 @@ const OF_RECEIVE: u64 = MESSAGES
     | FI_DIRECTED_RECV
     | FI_MULTI_RECV
     | FI_RMA_EVENT
-    | FI_SOURCE;
+    | SOURCES;
 
 /// A read's bytes are fetched as they leave, so a later write can get into them. A message that its
 /// receiver cannot store is overtaken by RMA.
@@ -89,8 +90,8 @@ fn most(kind: i32, max_datagram: usize, settings: &Settings) -> Info {
     let if_reliable = |value: usize| if is_reliable { value } else { 0 };
     let caps = match kind {
         FI_EP_RDM => OF_TRANSMIT | OF_RECEIVE | OF_DOMAIN,
-        FI_EP_MSG => (OF_TRANSMIT | OF_RECEIVE | REACH) & !(FI_DIRECTED_RECV | FI_SOURCE),
-        _ => FI_MSG | DIRECTIONS | FI_SOURCE | OF_DOMAIN,
+        FI_EP_MSG => (OF_TRANSMIT | OF_RECEIVE | REACH) & !(FI_DIRECTED_RECV | SOURCES),
+        _ => FI_MSG | DIRECTIONS | SOURCES | OF_DOMAIN,
     };
     let (msg_order, max_msg_size) =
         if is_reliable { (ORDER, MAX_MESSAGE) } else { (0, max_datagram) };
@@ -143,12 +144,12 @@ fn most(kind: i32, max_datagram: usize, settings: &Settings) -> Info {
         mr_iov_limit: 1,
         caps: caps & OF_DOMAIN,
         max_err_data: ConnectionEvent::MOST_DATA,
-        mr_cnt: settings::REGIONS,
+        mr_cnt: settings.regions,
         max_cntr_value: u64::MAX,
         max_err_cntr_value: u64::MAX,
         ..Default::default()
     };
-    Info { caps, tx, rx, ep, domain, fabric_name: Some(FABRIC.into()), ..Default::default() }
+    Info { caps, tx, rx, ep, domain, ..Default::default() }
 }
 
 /// Names the first hint that `most` does not meet.
@@ -162,8 +163,8 @@ fn check(most: &Info, hints: &Info) -> Answer<()> {
         )*};
     }
     let is_subset = |asked: u64, has: u64| asked & !has == 0;
-    if let Some(name) = hints.fabric_name.as_ref().filter(|name| *name != FABRIC) {
-        return Err(format!("the fabric is {FABRIC}, not {name}"));
+    if wanted_caps(hints) & (FI_SOURCE | FI_SOURCE_ERR) == FI_SOURCE_ERR {
+        return Err("FI_SOURCE_ERR needs FI_SOURCE".into());
     }
     let lacking = wanted_caps(hints) & !most.caps;
     if lacking != 0 {
@@ -190,7 +191,9 @@ fn wanted_caps(hints: &Info) -> u64 {
 
 /// Cuts `offer` down to what `hints`, which it meets, ask for.
 fn fit(offer: &mut Info, api: u32, hints: &Info) {
-    let mut caps = if hints.caps == 0 { offer.caps } else { wanted_caps(hints) };
+    // FI_SOURCE_ERR turns successes into errors, so it is given only to those who name it.
+    let unasked = if hints.caps == 0 { offer.caps & !FI_SOURCE_ERR } else { 0 };
+    let mut caps = unasked | wanted_caps(hints);
     let mut imply = |cause: u64, group: u64| {
         if caps & cause != 0 && caps & group == 0 {
             caps |= group;

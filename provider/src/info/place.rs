@@ -1,8 +1,9 @@
 //! Which port a request means.
 
 use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::sync::Once;
 
-use barewire::fabric::{Address, Location, locate};
+use barewire::fabric::{Address, Location, locate, locations};
 use barewire::{PortKind, PortSpec};
 
 use super::{Answer, Info};
@@ -21,15 +22,37 @@ pub struct Place {
 impl Place {
     /// The ports that suit `info`, in the order to try them. There is at least one.
     pub fn all(info: &Info, settings: &Settings) -> Answer<Vec<Self>> {
-        if settings.ports.is_empty() {
-            return Ok(vec![Self::by_default(info)?]);
+        Ok(Self::choices(info, settings)?.swap_remove(0))
+    }
+
+    /// The domains that suit `info`, the best first, each as the ports that it would try. No list is empty.
+    pub fn choices(info: &Info, settings: &Settings) -> Answer<Vec<Vec<Self>>> {
+        let apart = |places: Vec<Self>| places.into_iter().map(|it| vec![it]).collect();
+        match &settings.ports[..] {
+            [] => return Self::by_default(info, "udp").map(apart),
+            [spec] if is_anywhere(spec) => {
+                return Self::by_default(info, &spec.to_string()).map(apart);
+            }
+            _ => {}
         }
-        let tried = settings.ports.iter().map(|spec| Self::of(spec.clone())?.suiting(info));
-        let (places, reasons): (Vec<_>, Vec<_>) = tried.partition(Result::is_ok);
-        if places.is_empty() {
-            return Err(reasons.into_iter().filter_map(Result::err).collect::<Vec<_>>().join("; "));
+        let mut mistakes = Vec::new();
+        let place = |spec: &PortSpec| {
+            if is_anywhere(spec) {
+                return Ok(Self::by_default(info, &spec.to_string())?.swap_remove(0));
+            }
+            Self::of(spec.clone()).inspect_err(|why| mistakes.push(why.clone()))?.suiting(info)
+        };
+        let (places, reasons): (Vec<_>, Vec<_>) =
+            settings.ports.iter().map(place).partition(Result::is_ok);
+        if !places.is_empty() {
+            return Ok(vec![places.into_iter().flatten().collect()]);
         }
-        places.into_iter().collect()
+        // libfabric's log is off by default, and programs show no more than that nothing was found.
+        static PRINTED: Once = Once::new();
+        if !mistakes.is_empty() {
+            PRINTED.call_once(|| eprintln!("barewire: FI_BAREWIRE_PORT: {}", mistakes.join("; ")));
+        }
+        Err(reasons.into_iter().filter_map(Result::err).collect::<Vec<_>>().join("; "))
     }
 
     /// Whether only one worker can have it.
@@ -37,20 +60,44 @@ impl Place {
         !matches!(self.spec.kind(), PortKind::Udp | PortKind::Shm)
     }
 
-    /// Kernel UDP. Its spec names the address, so that all requests that mean it give the same one.
-    fn by_default(info: &Info) -> Answer<Self> {
-        let parse = |text: String| Self::of(text.parse().map_err(|why| format!("{why}"))?);
-        let at = |ip: IpAddr| parse(format!("udp,ip={ip}/{}", if ip.is_ipv4() { 32 } else { 128 }));
-        let iface = info.domain_name.as_ref().filter(|name| !name.contains([',', '=']));
-        let ip = match (info.source, iface, info.destination.and_then(source_towards)) {
-            (Some(source), ..) => source.ip(),
-            (_, None, Some(ip)) => ip,
-            _ => {
-                let iface = iface.map(|name| format!(",iface={name}")).unwrap_or_default();
-                parse(format!("udp,ip={}/0{iface}", info.any_ip()))?.location.ip
-            }
+    /// Kernel UDP, with the keys of `port`: at the address that `info` implies, or else on each interface.
+    /// A spec names its address and interface, so that all requests that mean it give the same one.
+    fn by_default(info: &Info, port: &str) -> Answer<Vec<Self>> {
+        let spec = |ip: IpAddr, iface: Option<&str>| {
+            let text = format!("{port},ip={ip}/{}", if ip.is_ipv4() { 32 } else { 128 });
+            let iface = iface.filter(|name| !name.contains([',', '=', '@']));
+            let named = iface.and_then(|name| format!("{text},iface={name}").parse().ok());
+            named.map_or_else(|| text.parse::<PortSpec>(), Ok).map_err(|why| why.to_string())
         };
-        at(ip)?.suiting(info)
+        let iface = info.domain_name.as_deref().filter(|name| *name != ANY_PORT);
+        let towards = || info.destination.filter(|_| iface.is_none()).and_then(source_towards);
+        if let Some(ip) = info.source.map(|it| it.ip()).or_else(towards) {
+            let location = Self::of(spec(ip, iface)?)?.location;
+            return Ok(vec![
+                Self { spec: spec(ip, Some(&location.name))?, location }.suiting(info)?,
+            ]);
+        }
+        let mut places = Vec::<Self>::new();
+        for location in locations().map_err(|why| why.to_string())? {
+            // Every interface has a link-local IPv6 address, whether or not it is in use.
+            let is_link_local = matches!(location.ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
+            if (is_link_local && info.any_ip().is_ipv4())
+                || places.iter().any(|it| it.location.name == location.name)
+            {
+                continue;
+            }
+            let spec = spec(location.ip, Some(&location.name))?;
+            let place =
+                if spec.mtu().is_some() { Self::of(spec) } else { Ok(Self { spec, location }) };
+            places.extend(place.and_then(|it| it.suiting(info)));
+        }
+        if places.is_empty() {
+            let name = iface.map(|name| format!(" called {name}")).unwrap_or_default();
+            return Err(format!(
+                "no interface{name} is up with an address that suits {port} and the hints"
+            ));
+        }
+        Ok(places)
     }
 
     fn of(spec: PortSpec) -> Answer<Self> {
@@ -73,6 +120,15 @@ impl Place {
             Ok(self)
         }
     }
+}
+
+/// Whether `spec` leaves the address to the provider. A range of services is for a firewall between hosts,
+/// so it does not mean the loopback as `udp` by itself does.
+fn is_anywhere(spec: &PortSpec) -> bool {
+    spec.kind() == PortKind::Udp
+        && spec.services().is_some()
+        && spec.ip().is_none()
+        && spec.iface().is_none()
 }
 
 /// The address that the kernel would send from. Connecting a UDP socket sends nothing.

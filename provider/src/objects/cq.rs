@@ -3,20 +3,25 @@
 use std::ffi::c_int;
 use std::mem::offset_of;
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::domain::Domain;
 use super::wait::Wait;
 use super::{Class, Object, close, head};
 use crate::abi::*;
 use crate::c::{self, Out, given};
-use crate::station::{Interest, Keeper, State};
+use crate::station::{Interest, Keeper, State, hold};
 use crate::status::{AGAIN, Result, Status, explain, guard, only};
+
+/// Room for an address in any format.
+const ERROR_DATA: usize = 256;
 
 pub struct Cq {
     station: Arc<Keeper>,
     pub queue: usize,
     wait: Wait,
+    /// The data of the last error, for an application that gave no room for it.
+    error_data: Mutex<[u8; ERROR_DATA]>,
     pub domain: Arc<Object<Domain>>,
 }
 
@@ -69,7 +74,8 @@ pub extern "C" fn open(
         let (wait, station) = (Wait::new(attr.wait_obj)?, domain.station.clone());
         let fid = head::<Cq>(context, table!(fi_ops { close: close::<Cq>, control }));
         Object::publish(out, fid_cq { fid, ops }, |_| {
-            Ok(Cq { queue: station.with(State::open_queue)?, station, wait, domain: domain.hold() })
+            let (queue, error_data) = (station.with(State::open_queue)?, Mutex::new([0; _]));
+            Ok(Cq { queue, station, wait, error_data, domain: domain.hold() })
         })
     })
 }
@@ -178,10 +184,21 @@ unsafe extern "C" fn readerr(cq: &Object<Cq>, to: *mut fi_cq_err_entry, _flags: 
             _ if api >= version(1, 5) => offset_of!(fi_cq_err_entry, src_addr),
             _ => offset_of!(fi_cq_err_entry, err_data_size),
         };
-        // SAFETY: the entry is of the size that the application's version has.
+        let mut kept = hold(&cq.error_data);
+        let address = report.unknown_source.map(|it| cq.domain.info.format().encode(it));
+        let address = address.unwrap_or_default();
+        // SAFETY: the entry is of the size that the application's version has, and `err_data` has the
+        // room that it states.
         unsafe {
             let before = c::read_start(to, size);
-            let err_data = if before.err_data_size > 0 { before.err_data } else { ptr::null_mut() };
+            // An entry that is used again still points at the queue's own buffer.
+            let is_given = before.err_data_size > 0 && before.err_data != kept.as_mut_ptr();
+            let (err_data, room) = match (is_given, address.is_empty()) {
+                (true, _) => (before.err_data, before.err_data_size),
+                (false, true) => (ptr::null_mut(), 0),
+                (false, false) => (kept.as_mut_ptr(), kept.len()),
+            };
+            let err_data_size = c::fill(err_data, room, &address);
             let (olen, err, prov_errno, src_addr) =
                 (report.overflow, report.errno, report.reason, report.source);
             let entry = fi_cq_err_entry {
@@ -195,7 +212,7 @@ unsafe extern "C" fn readerr(cq: &Object<Cq>, to: *mut fi_cq_err_entry, _flags: 
                 err,
                 prov_errno,
                 err_data,
-                err_data_size: 0,
+                err_data_size,
                 src_addr,
             };
             c::write_start(to, size, &entry);

@@ -7,7 +7,7 @@ use super::eq::Eq;
 use super::{Class, Cntr, Object, close, domain, eq, head, passive};
 use crate::abi::*;
 use crate::c::{self, Out, given};
-use crate::info::FABRIC;
+use crate::info::{FABRIC, domain_of_fabric};
 use crate::status::{Status, guard};
 
 pub struct Fabric;
@@ -33,7 +33,7 @@ pub unsafe extern "C" fn open(
     guard(|| {
         // SAFETY: it is null, or a string.
         let name = unsafe { c::text(given(attr)?.name) }.unwrap_or(FABRIC.into());
-        require!(name == FABRIC, libc::ENODATA, "the fabric is {FABRIC}, not {name}");
+        domain_of_fabric(&name).map_err(|why| refusal!(libc::ENODATA, "{why}"))?;
         let head = fid_fabric {
             fid: head::<Fabric>(context, table!(fi_ops { close: close::<Fabric> })),
             ops: table!(fi_ops_fabric {

@@ -1,13 +1,13 @@
-//! An address vector's entries. One that is named is also kept in a file, for other processes to read.
+//! An address vector's entries. One that is named is also kept in memory that other processes read.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs::{self, File};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
-use std::path::PathBuf;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 
 use barewire::fabric::Address;
-use libc::{EACCES, EBUSY, EINVAL, ENOSYS};
+use libc::{EACCES, EINVAL, ENOSYS};
 
+use super::publisher::{self, Publisher};
 use crate::abi::fi_addr_t;
 use crate::status::Result;
 
@@ -23,26 +23,19 @@ pub struct Book {
 /// The file has each address in turn. It only grows, so that what a reader has seen stays true.
 struct Shared {
     file: File,
-    /// The writer removes the file when it closes.
-    written_at: Option<PathBuf>,
+    /// Only the writer has one.
+    publisher: Option<Publisher>,
 }
 
 impl Book {
     /// The one that this user's processes on this host call `name`. One of them writes it.
     pub fn shared(name: &str, writes: bool) -> Result<Self> {
-        let user = rustix::process::geteuid().as_raw();
-        let spelled: String = name.bytes().map(|it| format!("{it:02x}")).collect();
-        let path = PathBuf::from(format!("/dev/shm/barewire-av-{user}-{spelled}"));
-        let mut options = File::options();
-        options.read(true).write(writes).create(writes).mode(0o600);
-        let file = options.custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(&path)?;
-        require!(file.metadata()?.uid() == user, EACCES, "{} is another user's", path.display());
-        if writes {
-            require!(file.try_lock().is_ok(), EBUSY, "{name:?} has a writer; open it with FI_READ");
-            // A writer that was killed has left its entries.
-            file.set_len(0)?;
-        }
-        let shared = Some(Shared { file, written_at: writes.then_some(path) });
+        let shared = Some(if writes {
+            let (file, publisher) = Publisher::start(name)?;
+            Shared { file, publisher: Some(publisher) }
+        } else {
+            Shared { file: publisher::subscribe(name)?, publisher: None }
+        });
         let mut book = Self { shared, ..Self::default() };
         book.catch_up();
         Ok(book)
@@ -52,8 +45,8 @@ impl Book {
     pub fn insert(&mut self, address: Address) -> Result<fi_addr_t> {
         let is_whole = !address.ip().is_unspecified() && address.service() != 0;
         require!(is_whole, EINVAL, "{address} lacks a host or a service");
-        if let Some(Shared { file, written_at }) = &self.shared {
-            require!(written_at.is_some(), EACCES, "the address vector was opened with FI_READ");
+        if let Some(Shared { file, publisher }) = &self.shared {
+            require!(publisher.is_some(), EACCES, "the address vector was opened with FI_READ");
             if !self.indices.contains_key(&address) {
                 file.write_all_at(
                     &address.to_bytes(),
@@ -93,7 +86,10 @@ impl Book {
         Ok(entry.ok_or_else(|| refusal!(EINVAL, "the address vector has no entry {index}"))?.0)
     }
 
-    pub fn index_of(&self, address: Address) -> Option<fi_addr_t> {
+    pub fn index_of(&mut self, address: Address) -> Option<fi_addr_t> {
+        if self.shared.is_some() && !self.indices.contains_key(&address) {
+            self.catch_up();
+        }
         Some(*self.indices.get(&address)? as fi_addr_t)
     }
 
@@ -107,12 +103,6 @@ impl Book {
         {
             self.enter(address);
         }
-    }
-}
-
-impl Drop for Shared {
-    fn drop(&mut self) {
-        self.written_at.as_ref().map(fs::remove_file);
     }
 }
 
@@ -136,13 +126,13 @@ mod tests {
 
     #[test]
     fn a_reader_sees_what_the_one_writer_adds_until_that_closes() {
-        let name = format!("../test {}", std::process::id());
+        let name = format!("../test {:0200}", std::process::id());
         let mut writer = Book::shared(&name, true).unwrap();
         let mut reader = Book::shared(&name, false).unwrap();
-        assert_eq!(Book::shared(&name, true).err(), Some(Errno(EBUSY)));
+        assert_eq!(Book::shared(&name, true).err(), Some(Errno(libc::EBUSY)));
         assert_eq!(reader.insert(at(1)), Err(Errno(EACCES)));
         assert_eq!([7, 7, 8].map(|it| writer.insert(at(it)).unwrap()), [0, 0, 1]);
-        assert_eq!(reader.get(1), Ok(at(8)));
+        assert_eq!((reader.index_of(at(8)), reader.get(1)), (Some(1), Ok(at(8))));
         drop(writer);
         assert_eq!(Book::shared(&name, false).err(), Some(Errno(libc::ENOENT)));
     }

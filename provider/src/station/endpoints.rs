@@ -108,6 +108,7 @@ impl State {
         }
         let endpoint = self.worker.endpoint(options)?;
         self.occupy(site, endpoint);
+        self.queues[receive].checks_sources |= caps & FI_SOURCE_ERR != 0;
         if let Some(inbox) = inbox.filter(|&it| self.sites[it].bound.receive_queue.is_none()) {
             self.serve_inbox(inbox, receive, picks_receives)?;
         }

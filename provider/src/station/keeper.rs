@@ -129,7 +129,7 @@ fn serve(station: &Station) {
 }
 
 /// A thread that `start` starts takes none of the application's signals.
-fn without_signals<T>(start: impl FnOnce() -> T) -> T {
+pub(super) fn without_signals<T>(start: impl FnOnce() -> T) -> T {
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: each set is filled before it is read, and this thread's mask is put back.
     unsafe {

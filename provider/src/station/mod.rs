@@ -9,6 +9,7 @@ mod events;
 mod keeper;
 mod lock;
 mod post;
+mod publisher;
 mod queues;
 mod receive;
 mod roster;

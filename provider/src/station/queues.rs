@@ -18,12 +18,21 @@ pub struct Report {
     pub errno: i32,
     pub reason: i32,
     pub overflow: usize,
+    /// For `FI_SOURCE_ERR`: the source, which is not in the address vector.
+    pub unknown_source: Option<Address>,
 }
 
 impl Report {
     #[inline(always)]
     pub fn of(entry: fi_cq_tagged_entry) -> Self {
-        Self { entry, source: FI_ADDR_NOTAVAIL, errno: 0, reason: 0, overflow: 0 }
+        Self {
+            entry,
+            source: FI_ADDR_NOTAVAIL,
+            errno: 0,
+            reason: 0,
+            overflow: 0,
+            unknown_source: None,
+        }
     }
 
     #[cold]
@@ -38,12 +47,19 @@ pub struct Queue {
     /// What comes before the ring: an error that waits to be read, and the provider's own entries.
     ahead: VecDeque<Report>,
     is_signalled: bool,
+    /// An endpoint with `FI_SOURCE_ERR` has been bound, so every read looks up sources.
+    pub checks_sources: bool,
 }
 
 impl State {
     pub fn open_queue(&mut self) -> Result<usize> {
         let ring = self.worker.completion_queue(RING)?;
-        Ok(self.queues.insert(Queue { ring, ahead: VecDeque::new(), is_signalled: false }))
+        Ok(self.queues.insert(Queue {
+            ring,
+            ahead: VecDeque::new(),
+            is_signalled: false,
+            checks_sources: false,
+        }))
     }
 
     pub fn close_queue(&mut self, queue: usize) {
@@ -61,7 +77,7 @@ impl State {
         take: impl Fn(usize, &Report) + Copy,
     ) -> Result<usize> {
         let it = &mut self.queues[queue];
-        if sources || most == 0 || !it.ahead.is_empty() {
+        if sources || it.checks_sources || most == 0 || !it.ahead.is_empty() {
             return self.read_any(queue, most, sources, take);
         }
         if it.ring.is_empty() {
@@ -165,7 +181,7 @@ impl State {
             if let Some(report) = it.ahead.pop_front() {
                 return Some(report);
             }
-            let done = it.ring.pop()?;
+            let (done, sources) = (it.ring.pop()?, sources || it.checks_sources);
             if let Some(report) = self.translate(&done, sources) {
                 return Some(report);
             }
@@ -220,9 +236,23 @@ impl State {
     #[inline(never)]
     fn translate(&mut self, done: &Completion, sources: bool) -> Option<Report> {
         let mut report = Report::of(unnamed(done));
+        let address = sources.then(|| self.source_of(done)).flatten();
         if sources {
-            report.source = self.source_of(done);
+            report.source = self.index_of(done.endpoint(), address);
         }
+        let report = self.identify(done, report)?;
+        let is_inbound = matches!(done.operation(), Operation::Receive | Operation::RemoteWrite);
+        let is_unknown = is_inbound && address.is_some() && report.source == FI_ADDR_NOTAVAIL;
+        let asks = |&site: &usize| self.sites[site].caps & FI_SOURCE_ERR != 0;
+        if is_unknown && report.errno == 0 && self.site_of.get(&done.endpoint()).is_some_and(asks) {
+            return Some(Report { errno: libc::EADDRNOTAVAIL, unknown_source: address, ..report });
+        }
+        Some(report)
+    }
+
+    /// Gives `report` the context and the result of `done`, unless it is to have no entry.
+    #[inline(always)]
+    fn identify(&mut self, done: &Completion, mut report: Report) -> Option<Report> {
         match tickets::unpack(done.context()) {
             _ if done.operation() == Operation::RemoteWrite => {}
             Some((context, is_tagged)) => report.entry = named(report.entry, context, is_tagged),
@@ -254,14 +284,13 @@ impl State {
     }
 
     #[inline(never)]
-    fn source_of(&self, done: &Completion) -> fi_addr_t {
-        let peer = || self.worker.peer_address(done.peer()?);
-        self.index_of(done.endpoint(), done.sender().map(|it| it.address()).or_else(peer))
+    fn source_of(&self, done: &Completion) -> Option<Address> {
+        done.sender().map(|it| it.address()).or_else(|| self.worker.peer_address(done.peer()?))
     }
 
     /// What the address vector of `endpoint` calls `address`.
-    pub(super) fn index_of(&self, endpoint: Endpoint, address: Option<Address>) -> fi_addr_t {
-        let find =
+    pub(super) fn index_of(&mut self, endpoint: Endpoint, address: Option<Address>) -> fi_addr_t {
+        let mut find =
             || self.books[self.sites[*self.site_of.get(&endpoint)?].bound.book?].index_of(address?);
         find().unwrap_or(FI_ADDR_NOTAVAIL)
     }

@@ -27,11 +27,12 @@ pub struct Failed {
 
 impl From<barewire::Error> for Failed {
     fn from(error: barewire::Error) -> Self {
-        Self {
-            is_taken: error.kind() == ErrorKind::Busy,
-            why: error.to_string(),
-            errno: error.into(),
+        let (is_taken, mut why) = (error.kind() == ErrorKind::Busy, error.to_string());
+        if error.kind() == ErrorKind::Exhausted && why.contains("address space") {
+            why += &format!(": {}", settings::SIZES.map(settings::variable_of).join(", "));
+            return Self { is_taken, why, errno: Errno(libc::ENOMEM) };
         }
+        Self { is_taken, why, errno: error.into() }
     }
 }
 
@@ -39,6 +40,14 @@ impl From<std::io::Error> for Failed {
     fn from(error: std::io::Error) -> Self {
         Self { is_taken: false, why: error.to_string(), errno: error.into() }
     }
+}
+
+fn start(station: Station) -> std::result::Result<Arc<Keeper>, Failed> {
+    Keeper::start(station).map(Arc::new).map_err(|error| {
+        let why =
+            format!("cannot start the progress thread: {error}; check `ulimit -u` and `ulimit -v`");
+        Failed { why, ..error.into() }
+    })
 }
 
 /// A station on the first port that suits `info` and is free, or is this process's already. For
@@ -58,9 +67,8 @@ pub fn open(info: &Info, fabric: Option<usize>) -> Result<Arc<Keeper>> {
     }
     let mut reasons = Vec::new();
     for place in &places {
-        match Station::new(place, settings) {
-            Ok(station) => {
-                let keeper = Arc::new(Keeper::start(station)?);
+        match Station::new(place, settings).and_then(start) {
+            Ok(keeper) => {
                 if place.is_exclusive() || fabric.is_some() {
                     shared.push(Shared(place.spec.clone(), owner(place), Arc::downgrade(&keeper)));
                 }

@@ -15,12 +15,25 @@ pub struct Lan(Vec<Namespace>);
 impl Lan {
     /// One host has only its loopback. Two have a veth pair, and more a bridge in the first.
     pub fn new(sh: &Shell, hosts: usize) -> Result<Self> {
+        Self::after(sh, hosts, &[])
+    }
+
+    /// As [`new`](Self::new), where Docker has first given each host an idle bridge at the same address.
+    pub fn with_docker(sh: &Shell, hosts: usize) -> Result<Self> {
+        let docker =
+            ["ip link add docker0 up type bridge", "ip address add 198.19.0.1/24 dev docker0"];
+        Self::after(sh, hosts, &docker)
+    }
+
+    /// Runs `commands` on each host before it is cabled.
+    fn after(sh: &Shell, hosts: usize, commands: &[&str]) -> Result<Self> {
         let lan = Self((0..hosts).map(|_| Namespace::new()).collect::<Result<_>>()?);
         let run = |line: String| {
             let words: Vec<_> = line.split(' ').collect();
             let (program, arguments) = (words[0], &words[1..]);
             cmd!(sh, "{program} {arguments...}").read().map(drop)
         };
+        lan.on_each(|| Ok(commands.iter().try_for_each(|&line| run(line.into()))?))?;
         let _first = lan.enter()?;
         if hosts > 2 {
             run("ip link add wire type bridge".into())?;

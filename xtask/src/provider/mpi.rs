@@ -85,7 +85,7 @@ impl Stack<'_> {
     }
 
     pub fn open_mpi_flags(self) -> String {
-        let rest = "--mca btl self,ofi --mca osc rdma --mca opal_common_ofi_provider_include";
+        let rest = "--mca btl self,ofi --mca osc sm,rdma --mca opal_common_ofi_provider_include";
         match self {
             Self::Mtl(provider) => format!("--mca pml cm --mca mtl ofi {rest} {provider}"),
             Self::Btl(provider) => format!("--mca pml ob1 --mca btl_ofi_mode 2 {rest} {provider}"),

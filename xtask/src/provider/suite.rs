@@ -11,7 +11,7 @@ use xshell::{Shell, cmd};
 use super::lan::Lan;
 use super::mpi::Stack;
 use super::running::serve;
-use super::{Stage, transcript};
+use super::{LIBRARY, Stage, transcript};
 use crate::tools::{self, libfabric};
 use crate::workspace::Built;
 
@@ -39,7 +39,7 @@ fn expect(command: &mut Command, words: &[&str]) -> Result<()> {
 /// The interface itself, in libfabric 1.17 and 2.6.
 pub fn interface(sh: &Shell) -> Result<()> {
     tools::need_root("cargo xtask test provider")?;
-    tools::need(sh, &[tools::CC, tools::IP, tools::FI_INFO])?;
+    tools::need(sh, &[tools::CC, tools::IP, tools::ETHTOOL, tools::FI_INFO])?;
     let (headers, recent) = (libfabric::headers(sh)?, libfabric::library(sh)?);
     Built::new(sh, &["abi"])?.suite(sh, "abi")?.env("CPATH", &headers).run()?;
 
@@ -49,7 +49,14 @@ pub fn interface(sh: &Shell) -> Result<()> {
     cmd!(sh, "cc -Wall -pthread -o {program} {sources...} -I{headers} -l:libfabric.so.1")
         .quiet()
         .run()?;
+    let (later, docked) = (stage.path().join("later"), Lan::with_docker(sh, 2)?);
+    cmd!(sh, "cc -Wall -rdynamic -o {later} provider/tests/later.c -I{headers} -ldl")
+        .quiet()
+        .run()?;
     let _inside = lan.enter()?;
+    case("a stand-in for a later libfabric 2.x", || {
+        expect(stage.command(&later, PATIENCE).arg(stage.path().join(LIBRARY)), &["it is loaded"])
+    })?;
     for (release, libraries) in [("Debian's libfabric", Path::new("")), ("libfabric 2.6", &recent)]
     {
         let command = |program: &Path, arguments: &str| {
@@ -68,6 +75,26 @@ pub fn interface(sh: &Shell) -> Result<()> {
                 refusal.contains("no FI_EP_DGRAM: it lacks the capabilities FI_RMA"),
                 "{refusal}"
             );
+            Ok(())
+        })?;
+        case(&format!("every interface is listed, the best first, in {release}"), || {
+            let _inside = docked.enter()?;
+            let every = ["wire", "docker0", "lo"];
+            let cases = [
+                ("", "", &every[..]),
+                ("udp,services=50000-50999", "", &every),
+                ("", "-d docker0", &["docker0"]),
+                ("", "-f barewire:lo", &["lo"]),
+                ("udp", "", &["lo"]),
+            ];
+            for (port, hint, wanted) in cases {
+                let mut listing = info("-p barewire -t FI_EP_RDM");
+                let text = transcript(
+                    listing.args(hint.split_whitespace()).env("FI_BAREWIRE_PORT", port),
+                )?;
+                let domains = text.lines().filter_map(|line| line.trim().strip_prefix("domain: "));
+                ensure!(domains.eq(wanted.iter().copied()), "with {port:?} and {hint:?}:\n{text}");
+            }
             Ok(())
         })?;
         for (kind, port) in [("rdm", 47_001), ("msg", 47_002), ("dgram", 47_003)] {
@@ -100,6 +127,7 @@ pub fn mpi(sh: &Shell) -> Result<()> {
     tools::need(sh, &[tools::CC, tools::IP, tools::ETHTOOL, tools::NFT])?;
     let (stage, one, four) = (Stage::debug(sh)?, Lan::new(sh, 1)?, Lan::new(sh, 4)?);
     four.lose(sh, "udp")?;
+    let docked = Lan::with_docker(sh, 2)?;
     let check = stage.path().join("check");
     for stack in [Stack::Mtl, Stack::Btl, Stack::Mpich] {
         let (ours, other) = (stack("barewire"), stack("nonesuch"));
@@ -121,6 +149,8 @@ pub fn mpi(sh: &Shell) -> Result<()> {
             ensure!(four.lost(sh)? > before, "no packet was lost");
             Ok(())
         })?;
+        // With two ranks on a host, Open MPI would give the second another interface if it could.
+        case(&format!("{ours:?} on two hosts with an idle docker0"), || run(ours, &docked, 4))?;
         case(&format!("{other:?} fails"), || {
             let failure =
                 run(other, &one, 2).err().context("it ran with no such provider")?.to_string();

@@ -6,8 +6,8 @@ mod supply;
 
 pub use pinned::{Hugepages, PinnedMemory};
 pub use private::PrivateMemory;
-pub use supply::lock_limit;
 pub(crate) use supply::locked_memory_shortfall;
+pub use supply::{address_space, lock_limit};
 
 use std::ptr::NonNull;
 

@@ -52,7 +52,7 @@ impl PinnedMemory {
         hugepages: Hugepages,
         node: Option<u32>,
     ) -> Result<Self, Error> {
-        super::supply::check_file_size_limit(len)?;
+        super::supply::check_process_limits(len)?;
         let huge = host.hugepage_sizes().into_iter().filter(|&size| match hugepages {
             Hugepages::Auto => size <= len.max(MODEST_PAGE),
             Hugepages::On => true,

@@ -2,7 +2,7 @@ use barewire_hal_core::Region;
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::param::page_size;
 
-use super::{region_of, whole_pages};
+use super::{address_space, region_of, whole_pages};
 use crate::Error;
 
 /// Zeroed memory that no device sees. A page costs nothing until it is touched.
@@ -14,7 +14,12 @@ impl PrivateMemory {
     pub fn new(len: usize) -> Result<Self, Error> {
         let map =
             MmapOptions::new().len(whole_pages(len, page_size())).no_reserve_swap().map_anon();
-        let map = MmapRaw::from(map.map_err(Error::os(format_args!("reserving {len} bytes")))?);
+        let map = MmapRaw::from(map.map_err(|cause| match address_space() {
+            Some((available, limit)) if available < len as u64 => {
+                Error::NoAddressSpace { needed: len as u64, available, limit }
+            }
+            _ => Error::os(format_args!("reserving {len} bytes"))(cause),
+        })?);
         // Transparent hugepages would make 2 MiB resident for each table that is touched. A kernel
         // that refuses the advice has none.
         let _ = map.advise(memmap2::Advice::NoHugePage);

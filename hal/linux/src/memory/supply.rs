@@ -10,6 +10,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 use crate::{Error, Host};
 
 const HUGEPAGES: &str = "sys/kernel/mm/hugepages";
+const ULIMIT_V: &str = "the limit on virtual memory (`ulimit -v`)";
 
 impl Host {
     /// The sizes of hugepage that the kernel knows, smallest first.
@@ -59,6 +60,19 @@ impl Host {
         Path::new(own).ancestors().filter_map(room).min()
     }
 
+    /// What is left under this process's limit on `resource`, whose use has the name `used`.
+    fn room_under(&self, resource: Resource, used: &str) -> Option<u64> {
+        let limit = getrlimit(resource).current?;
+        Some(limit.saturating_sub(self.field("proc/self/status", used).unwrap_or(0) * 1024))
+    }
+
+    /// What is left to commit, on a host that charges for untouched pages too.
+    fn commit_room(&self) -> Option<u64> {
+        self.number("proc/sys/vm/overcommit_memory").filter(|&mode: &u8| mode == 2)?;
+        let kib = |name| self.field("proc/meminfo", name);
+        Some(kib("CommitLimit:")?.saturating_sub(kib("Committed_AS:")?) * 1024)
+    }
+
     /// The number after `name`, in a file with one name on each line.
     fn field(&self, file: impl AsRef<Path>, name: &str) -> Option<u64> {
         let text = self.read(file)?;
@@ -67,9 +81,23 @@ impl Host {
     }
 }
 
-/// A memfd counts as a file, and growing one past the limit raises SIGXFSZ.
-pub(super) fn check_file_size_limit(len: usize) -> Result<(), Error> {
-    check(len, getrlimit(Resource::Fsize).current, "the limit on file size (`ulimit -f`)")
+/// A memfd counts as a file, and growing one past the limit raises SIGXFSZ. Its mapping counts as
+/// address space.
+pub(super) fn check_process_limits(len: usize) -> Result<(), Error> {
+    check(len, getrlimit(Resource::Fsize).current, "the limit on file size (`ulimit -f`)")?;
+    check(len, Host::system().room_under(Resource::As, "VmSize:"), ULIMIT_V)
+}
+
+/// How many more bytes this process may reserve as private memory, touched or not, and the limit that
+/// says so, if any does.
+pub fn address_space() -> Option<(u64, &'static str)> {
+    let host = Host::system();
+    let rooms = [
+        (host.room_under(Resource::As, "VmSize:"), ULIMIT_V),
+        (host.room_under(Resource::Data, "VmData:"), "the limit on data (`ulimit -d`)"),
+        (host.commit_room(), "the host's commit limit (vm.overcommit_memory=2)"),
+    ];
+    rooms.into_iter().filter_map(|(room, limit)| Some((room?, limit))).min()
 }
 
 fn check(len: usize, available: Option<u64>, limit: &'static str) -> Result<(), Error> {
@@ -110,6 +138,16 @@ mod tests {
         let message = host.hugepage_shortfall(16 << 20, 2 << 20).to_string();
         assert!(message.contains("needs 8 hugepages of 2048 KiB, and 3 are free"), "{message}");
         assert!(message.contains("echo 15 >"), "{message}");
+    }
+
+    #[test]
+    fn the_commit_limit_counts_only_where_it_is_enforced() {
+        let host = Tree::new();
+        host.file("proc/meminfo", "CommitLimit: 900 kB\nCommitted_AS: 800 kB");
+        for (mode, room) in [("0", None), ("2", Some(100 << 10))] {
+            host.file("proc/sys/vm/overcommit_memory", mode);
+            assert_eq!(host.commit_room(), room);
+        }
     }
 
     #[test]
