@@ -4,6 +4,7 @@ use core::ptr::NonNull;
 
 use barewire_dma::{Cache, Layout, Pool};
 use barewire_drivers::Config;
+use barewire_drivers::group::GROUP_BYTES;
 use barewire_firmware_if::ethernet::{STANDARD_MTU, longest_frame};
 use barewire_hal_core::Region;
 
@@ -100,6 +101,8 @@ impl fmt::Debug for Arena {
 pub struct ArenaPlan {
     /// The ring entries in one direction, the queues and the ports.
     totals: [usize; 3],
+    /// The private bytes that the queues of each port share, if it has several.
+    group_bytes: usize,
     frames: Option<usize>,
     frame_size: usize,
     /// The kernel's AF_XDP wants each buffer to start a page.
@@ -123,6 +126,9 @@ impl ArenaPlan {
         let queues = usize::from(spec.queues());
         let entries = queues * usize::from(spec.ring().unwrap_or(Config::DEFAULT_RING));
         self.totals = [self.totals[0] + entries, self.totals[1] + queues, self.totals[2] + 1];
+        if queues > 1 {
+            self.group_bytes += GROUP_BYTES[0] * entries + GROUP_BYTES[1] * queues + GROUP_BYTES[2];
+        }
         // A NIC may add the FCS to the longest frame.
         let longest = longest_frame(spec.mtu().unwrap_or(STANDARD_MTU)) + 4;
         self.frame_size = self.frame_size.max(longest.next_multiple_of(1024));
@@ -199,18 +205,20 @@ impl ArenaPlan {
                 .unwrap_or(0),
             false => Layout::spread_stride(frame_size),
         };
-        let bytes =
-            |rates: [usize; 3]| rates.iter().zip(self.totals).map(|(rate, n)| rate * n).sum();
-        Layout::new(frames, stride, bytes(RING_BYTES), bytes(TABLE_BYTES)).ok_or_else(|| {
-            let largest = Layout::LARGEST_FRAME;
-            Error::new(
-                ErrorKind::Invalid,
-                format_args!(
-                    "no arena holds {frames} frames of {frame_size} bytes: \
+        let bytes = |rates: [usize; 3]| {
+            rates.iter().zip(self.totals).map(|(rate, n)| rate * n).sum::<usize>()
+        };
+        Layout::new(frames, stride, bytes(RING_BYTES), bytes(TABLE_BYTES) + self.group_bytes)
+            .ok_or_else(|| {
+                let largest = Layout::LARGEST_FRAME;
+                Error::new(
+                    ErrorKind::Invalid,
+                    format_args!(
+                        "no arena holds {frames} frames of {frame_size} bytes: \
                      the limits are {largest} bytes a frame and 2 GiB in all"
-                ),
-            )
-        })
+                    ),
+                )
+            })
     }
 }
 

@@ -67,6 +67,10 @@ drop_reasons! {
     Refused = "refused",
     /// It was to be sent, and the queue was full or the kernel would not take it.
     TxFailed = "tx_failed",
+    /// It was for the worker on another queue, which had a ring's worth of frames waiting already.
+    WorkerBehind = "worker_behind",
+    /// It was ARP from another station that has the port's IP address.
+    AddressConflict = "address_conflict",
 }
 
 impl fmt::Display for DropReason {
@@ -131,6 +135,8 @@ pub struct Counters {
     pub drops: Drops,
     /// Times that the device sent nothing for 0.1 s while frames waited, and was told of them again.
     pub reminders: u64,
+    /// Frames that a worker passed to the worker on another queue, which counts them as received.
+    pub handed_over: u64,
 }
 
 impl AddAssign<&Self> for Counters {
@@ -140,6 +146,7 @@ impl AddAssign<&Self> for Counters {
         self.tx_packets += other.tx_packets;
         self.tx_bytes += other.tx_bytes;
         self.reminders += other.reminders;
+        self.handed_over += other.handed_over;
         other.drops.iter().for_each(|(reason, count)| self.drops.add(reason, count));
     }
 }

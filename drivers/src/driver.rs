@@ -1,5 +1,7 @@
 //! What a driver implements.
 
+use core::net::Ipv4Addr;
+
 use barewire_dma::{Burst, Cache, Lease};
 use barewire_hal_core::Interrupt;
 
@@ -54,6 +56,10 @@ pub trait Device: Send {
 
     /// Replaces the filter. It asks only for what [`info`](Self::info) offers.
     fn set_filter(&mut self, filter: &Filter) -> Result<(), SetupError>;
+
+    /// Has all UDP for `service` at `ip` come to `queue`, or with `None` be spread like the rest. A
+    /// device that cannot, or has no filter left, does nothing: the frames are then handed over.
+    fn steer(&mut self, _ip: Ipv4Addr, _service: u16, _queue: Option<u16>) {}
 
     /// Reports each of the device's own counters, by name, as a total since it was opened.
     fn hardware_counters(&mut self, _report: &mut dyn FnMut(&'static str, u64)) {}

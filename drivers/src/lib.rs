@@ -13,7 +13,6 @@
 #[cfg(test)]
 extern crate std;
 
-mod board;
 mod config;
 mod counters;
 mod driver;
@@ -27,10 +26,9 @@ mod registers;
 mod rss;
 pub mod virtio;
 
-pub use board::Board;
 pub use config::{Config, Filter};
 pub use counters::{Counters, DropReason, Drops};
 pub use driver::{Device, Driver, MOST_QUEUES, QueuePair, RxQueue, TxQueue};
 pub use error::{Fault, SetupError};
 pub use info::{Capability, Event, Link, PortInfo};
-pub use port::{Port, ProcessId, Queue};
+pub use port::{Port, ProcessId, Queue, group, vlan};

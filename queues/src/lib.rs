@@ -14,12 +14,14 @@ mod carver;
 mod cursor;
 mod doorbell;
 pub mod lanes;
+mod mpmc;
 mod slab;
 mod spsc;
 
 pub use carver::Carver;
 pub use cursor::Cursor;
 pub use doorbell::Doorbell;
+pub use mpmc::{Mpmc, Slot};
 pub use slab::{Key, Slab, Vacancy};
 pub use spsc::{Consumer, Producer};
 

@@ -210,5 +210,7 @@ pub(super) fn inet_config(spec: &PortSpec, seed: u128) -> Result<inet::Config, E
     };
     // The services that are picked are public, so they get a value that says nothing of the seed.
     let seed = fabric::derive(seed, b"services", 0);
-    Ok(inet::Config { ip, prefix, gateway: spec.gateway(), seed })
+    let services =
+        spec.services().map_or(inet::Config::DYNAMIC_SERVICES, |it| [*it.start(), *it.end()]);
+    Ok(inet::Config { ip, prefix, gateway: spec.gateway(), services, seed })
 }

@@ -3,6 +3,7 @@
 //! The steps are those of each datasheet's "Software Initialization" section, which differ only in
 //! what a [`Chip`] supplies.
 
+use core::net::Ipv4Addr;
 use core::time::Duration;
 
 use barewire_dma::Lease;
@@ -15,6 +16,7 @@ use super::bar::{Bar, Limit, Outcome, has_stopped, in_time, when};
 use super::pair::Pair;
 use super::plan::{Family, Plan};
 use super::statistics::Statistics;
+use super::steering::Steering;
 use super::{filter, nvm, phy};
 use crate::{Config, Device, Driver, Fault, Filter, Link, PortInfo, QueuePair, SetupError};
 
@@ -79,6 +81,7 @@ struct Controller<'m> {
     mac: MacAddress,
     statistics: Statistics,
     queue_drops: u64,
+    steering: Steering,
 }
 
 /// Starts a controller. If that fails, the controller is stopped.
@@ -95,6 +98,7 @@ pub(super) fn open<'m>(
         mac: config.spare_mac,
         statistics: Statistics::new(&CONTROLLER),
         queue_drops: 0,
+        steering: Steering::default(),
     })?;
     chip.prepare(function, &device.bar)?;
     device.reset()?;
@@ -221,6 +225,12 @@ impl Device for Controller<'_> {
 
     fn set_filter(&mut self, wanted: &Filter) -> Result<(), SetupError> {
         Ok(filter::apply(&self.bar, wanted)?)
+    }
+
+    fn steer(&mut self, ip: Ipv4Addr, service: u16, queue: Option<u16>) {
+        if self.plan.family.steers {
+            self.steering.set(&self.bar, ip, service, queue);
+        }
     }
 
     fn hardware_counters(&mut self, report: &mut dyn FnMut(&'static str, u64)) {

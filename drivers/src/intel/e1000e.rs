@@ -22,6 +22,7 @@ pub(super) const FAMILY: Family = Family {
     largest_mtu: LARGEST_MTU,
     format: Format::Extended,
     promiscuous: true,
+    steers: false,
     unmask_and_mask: [IMS, IMC],
     cause,
 };

@@ -22,6 +22,7 @@ pub(super) const FAMILY: Family = Family {
     largest_mtu: LARGEST_MTU,
     format: Format::Advanced,
     promiscuous: true,
+    steers: true,
     unmask_and_mask: [EIMS, EIMC],
     cause: |queue| 1 << queue,
 };

@@ -22,7 +22,7 @@ use crate::{Config, Device, Driver, Fault, Filter, Link, PortInfo, SetupError};
 
 /// It has a second pair, but only the physical function's driver could steer frames to that.
 pub(super) const FAMILY: Family =
-    Family { driver: "igbvf", queues: 1, promiscuous: false, ..igb::FAMILY };
+    Family { driver: "igbvf", queues: 1, promiscuous: false, steers: false, ..igb::FAMILY };
 
 const ADDRESS_REFUSED: &SetupError =
     &Refused("the MAC address; if the host has set one, leave out mac=, or trust the function");

@@ -18,6 +18,7 @@ mod plan;
 mod ring;
 mod rx;
 mod statistics;
+mod steering;
 mod tx;
 
 use barewire_firmware_if::intel as ids;

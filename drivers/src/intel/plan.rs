@@ -19,6 +19,8 @@ pub(super) struct Family {
     pub largest_mtu: u16,
     pub format: Format,
     pub promiscuous: bool,
+    /// It has five-tuple filters.
+    pub steers: bool,
     /// The registers that unmask and mask an interrupt cause.
     pub unmask_and_mask: [Register; 2],
     /// A receive queue's bit in those.

@@ -1,10 +1,11 @@
 //! An open port: a driver, and what is the same for every driver.
 
 mod control;
+pub mod group;
 mod queue;
 mod shared;
 mod site;
-pub(crate) mod vlan;
+pub mod vlan;
 
 use barewire_dma::{Arena, Cache, Lease};
 use barewire_firmware_if::ethernet::longest_frame;

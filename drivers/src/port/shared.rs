@@ -9,15 +9,17 @@ use barewire_hal_core::Clock;
 use spin::{Mutex, MutexGuard};
 
 use super::control::Control;
+use super::group::Group;
 use super::queue::State;
 use super::site::{Opener, Site};
-use crate::{Board, Driver, Fault, Link, PortInfo, SetupError};
+use crate::{Driver, Fault, Link, PortInfo, SetupError};
 
 pub(super) struct Shared<'m> {
     handles: AtomicUsize,
     pub info: PortInfo,
     pub clock: &'m dyn Clock,
-    pub board: Board,
+    /// With several queues.
+    pub group: Option<&'m Group<'m>>,
     pub opener: Opener,
     control: Mutex<Control<'m>>,
 }
@@ -48,7 +50,7 @@ unsafe impl Sync for Handle<'_> {}
 impl<'m> Handle<'m> {
     pub fn new(
         site: Site<'m>,
-        driver: Driver<'m>,
+        mut driver: Driver<'m>,
         clock: &'m dyn Clock,
         vlan: Option<u16>,
     ) -> Result<Self, SetupError> {
@@ -59,6 +61,9 @@ impl<'m> Handle<'m> {
         let info = driver.device.info();
         let simulator = site.function.and_then(|function| function.simulator());
         let mut control = Control::new(site, driver.device);
+        let group = (driver.queues.len() > 1)
+            .then(|| Group::new(control.site.lease(), &info, &mut driver.queues))
+            .transpose()?;
         for (index, rings) in (0..).zip(driver.queues) {
             let lease = control.site.lease();
             let state =
@@ -72,7 +77,7 @@ impl<'m> Handle<'m> {
             handles: AtomicUsize::new(1),
             info,
             clock,
-            board: Board::default(),
+            group,
             opener: control.site.opener,
             control: Mutex::new(control),
         };

@@ -14,7 +14,7 @@ pub(crate) fn tag(frame: &mut Frame<'_>, vlan: u16) {
 }
 
 /// Removes the tag, and says true, if the frame is on `vlan`.
-pub(super) fn untag(frame: &mut Frame<'_>, vlan: u16) -> bool {
+pub fn untag(frame: &mut Frame<'_>, vlan: u16) -> bool {
     let word = |at: usize| u16::from_be_bytes([frame[at], frame[at + 1]]);
     let ours = frame.len() >= HEADER_LEN + VLAN_TAG_LEN
         && word(TAG.start) == TYPE_VLAN

@@ -73,6 +73,29 @@ pub const LOW_POWER_LINK: u16 = 1 << 1;
 /// Eight more receive addresses.
 pub const RA2: Table = Table::new(0x54e0, 16);
 
+/// How many five-tuple filters there are. Each has a register in each of the next four tables.
+pub const FILTERS: usize = 8;
+/// A filter's protocol, its queue, and which fields it compares.
+pub const FTQF: Table = Table::new(0x59e0, FILTERS);
+/// A filter's destination address, in wire order.
+pub const DAQF: Table = Table::new(0x59a0, FILTERS);
+/// A filter's destination port, in wire order.
+pub const IMIR: Table = Table::new(0x5a80, FILTERS);
+/// A filter's conditions on a packet's length and TCP flags.
+pub const IMIREXT: Table = Table::new(0x5aa0, FILTERS);
+/// For [`IMIREXT`]: any length, and any flags.
+pub const IMIREXT_ANY: u32 = 1 << 12 | 1 << 19;
+/// For [`FTQF`]: the filter steers nothing.
+pub const FTQF_OFF: u32 = 0xf << 28 | 1 << 15;
+
+/// For [`FTQF`]: UDP for the filter's destination, from any source, goes to `queue`.
+pub const fn udp_to_queue(queue: u16) -> u32 {
+    const UDP: u32 = 17;
+    const QUEUE_ENABLE: u32 = 1 << 8;
+    const IGNORES_PROTOCOL_AND_DESTINATION: u32 = 1 << 28 | 1 << 30;
+    FTQF_OFF & !IGNORES_PROTOCOL_AND_DESTINATION | (queue as u32) << 16 | QUEUE_ENABLE | UDP
+}
+
 /// The register, and the field and its value, that give a receive queue the vector of the same number.
 pub const fn route(queue: u16) -> (Register, [u32; 2]) {
     const IVAR: Table = Table::new(0x1700, 8);

@@ -62,6 +62,10 @@ pub trait Interrupt: Sync {
     /// Sleeps until the signal is raised or `timeout` passes. It may return early.
     fn wait(&self, timeout: Duration);
 
+    /// Raises the signal from software, which is how one queue of a port wakes another. Where this
+    /// does nothing, a worker that is handed a frame in its sleep finds it at its next timer.
+    fn raise(&self) {}
+
     /// A file descriptor that is readable while the signal is raised, where there are such things.
     fn descriptor(&self) -> Option<i32> {
         None

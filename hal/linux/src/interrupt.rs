@@ -39,6 +39,11 @@ impl Interrupt for EventInterrupt {
         }
     }
 
+    fn raise(&self) {
+        // This fails only if the count is full, and then the signal is raised.
+        let _ = self.0.write(1);
+    }
+
     fn descriptor(&self) -> Option<i32> {
         Some(self.0.as_raw_fd())
     }

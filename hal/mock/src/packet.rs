@@ -128,6 +128,11 @@ impl<'f> Ip<'f> {
         (!absent).then(|| sum(self.payload, self.pseudo_header_sum().into()) == 0xffff)
     }
 
+    /// The addresses and the ports of a TCP or UDP segment, each with the source first.
+    pub fn ends(&self) -> Option<(&[u8], &[u8])> {
+        self.transport.map(|_| (self.addresses, &self.payload[..4]))
+    }
+
     /// Hashes the addresses, and if asked the ports, which only a `transport` has.
     pub fn hash(&self, key: &[u8], with_ports: bool) -> u32 {
         let ports = self.payload.iter().take(if with_ports { 4 } else { 0 });

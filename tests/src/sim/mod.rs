@@ -5,5 +5,6 @@ pub mod matcher;
 pub mod net;
 pub mod payload;
 pub mod process;
+pub mod queues;
 pub mod random;
 pub mod stack;

@@ -36,7 +36,13 @@ impl Subnet {
         let stack = Stack::new(
             port.queue(0).unwrap(),
             carve_for_good(|carver| Tables::carve(carver, 1, 8)),
-            inet::Config { ip, prefix: 24, gateway: None, seed: 0 },
+            inet::Config {
+                ip,
+                prefix: 24,
+                gateway: None,
+                services: inet::Config::DYNAMIC_SERVICES,
+                seed: 0,
+            },
         );
         let config = Config { silence_limit: LIMIT, seed: number as u128, ..Config::default() };
         Node::new(stack, address(number).port(), &config)

@@ -1,12 +1,14 @@
 //! ARP (RFC 826), in both roles.
 
 use core::net::Ipv4Addr;
+use core::time::Duration;
 
-use barewire_drivers::{Board, DropReason};
+use barewire_drivers::DropReason;
 use barewire_firmware_if::ethernet::{HEADER_LEN, MacAddress, TYPE_ARP};
 
 use super::Stack;
 use super::headers::{be16, field, is_host};
+use super::steer::MARKS;
 use crate::datagram::{Route, SendError};
 
 /// The hardware and protocol types, and their addresses' lengths.
@@ -15,6 +17,7 @@ const REQUEST: u16 = 1;
 const REPLY: u16 = 2;
 const LEN: usize = 28;
 const BROADCAST: [u8; 6] = MacAddress::BROADCAST.octets();
+const DEFENCE_GAP: Duration = Duration::from_secs(10);
 
 impl Stack<'_> {
     /// Brings the next hop of a route to another host up to date.
@@ -41,7 +44,7 @@ impl Stack<'_> {
                 }
             }
         }
-        route.epoch = self.neighbours.epoch;
+        route.epoch = route.epoch & MARKS | self.neighbours.epoch;
         Ok(())
     }
 
@@ -62,14 +65,16 @@ impl Stack<'_> {
         });
     }
 
-    /// Learns from the ARP that reached other queues, of neighbours that this one has asked about.
-    #[inline]
-    pub(super) fn read_notices(&mut self) {
-        Board::of(&self.queue).read(&mut self.notices_seen, |ip, mac| {
-            if self.neighbours.has(ip) {
-                self.neighbours.learn(ip, mac, self.now);
-            }
-        });
+    /// Another station has our address. Saying that it is ours wins back the neighbours, and tells
+    /// that station; the pause keeps the two from flooding the network (RFC 5227, 2.4).
+    #[cold]
+    fn defend(&mut self, rival: [u8; 6]) {
+        if self.now >= self.next_defence {
+            self.next_defence = self.now + DEFENCE_GAP;
+            let (ip, rival) = (self.host.ip, MacAddress::new(rival));
+            log::warn!("the station {rival} also has {ip}; give one of the two another address");
+            self.ask(ip);
+        }
     }
 
     pub(super) fn receive_arp(&mut self, frame: &[u8]) -> Result<(), DropReason> {
@@ -86,14 +91,18 @@ impl Stack<'_> {
             // Our own request, come back through a hub or a loopback plug.
             return Ok(());
         }
+        if sender == self.host.ip {
+            self.defend(mac);
+            return Err(DropReason::AddressConflict);
+        }
         // Any packet corrects an entry, and only one for us makes one.
         let is_for_us = target == self.host.ip;
         let is_news = is_host(sender) && (is_for_us || self.neighbours.has(sender));
         if is_news {
             self.neighbours.learn(sender, mac, self.now);
         }
-        if is_host(sender) && self.queue.info().queues > 1 {
-            Board::of(&self.queue).post(sender, mac);
+        if let Some(member) = self.member.as_ref().filter(|_| is_host(sender)) {
+            member.directory().neighbours.post(sender, mac);
         }
         if is_for_us && operation == REQUEST {
             self.send_arp(REPLY, mac, sender);

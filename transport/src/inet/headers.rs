@@ -4,8 +4,9 @@
 
 use core::net::Ipv4Addr;
 
+use barewire_dma::Frame;
 use barewire_dma::checksum::Sum;
-use barewire_drivers::DropReason;
+use barewire_drivers::{DropReason, vlan};
 use barewire_firmware_if::ethernet::{HEADER_LEN, MacAddress, TYPE_IPV4, TYPE_OFFSET};
 
 /// An IPv4 header without options.
@@ -55,6 +56,11 @@ fn address(ip: Ipv4Addr) -> u64 {
 #[inline(always)]
 pub(super) fn is_host(ip: Ipv4Addr) -> bool {
     matches!(ip.octets()[0], 1..=223 | 240..=254)
+}
+
+/// A tag for VLAN 0 gives only a priority, and its frame counts as untagged (IEEE 802.1Q, 9.6).
+pub(super) fn strip_priority_tag(frame: &mut Frame<'_>) {
+    vlan::untag(frame, 0);
 }
 
 /// An IPv4 packet for us, whole and with a sound header.

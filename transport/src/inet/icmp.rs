@@ -11,13 +11,19 @@ use super::Stack;
 use super::headers::{ICMP, IPV4_END, IPV4_LEN, Packet, UDP, UDP_LEN, be16, field};
 use crate::datagram::{Bounce, Receiver, Route};
 
-const ICMP_LEN: usize = 8;
+pub(super) const ICMP_LEN: usize = 8;
 const ECHO_REPLY: u8 = 0;
-const UNREACHABLE: u8 = 3;
+pub(super) const UNREACHABLE: u8 = 3;
 const ECHO_REQUEST: u8 = 8;
-const TIME_EXCEEDED: u8 = 11;
+pub(super) const TIME_EXCEEDED: u8 = 11;
+pub(super) const PARAMETER_PROBLEM: u8 = 12;
+
+// The codes of `UNREACHABLE` (RFC 1122, 3.2.2.1, and RFC 1812, 5.2.7.1).
+const PROTOCOL_UNREACHABLE: u8 = 2;
 const PORT_UNREACHABLE: u8 = 3;
 const FRAGMENTATION_NEEDED: u8 = 4;
+/// For the network; for the host; by a filter; and two for the packet's precedence.
+const PROHIBITED: [u8; 5] = [9, 10, 13, 14, 15];
 
 /// How much of a packet a complaint quotes: the longest headers, and the start of the payload.
 const QUOTE: usize = 96;
@@ -39,11 +45,12 @@ impl Stack<'_> {
                 self.send_icmp(packet, [ECHO_REPLY, 0], field(header, 4), body);
                 return Ok(());
             }
-            (UNREACHABLE, PORT_UNREACHABLE) => Bounce::Refused,
+            (UNREACHABLE, PROTOCOL_UNREACHABLE | PORT_UNREACHABLE) => Bounce::Refused,
+            (UNREACHABLE, code) if PROHIBITED.contains(&code) => Bounce::Prohibited,
             (UNREACHABLE, FRAGMENTATION_NEEDED) => {
                 Bounce::TooLong(be16(header, 6).saturating_sub((IPV4_LEN + UDP_LEN) as u16))
             }
-            (UNREACHABLE | TIME_EXCEEDED, _) => Bounce::Unreachable,
+            (UNREACHABLE | TIME_EXCEEDED | PARAMETER_PROBLEM, _) => Bounce::Unreachable,
             _ => return Err(DropReason::ForeignProtocol),
         };
         let (route, quote) = self.read_quote(body)?;
@@ -59,27 +66,30 @@ impl Stack<'_> {
         if header_len < IPV4_LEN || ip[9] != UDP || field(ip, 12) != self.host.ip.octets() {
             return Err(DropReason::Malformed);
         }
-        let socket = self.services.find(be16(headers, header_len)).ok_or(DropReason::NoEndpoint)?;
+        let socket = self.services.find_with_aliases(be16(headers, header_len));
+        let socket = socket.ok_or(DropReason::NoEndpoint)?;
         let to = Ipv4Addr::from(field(ip, 16));
-        Ok((Route::from_wire(socket, to, field(headers, header_len)), payload))
+        Ok((self.resolve_alias(Route::from_wire(socket, to, field(headers, header_len))), payload))
     }
 
     /// Tells the sender of `frame` that its port is closed, which lets it fail at once.
     #[cold]
-    pub(super) fn complain(&mut self, frame: &[u8]) {
-        // Another queue's stack may have the service, so only a port's one stack can be sure.
-        if self.now < self.next_complaint || self.queue.info().queues > 1 {
+    pub(super) fn complain(&mut self, frame: &[u8], packet: &Packet<'_>) {
+        // A frame may have been handed over just before its service closed here, and not everywhere.
+        let service = (self.host.ip, be16(packet.payload, 2));
+        let is_open = self.member.as_ref().is_some_and(|it| it.directory().holders(service) != 0);
+        if self.now < self.next_complaint || is_open {
             return;
         }
-        let Ok(packet) = self.host.parse(frame) else { return };
         self.next_complaint = self.now + COMPLAINT_GAP;
         let ip = &frame[HEADER_LEN..];
         let len = usize::from(be16(ip, 2)).min(QUOTE).min(self.max_payload);
-        self.send_icmp(&packet, [UNREACHABLE, PORT_UNREACHABLE], [0; 4], &ip[..len]);
+        self.send_icmp(packet, [UNREACHABLE, PORT_UNREACHABLE], [0; 4], &ip[..len]);
     }
 
     fn send_icmp(&mut self, cause: &Packet<'_>, kind: [u8; 2], rest: [u8; 4], body: &[u8]) {
-        self.send_control(IPV4_END + ICMP_LEN + body.len(), self.arrived_by_loop, |host, frame| {
+        let is_loop = self.is_local(cause.source) && cause.last_hop == self.host.mac.octets();
+        self.send_control(IPV4_END + ICMP_LEN + body.len(), is_loop, |host, frame| {
             host.write_ipv4(frame, cause.last_hop, cause.source, ICMP, 0);
             let icmp = &mut frame[IPV4_END..];
             icmp[..4].copy_from_slice(&[kind[0], kind[1], 0, 0]);

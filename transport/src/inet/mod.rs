@@ -1,8 +1,8 @@
 //! Our own Ethernet, ARP, IPv4, ping and UDP, over a [`Queue`].
 //!
-//! On a port with several queues each has a [`Stack`] with the same address. The NIC picks the queue
-//! for each flow, so each stack should open the same services. ARP reaches only one of them, which
-//! answers for all and passes on what it learns.
+//! On a port with several queues each has a [`Stack`], and they pass each other the frames that the
+//! NIC puts on the wrong one: see `steer`. Whichever gets ARP answers for all, and passes on what it
+//! learns.
 
 mod arp;
 mod headers;
@@ -11,11 +11,13 @@ mod neighbours;
 mod receive;
 mod send;
 mod services;
+mod steer;
 
 use core::net::{IpAddr, Ipv4Addr, SocketAddr};
 use core::time::Duration;
 
 use barewire_dma::Burst;
+use barewire_drivers::group::Member;
 use barewire_drivers::{Capability, Counters, DropReason, Fault, Queue};
 use barewire_hal_core::Instant;
 use barewire_queues::Carver;
@@ -24,7 +26,7 @@ use self::headers::{Host, IPV4_LEN, UDP_LEN};
 use self::neighbours::Neighbours;
 use self::services::Services;
 use crate::datagram::{
-    Network, OpenError, Receiver, Route, SendError, Socket, Traffic, Unroutable,
+    Network, OpenError, Receiver, Route, SendError, Socket, Traffic, Unroutable, mix,
 };
 
 /// The longest sleep while a send waits for ARP, or for room in the transmit ring.
@@ -33,6 +35,9 @@ const NAP: Duration = Duration::from_millis(1);
 const LONG_FRAME: usize = 256;
 /// The longest sleep on a descriptor, since a device that dies raises nothing.
 const WATCH: Duration = Duration::from_millis(250);
+/// The bounds on a sleep beside other queues. Between them it is a quarter of the time spent idle: no
+/// interrupt comes for a frame that waits on the ring of a stack which has stopped polling.
+const SHARED_SLEEP: [Duration; 2] = [Duration::from_micros(200), Duration::from_millis(32)];
 
 /// Where a stack is on its network.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,11 +48,16 @@ pub struct Config {
     pub prefix: u8,
     /// The router for other subnets.
     pub gateway: Option<Ipv4Addr>,
+    /// The first and the last of the services that can be picked.
+    pub services: [u16; 2],
     /// Decides which free services are picked.
     pub seed: u64,
 }
 
 impl Config {
+    /// The range that IANA leaves for services picked at run time.
+    pub const DYNAMIC_SERVICES: [u16; 2] = [0xc000, 0xffff];
+
     fn host_mask(&self) -> u32 {
         u32::MAX.checked_shr(self.prefix.into()).unwrap_or(0)
     }
@@ -105,12 +115,18 @@ pub struct Stack<'m> {
     next_complaint: Instant,
     /// A send was turned away for ARP since the last sleep.
     is_resolving: bool,
+    /// When we may next tell the network that our address is ours.
+    next_defence: Instant,
+    /// With `member`: when it last sent or received.
+    active_at: Instant,
+    /// On a port with several queues. It leaves before the queue is given back.
+    member: Option<Member<'m>>,
     queue: Queue<'m>,
 }
 
 impl<'m> Stack<'m> {
     /// Takes over `queue`. The first flush announces the address, in case it has moved.
-    pub fn new(queue: Queue<'m>, tables: Tables<'m>, config: Config) -> Self {
+    pub fn new(mut queue: Queue<'m>, tables: Tables<'m>, config: Config) -> Self {
         let info = *queue.info();
         let mut stack = Self {
             config,
@@ -128,11 +144,12 @@ impl<'m> Stack<'m> {
             now: queue.clock().now(),
             next_complaint: Instant(0),
             is_resolving: false,
+            next_defence: Instant(0),
+            active_at: Instant(0),
+            member: Member::join(&mut queue, config.ip),
             queue,
         };
-        if stack.queue.index() == 0 {
-            stack.ask(config.ip);
-        }
+        stack.ask(config.ip);
         stack
     }
 
@@ -148,23 +165,56 @@ impl<'m> Stack<'m> {
         Ok(if nap.is_zero() || self.queue.arm()? { nap } else { Duration::ZERO })
     }
 
-    fn longest_sleep(&mut self, timeout: Duration) -> Result<Duration, Fault> {
+    fn longest_sleep(&mut self, mut timeout: Duration) -> Result<Duration, Fault> {
         self.flush()?;
         if !self.arrived.is_empty() || !self.looped.is_empty() {
             return Ok(Duration::ZERO);
         }
+        if let Some(member) = &self.member {
+            let most = ((self.now - self.active_at) / 4).clamp(SHARED_SLEEP[0], SHARED_SLEEP[1]);
+            timeout = if member.has_frames() { Duration::ZERO } else { timeout.min(most) };
+        }
         let is_busy = core::mem::take(&mut self.is_resolving) || !self.outgoing.is_empty();
         Ok(if is_busy { timeout.min(NAP) } else { timeout })
+    }
+
+    /// Takes a service that no stack of the port has.
+    fn pick_service(&mut self) -> Result<u16, OpenError> {
+        self.config.seed = self.config.seed.wrapping_add(1);
+        let [first, last] = self.config.services;
+        let (count, start) = (u32::from(last - first) + 1, mix(self.config.seed) as u16);
+        let take = |&service: &u16| match &self.member {
+            Some(member) => member.open(service, true),
+            None => self.services.find(service).is_none(),
+        };
+        let mut services =
+            (0..count).map(|step| first + ((u32::from(start) + step) % count) as u16);
+        services.find(take).ok_or(OpenError::NoneFree { first, last })
     }
 }
 
 impl Network for Stack<'_> {
     fn open(&mut self, service: u16, traffic: Traffic) -> Result<Socket, OpenError> {
-        self.config.seed = self.config.seed.wrapping_add(1);
-        self.services.open(service, traffic, self.config.seed)
+        let socket = self.services.vacancy()?;
+        let number = match service {
+            0 => self.pick_service()?,
+            _ if self.services.find_with_aliases(service).is_some() => {
+                return Err(OpenError::InUse(service));
+            }
+            _ => {
+                self.member.iter().for_each(|member| _ = member.open(service, false));
+                service
+            }
+        };
+        self.services.open(socket, number, traffic, service != 0);
+        Ok(socket)
     }
 
     fn close(&mut self, socket: Socket) {
+        if let Some(member) = &self.member {
+            let services = [self.services.number(socket), self.services.alias(socket)];
+            services.into_iter().filter(|&it| it != 0).for_each(|service| member.close(service));
+        }
         self.services.close(socket);
     }
 
@@ -178,7 +228,7 @@ impl Network for Stack<'_> {
     }
 
     fn backlog(&self) -> usize {
-        self.queue.info().ring.into()
+        self.member.as_ref().map_or(self.queue.info().ring.into(), Member::backlog)
     }
 
     fn route(&self, socket: Socket, to: SocketAddr) -> Result<Route, Unroutable> {
@@ -189,7 +239,9 @@ impl Network for Stack<'_> {
         } else if ip.is_loopback() && ip != self.config.ip {
             Err(Unroutable::Loopback)
         } else if is_direct || self.config.gateway.is_some() {
-            Ok(Route::new(socket, self.services.number(socket), to))
+            let mut route = Route::new(socket, self.services.number(socket), to);
+            route.epoch = if self.member.is_some() { steer::IS_CALL } else { 0 };
+            Ok(route)
         } else {
             Err(Unroutable::NoGateway)
         }
@@ -228,11 +280,11 @@ impl Network for Stack<'_> {
     fn receive(&mut self, now: Instant, receiver: &mut impl Receiver) -> Result<usize, Fault> {
         self.now = now;
         self.neighbours.age(now);
-        self.read_notices();
-        if self.arrived.is_empty() && self.fetch()? == 0 {
-            return Ok(0);
+        let handed = if self.arrived.is_empty() { self.fetch()? } else { 0 };
+        if self.arrived.is_empty() {
+            return Ok(handed);
         }
-        Ok(self.dispatch(receiver))
+        Ok(handed + self.dispatch(receiver))
     }
 
     fn is_drained(&mut self) -> Result<bool, Fault> {

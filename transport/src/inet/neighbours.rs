@@ -9,6 +9,7 @@ use barewire_hal_core::Instant;
 use barewire_queues::Carver;
 use zerocopy::FromZeros;
 
+use super::steer::MARKS;
 use crate::datagram::SendError;
 
 /// How many places an address may be in.
@@ -75,7 +76,7 @@ impl<'m> Neighbours<'m> {
     }
 
     fn outdate_routes(&mut self) {
-        self.epoch = self.epoch.wrapping_add(1).max(1);
+        self.epoch = ((self.epoch + 1) & !MARKS).max(1);
     }
 
     fn ways(&mut self, ip: u32) -> &mut [Entry] {

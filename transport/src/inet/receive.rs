@@ -4,17 +4,23 @@ use barewire_dma::{Burst, DriverFrame, Frame};
 use barewire_drivers::{DropReason, Fault};
 use barewire_firmware_if::ethernet::{HEADER_LEN, TYPE_ARP, TYPE_IPV4, TYPE_OFFSET, TYPE_VLAN};
 
-use super::headers::{ICMP, Packet, UDP, UDP_LEN, be16, field};
-use super::{LONG_FRAME, Stack};
-use crate::datagram::{Datagram, Receiver, Route, Verdict};
+use super::headers::{ICMP, Packet, UDP, UDP_LEN, be16, field, strip_priority_tag};
+use super::services::Services;
+use super::{LONG_FRAME, Stack, steer};
+use crate::datagram::{Datagram, Receiver, Route, Socket, Verdict};
 
 impl<'m> Stack<'m> {
-    /// Fills `arrived`, from the wire and from the loop in turn.
+    /// Fills `arrived`, from the wire and from the loop in turn. Says how many frames it handed to the
+    /// stacks of other queues meanwhile.
     #[inline]
     pub(super) fn fetch(&mut self) -> Result<usize, Fault> {
-        let had_turn = core::mem::take(&mut self.arrived_by_loop);
+        let (had_turn, mut handed) = (core::mem::take(&mut self.arrived_by_loop), 0);
         if self.looped.is_empty() || had_turn {
-            self.queue.receive(&mut self.arrived)?;
+            if self.member.is_none() {
+                self.queue.receive(&mut self.arrived)?;
+            } else {
+                handed = self.fetch_shared()?;
+            }
             match &self.arrived[..] {
                 // Its buffer will be the next that is sent, most likely with the answer.
                 [lone] => lone.prefetch_to_write(lone.len()),
@@ -26,7 +32,27 @@ impl<'m> Stack<'m> {
             self.arrived.fill_with(Burst::CAPACITY, || looped.next());
             self.arrived_by_loop = true;
         }
-        Ok(self.arrived.len())
+        Ok(handed)
+    }
+
+    #[inline(never)]
+    fn fetch_shared(&mut self) -> Result<usize, Fault> {
+        let Self { member: Some(member), queue, arrived, host, neighbours, now, .. } = self else {
+            return Ok(0);
+        };
+        // ARP that reached other queues may be about neighbours that this one has asked for.
+        member.directory().neighbours.read(&mut self.notices_seen, |ip, mac| {
+            if neighbours.has(ip) {
+                neighbours.learn(ip, mac, *now);
+            }
+        });
+        let handed = member.receive(queue, arrived, *now, &|directory, frame, landed| {
+            steer::owner(host.ip, directory, frame, landed)
+        })?;
+        if !arrived.is_empty() {
+            self.active_at = *now;
+        }
+        Ok(handed)
     }
 
     /// Deals with the frames of `arrived`, until they end or `receiver` has had enough.
@@ -41,10 +67,11 @@ impl<'m> Stack<'m> {
             }
             let frame = &self.arrived[index];
             let usual = self.host.parse_usual(frame);
-            let verdict = match usual.map(|packet| self.open_udp(frame, &packet, epoch)) {
-                Some(Ok(datagram)) => receiver.datagram(datagram),
-                _ => self.dispatch_unusual(index, epoch, receiver),
-            };
+            let verdict =
+                match usual.map(|packet| self.open_udp(frame, &packet, epoch, Services::find)) {
+                    Some(Ok(datagram)) => receiver.datagram(datagram),
+                    _ => self.dispatch_unusual(index, epoch, receiver),
+                };
             match verdict {
                 Verdict::Taken => {}
                 Verdict::Dropped(reason) => self.queue.count_drops(reason, 1),
@@ -67,6 +94,7 @@ impl<'m> Stack<'m> {
         frame: &Frame<'_>,
         packet: &Packet<'a>,
         epoch: u32,
+        find: impl FnOnce(&Services<'m>, u16) -> Option<Socket>,
     ) -> Result<Datagram<'a>, DropReason> {
         let header: &[u8; UDP_LEN] = packet.payload.first_chunk().ok_or(DropReason::Runt)?;
         let len = be16(header, 4);
@@ -75,11 +103,15 @@ impl<'m> Stack<'m> {
         if payload.len() > self.max_payload {
             return Err(DropReason::Oversize);
         }
-        let needs_check = be16(header, 6) != 0 && !frame.checksum_verified();
+        let socket = find(&self.services, be16(header, 2));
+        // The reliable protocol has a stronger check of its own.
+        let needs_check = be16(header, 6) != 0
+            && !frame.checksum_verified()
+            && !socket.is_some_and(|socket| self.services.is_reliable(socket));
         if needs_check && self.host.pseudo_header(packet.source, len).bytes(udp).checksum() != 0 {
             return Err(DropReason::BadChecksum);
         }
-        let socket = self.services.find(be16(header, 2)).ok_or(DropReason::NoEndpoint)?;
+        let socket = socket.ok_or(DropReason::NoEndpoint)?;
         let ports = u32::from_ne_bytes(field(header, 0)).rotate_left(16).to_ne_bytes();
         let mut from = Route::from_wire(socket, packet.source, ports);
         (from.next_hop, from.epoch) = (packet.last_hop, epoch);
@@ -96,7 +128,8 @@ impl<'m> Stack<'m> {
         // Answering needs the whole stack, so the frame steps out of its burst meanwhile.
         let last = self.arrived.len() - 1;
         self.arrived.swap(index, last);
-        let Some(frame) = self.arrived.pop() else { return Verdict::Taken };
+        let Some(mut frame) = self.arrived.pop() else { return Verdict::Taken };
+        strip_priority_tag(&mut frame);
         let verdict = self.judge(&frame, epoch, receiver).unwrap_or_else(Verdict::Dropped);
         let _ = self.arrived.push(frame);
         self.arrived.swap(index, last);
@@ -122,11 +155,13 @@ impl<'m> Stack<'m> {
         }
         match packet.protocol {
             UDP => {
-                let datagram = self.open_udp(frame, &packet, epoch);
+                let datagram = self.open_udp(frame, &packet, epoch, Services::find_with_aliases);
                 if matches!(datagram, Err(DropReason::NoEndpoint)) {
-                    self.complain(frame);
+                    self.complain(frame, &packet);
                 }
-                Ok(receiver.datagram(datagram?))
+                let datagram = datagram?;
+                Ok(receiver
+                    .datagram(Datagram { from: self.resolve_alias(datagram.from), ..datagram }))
             }
             ICMP => self.receive_icmp(&packet, receiver).map(|()| Verdict::Taken),
             _ => Err(DropReason::ForeignProtocol),

@@ -1,9 +1,12 @@
 //! From a payload to a frame in the outgoing burst.
 
+use core::net::Ipv4Addr;
+
 use barewire_dma::{DriverFrame, Frame};
 use barewire_drivers::DropReason;
 
 use super::headers::{ECN_CAPABLE, Host, IPV4_END, UDP, UDP_LEN};
+use super::steer::{self, MARKS};
 use super::{LONG_FRAME, Stack};
 use crate::datagram::{Route, SendError};
 
@@ -22,8 +25,10 @@ impl<'m> Stack<'m> {
         if room > self.max_payload {
             return Err(SendError::TooLong);
         }
-        let is_usual = route.epoch == self.neighbours.epoch && self.outgoing.room() > 0;
-        let is_loop = !is_usual && self.prepare(route)?;
+        let is_usual = route.epoch == self.neighbours.epoch
+            && self.outgoing.room() > 0
+            && self.member.is_none();
+        let (is_loop, ports) = if is_usual { (false, route.ports) } else { self.prepare(route)? };
         let mut frame = self.queue.allocate(PAYLOAD + room).ok_or(SendError::Full)?;
         // A stream of long frames is likely to go on.
         if room > LONG_FRAME && self.outgoing.last().is_some_and(|last| last.len() > LONG_FRAME) {
@@ -31,7 +36,7 @@ impl<'m> Stack<'m> {
         }
         match write(&mut frame[PAYLOAD..]) {
             Some(len) if len == room || len < room && frame.set_len(PAYLOAD + len).is_ok() => {
-                self.write_headers(&mut frame, route, source, is_loop);
+                self.write_headers(&mut frame, (route, ports), source, is_loop);
                 self.enqueue(frame, is_loop);
             }
             _ => self.queue.free(frame),
@@ -39,17 +44,24 @@ impl<'m> Stack<'m> {
         Ok(())
     }
 
-    /// Finds the next hop and room in a burst, and says whether the route leads back to us. Such a
-    /// route is never up to date, which keeps its test off the usual path.
+    /// Finds the next hop and room in a burst. Says whether the route leads back to this port, and gives
+    /// its UDP ports. Such a route is never up to date, which keeps its test off the usual path.
     #[inline(never)]
-    fn prepare(&mut self, route: &mut Route) -> Result<bool, SendError> {
-        let is_loop = route.ipv4() == self.host.ip;
+    fn prepare(&mut self, route: &mut Route) -> Result<(bool, [u8; 4]), SendError> {
+        let is_loop = self.is_local(route.ipv4());
         if is_loop {
             route.next_hop = self.host.mac.octets();
-        } else if route.epoch != self.neighbours.epoch {
+        } else if route.epoch & !MARKS != self.neighbours.epoch {
             self.resolve(route)?;
         }
-        if self.make_room(is_loop) { Ok(is_loop) } else { Err(SendError::Full) }
+        let ports = self.claim(route)?;
+        if self.make_room(is_loop) { Ok((is_loop, ports)) } else { Err(SendError::Full) }
+    }
+
+    /// Whether a stack of this port has `ip`.
+    pub(super) fn is_local(&self, ip: Ipv4Addr) -> bool {
+        ip == self.host.ip
+            || self.member.as_ref().is_some_and(|it| it.directory().host(ip).is_some())
     }
 
     fn make_room(&mut self, is_loop: bool) -> bool {
@@ -62,16 +74,30 @@ impl<'m> Stack<'m> {
 
     #[inline(always)]
     fn enqueue(&mut self, frame: Frame<'m>, is_loop: bool) {
-        let burst = if is_loop { &mut self.looped } else { &mut self.outgoing };
+        if is_loop {
+            return self.loop_back(frame);
+        }
         // Room was made before the frame was written.
-        let _ = burst.push(frame);
+        let _ = self.outgoing.push(frame);
+    }
+
+    #[inline(never)]
+    fn loop_back(&mut self, mut frame: Frame<'m>) {
+        let index = self.queue.index();
+        if let Some(member) = &self.member
+            && let Some(owner) = steer::owner(self.host.ip, member.directory(), &mut frame, index)
+            && owner != index
+        {
+            return member.hand_over(&mut self.queue, owner, frame);
+        }
+        let _ = self.looped.push(frame);
     }
 
     #[inline(always)]
     fn write_headers(
         &self,
         frame: &mut Frame<'m>,
-        route: &Route,
+        (route, ports): (&Route, [u8; 4]),
         source: Option<&[u8]>,
         is_loop: bool,
     ) {
@@ -81,9 +107,11 @@ impl<'m> Stack<'m> {
 
         let udp = &mut frame[IPV4_END..];
         let len = udp.len() as u16;
-        let header = u64::from(u32::from_le_bytes(route.ports)) | u64::from(len.swap_bytes()) << 32;
+        let header = u64::from(u32::from_le_bytes(ports)) | u64::from(len.swap_bytes()) << 32;
         udp[..UDP_LEN].copy_from_slice(&header.to_le_bytes());
-        if is_reliable {
+        // The reliable protocol needs no second checksum. But Linux coalesces (GRO) only datagrams that
+        // have one, so they get it where the long ones cost nothing.
+        if is_reliable && !self.offloads_checksums {
             return;
         }
         if udp.len() >= OFFLOAD_FROM && self.offloads_checksums && !is_loop {

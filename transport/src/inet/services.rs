@@ -3,10 +3,7 @@
 use barewire_queues::Carver;
 use zerocopy::FromZeros;
 
-use crate::datagram::{OpenError, Socket, Traffic, mix};
-
-/// The start of the range that IANA leaves for ports picked at run time. It runs to the last.
-const FIRST_DYNAMIC: u16 = 0xc000;
+use crate::datagram::{OpenError, Socket, Traffic};
 
 /// A socket's index plus one, or zero for none.
 type Chain = u16;
@@ -15,7 +12,10 @@ type Chain = u16;
 struct Entry {
     /// Zero while the socket is closed.
     number: u16,
+    alias: u16,
     is_reliable: bool,
+    /// The user chose its service.
+    is_named: bool,
     next: Chain,
 }
 
@@ -24,15 +24,16 @@ pub(super) struct Services<'m> {
     sockets: &'m mut [Entry],
     /// A power of two of them.
     buckets: &'m mut [Chain],
+    has_aliases: bool,
 }
 
 impl<'m> Services<'m> {
     pub fn carve(carver: &mut Carver<'m>, sockets: usize) -> Self {
-        // With fewer sockets than dynamic ports, one of those is always free.
-        let sockets = sockets.min(usize::from(!FIRST_DYNAMIC));
+        let sockets = sockets.min(usize::from(Chain::MAX) - 1);
         Self {
             sockets: carver.zeroed(sockets),
             buckets: carver.zeroed(sockets.next_power_of_two()),
+            has_aliases: false,
         }
     }
 
@@ -63,19 +64,40 @@ impl<'m> Services<'m> {
         self.sockets.get(usize::from(socket.0)).is_some_and(|entry| entry.is_reliable)
     }
 
-    pub fn open(&mut self, service: u16, traffic: Traffic, seed: u64) -> Result<Socket, OpenError> {
-        let full = OpenError::Limit(self.sockets.len());
-        let index = self.sockets.iter().position(|entry| entry.number == 0).ok_or(full)?;
-        let is_free = |&number: &u16| self.find(number).is_none();
-        let number = if service == 0 {
-            let pick = |step| (mix(seed) as u16).wrapping_add(step) | FIRST_DYNAMIC;
-            (0..=!FIRST_DYNAMIC).map(pick).find(is_free).ok_or(full)?
-        } else {
-            Some(service).filter(is_free).ok_or(OpenError::InUse(service))?
-        };
-        let next = core::mem::replace(&mut self.buckets[self.bucket(number)], index as u16 + 1);
-        self.sockets[index] = Entry { number, is_reliable: traffic == Traffic::Reliable, next };
-        Ok(Socket(index as u16))
+    pub fn is_named(&self, socket: Socket) -> bool {
+        self.sockets.get(usize::from(socket.0)).is_some_and(|entry| entry.is_named)
+    }
+
+    /// The socket's second service, or zero if it has none.
+    pub fn alias(&self, socket: Socket) -> u16 {
+        self.sockets.get(usize::from(socket.0)).map_or(0, |entry| entry.alias)
+    }
+
+    pub fn set_alias(&mut self, socket: Socket, alias: u16) {
+        self.sockets.get_mut(usize::from(socket.0)).into_iter().for_each(|it| it.alias = alias);
+        self.has_aliases = true;
+    }
+
+    /// As [`find`](Self::find), or else the socket whose alias is `number`.
+    pub fn find_with_aliases(&self, number: u16) -> Option<Socket> {
+        self.find(number).or_else(|| {
+            let sockets = if self.has_aliases && number != 0 { &*self.sockets } else { &[] };
+            sockets.iter().position(|entry| entry.alias == number).map(|index| Socket(index as u16))
+        })
+    }
+
+    /// The lowest socket that is closed.
+    pub fn vacancy(&self) -> Result<Socket, OpenError> {
+        let index = self.sockets.iter().position(|entry| entry.number == 0);
+        index.map(|index| Socket(index as u16)).ok_or(OpenError::Limit(self.sockets.len()))
+    }
+
+    /// Opens a service that is free, on a socket that is closed.
+    pub fn open(&mut self, socket: Socket, number: u16, traffic: Traffic, is_named: bool) {
+        let next = core::mem::replace(&mut self.buckets[self.bucket(number)], socket.0 + 1);
+        let is_reliable = traffic == Traffic::Reliable;
+        self.sockets[usize::from(socket.0)] =
+            Entry { number, alias: 0, is_reliable, is_named, next };
     }
 
     pub fn close(&mut self, socket: Socket) {

@@ -12,21 +12,31 @@ use barewire_hal_core::Clock;
 
 pub(super) use self::state::State;
 use super::shared::Handle;
-use crate::{Board, Counters, DropReason, Fault, PortInfo};
+use crate::{Counters, DropReason, Fault, PortInfo};
 
 /// One receive ring and one transmit ring of a port, for one thread at a time.
 ///
 /// Nothing here allocates, locks, reads a register or makes a system call while frames are moving.
 /// When the device has done nothing for a tenth of a second, a call checks that it is still there.
 pub struct Queue<'m> {
-    state: ManuallyDrop<&'m mut State<'m>>,
-    shared: Handle<'m>,
+    pub(super) state: ManuallyDrop<&'m mut State<'m>>,
+    pub(super) shared: Handle<'m>,
 }
 
 impl<'m> Queue<'m> {
     pub(super) fn take(shared: &Handle<'m>, index: u16) -> Option<Self> {
         let state = shared.control().queues.get_mut(usize::from(index))?.take()?;
-        Some(Self { state: ManuallyDrop::new(state), shared: shared.clone() })
+        let mut queue = Self { state: ManuallyDrop::new(state), shared: shared.clone() };
+        queue.share_ring(false);
+        Some(queue)
+    }
+
+    /// Says whether the port's other queues may poll this one's receive ring.
+    pub(super) fn share_ring(&mut self, is_shared: bool) {
+        if let Some(group) = self.shared.group {
+            group.rings[usize::from(self.state.index)]
+                .set_shared(&mut self.state.rings.rx, is_shared);
+        }
     }
 
     /// Appends the frames that have arrived to `burst`, as many as fit, and says how many.
@@ -133,20 +143,13 @@ impl<'m> Queue<'m> {
     }
 }
 
-impl Board {
-    /// What the queues of a port tell each other.
-    #[inline]
-    pub fn of<'q>(queue: &'q Queue<'_>) -> &'q Self {
-        &queue.shared.board
-    }
-}
-
 impl Drop for Queue<'_> {
     fn drop(&mut self) {
         // In a forked child the lock may be held by a thread that was not copied.
         if self.shared.opener.is_another() {
             return;
         }
+        self.share_ring(true);
         // SAFETY: the field is not used again.
         let state = unsafe { ManuallyDrop::take(&mut self.state) };
         state.cache.flush();

@@ -12,9 +12,9 @@ use crate::{Capability, Counters, DropReason, Fault, PortInfo, QueuePair, offloa
 
 pub(in crate::port) struct State<'m> {
     // Invariant: the rings and the cache are of one pool. Every unsafe call here relies on it.
-    pub(super) rings: QueuePair<'m>,
+    pub rings: QueuePair<'m>,
     pub(super) cache: Cache<'m>,
-    pub(super) counters: Counters,
+    pub counters: Counters,
     pub(super) upkeep: Upkeep<'m>,
     pub(super) index: u16,
     mtu: usize,
@@ -49,22 +49,40 @@ impl<'m> State<'m> {
 
     pub(super) fn receive(&mut self, burst: &mut Burst<'m>) -> Result<usize, Fault> {
         let before = burst.len();
-        if let Err(fault) = self.rings.rx.receive(burst, &mut self.counters.drops) {
+        if let Err(fault) = self.take_arrivals(burst) {
             // Frames that came before the fault are good. The next call reports it.
-            self.upkeep.fail(fault);
+            self.fail(fault);
             if burst.len() == before {
                 return Err(fault);
             }
-        } else if !self.refill() {
+        }
+        self.count_received(&burst[before..]);
+        Ok(burst.len() - before)
+    }
+
+    /// Appends what the receive ring has to `burst`, and refills the ring.
+    #[inline]
+    pub fn take_arrivals(&mut self, burst: &mut Burst<'m>) -> Result<(), Fault> {
+        let before = burst.len();
+        let outcome = self.rings.rx.receive(burst, &mut self.counters.drops);
+        if outcome.is_ok() && !self.refill() {
             self.relieve(burst, before);
         }
         if let Some(vlan) = self.vlan {
             self.untag(burst, before, vlan);
         }
-        let arrived = &burst[before..];
-        self.counters.rx_packets += arrived.len() as u64;
-        self.counters.rx_bytes += bytes(arrived);
-        Ok(arrived.len())
+        outcome
+    }
+
+    #[inline]
+    pub fn count_received(&mut self, frames: &[Frame<'m>]) {
+        self.counters.rx_packets += frames.len() as u64;
+        self.counters.rx_bytes += bytes(frames);
+    }
+
+    /// Has every later call give `fault`.
+    pub fn fail(&mut self, fault: Fault) {
+        self.upkeep.fail(fault);
     }
 
     fn refill(&mut self) -> bool {

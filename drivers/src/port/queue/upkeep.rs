@@ -81,7 +81,7 @@ impl<'m> Upkeep<'m> {
 impl<'m> State<'m> {
     /// Comes before each burst.
     #[inline(always)]
-    pub(super) fn tick(&mut self, shared: &Shared<'m>) -> Result<(), Fault> {
+    pub fn tick(&mut self, shared: &Shared<'m>) -> Result<(), Fault> {
         match self.upkeep.countdown.checked_sub(1) {
             Some(left) => self.upkeep.countdown = left,
             None => self.attend(shared)?,

@@ -52,7 +52,32 @@ impl Intel {
             .table_bit(MTA.start, usize::from(u16::from_le_bytes([fifth, sixth]) >> shift & 0xfff))
     }
 
-    pub(super) fn steer(&self, ip: &Ip) -> Option<Steered> {
+    /// A five-tuple filter overrides the queue that the hash gives.
+    pub(super) fn steer(&self, ip: &Ip) -> Steered {
+        let hashed = self.hash(ip).unwrap_or_default();
+        let filtered =
+            (0..self.chip.pick(0, 8)).find_map(|filter| self.match_five_tuple(filter, ip));
+        Steered { queue: filtered.unwrap_or(hashed.queue), ..hashed }
+    }
+
+    /// Each field is compared unless its bypass bit is set. Filters on length or flags match nothing.
+    fn match_five_tuple(&self, filter: usize, ip: &Ip) -> Option<usize> {
+        let [ftqf, imir, imirext, source, destination, source_port] =
+            [FTQF, IMIR, IMIREXT, SAQF, DAQF, SPQF].map(|table| self.file[table + 4 * filter]);
+        let (addresses, ports) = ip.ends().filter(|_| !ip.is_v6)?;
+        let is_set = |word: u32, bit: u32| word >> bit & 1 != 0;
+        let conditions = [
+            is_set(ftqf, 8) && is_set(ftqf, 15) && is_set(imirext, 12) && is_set(imirext, 19),
+            is_set(ftqf, 28) || ip.transport == Some(ftqf as u8),
+            is_set(ftqf, 29) || addresses[..4] == source.to_le_bytes(),
+            is_set(ftqf, 30) || addresses[4..] == destination.to_le_bytes(),
+            is_set(ftqf, 31) || ports[..2] == source_port.to_le_bytes()[..2],
+            is_set(imir, 17) || ports[2..] == imir.to_le_bytes()[..2],
+        ];
+        (conditions == [true; 6]).then_some(ftqf as usize >> 16 & 15)
+    }
+
+    fn hash(&self, ip: &Ip) -> Option<Steered> {
         let mrqc = self.file[MRQC];
         let enabled = match self.chip {
             Chip::I82574 => {

@@ -28,6 +28,13 @@ pub const RA: Range<usize> = 0x5400..0x5480;
 pub const RA2: Range<usize> = 0x54e0..0x5520;
 pub const VFTA: Range<usize> = 0x5600..0x5800;
 pub const MRQC: usize = 0x5818;
+/// The 82576's eight five-tuple filters have a word in each of these.
+pub const SAQF: usize = 0x5980;
+pub const DAQF: usize = 0x59a0;
+pub const SPQF: usize = 0x59c0;
+pub const FTQF: usize = 0x59e0;
+pub const IMIR: usize = 0x5a80;
+pub const IMIREXT: usize = 0x5aa0;
 pub const GCR: usize = 0x5b00;
 pub const SWSM: usize = 0x5b50;
 pub const SW_FW_SYNC: usize = 0x5b5c;

@@ -61,7 +61,7 @@ impl Intel {
             return Ok(Arrival::Missed);
         }
         let ip = Ip::parse(frame);
-        let steered = ip.as_ref().and_then(|ip| self.steer(ip)).unwrap_or_default();
+        let steered = ip.as_ref().map(|ip| self.steer(ip)).unwrap_or_default();
         // With the bit that says to ignore them, the others may be anything.
         let unchecked =
             Report { status: IGNORE_CHECKSUMS | TRANSPORT_CHECKED, ..Report::default() };

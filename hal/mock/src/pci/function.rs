@@ -171,4 +171,8 @@ impl Interrupt for Vector {
             mem::take(&mut world.cards[self.nic.index].slot.raised[usize::from(self.number)])
         });
     }
+
+    fn raise(&self) {
+        self.nic.with(|card| card.slot.raised[usize::from(self.number)] = true);
+    }
 }

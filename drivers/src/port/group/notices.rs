@@ -10,19 +10,19 @@ const KEPT: usize = 64;
 
 /// The latest addresses that ARP has taught any queue of a port. A NIC gives all ARP to one queue,
 /// whichever queue asked.
-pub struct Board {
+pub struct Notices {
     /// How many notices there have been. It changes only under the lock.
     posted: AtomicUsize,
     notices: Mutex<[(Ipv4Addr, [u8; 6]); KEPT]>,
 }
 
-impl Default for Board {
+impl Default for Notices {
     fn default() -> Self {
         Self { posted: 0.into(), notices: Mutex::new([(Ipv4Addr::UNSPECIFIED, [0; 6]); KEPT]) }
     }
 }
 
-impl Board {
+impl Notices {
     /// Tells every queue that `ip` is at `mac`.
     pub fn post(&self, ip: Ipv4Addr, mac: [u8; 6]) {
         let mut notices = self.notices.lock();
