@@ -21,6 +21,7 @@
 //! # Ok::<(), barewire::Error>(())
 //! ```
 
+use barewire_drivers::{offload, vlan};
 use barewire_firmware_if::ethernet::HEADER_LEN;
 use smoltcp::phy::{self, Checksum, Device, DeviceCapabilities, Medium};
 use smoltcp::time::Instant;
@@ -114,6 +115,8 @@ impl<'m> Device for QueueDevice<'m> {
         }
         let reply = self.outbox.token()?;
         self.seen += 1;
+        // A tag for VLAN 0 gives only a priority, and smoltcp knows no tags.
+        vlan::untag(&mut self.arrived[self.seen - 1], 0);
         Some((RxToken(&self.arrived[self.seen - 1]), reply))
     }
 
@@ -160,7 +163,7 @@ impl phy::TxToken for TxToken<'_, '_> {
             return write(&mut []);
         };
         let outcome = write(&mut frame);
-        if self.outbox.offloads_checksums {
+        if self.outbox.offloads_checksums && offload::locate(&frame).is_some_and(|it| it.tcp) {
             frame.request_checksum();
         }
         // There was room, so nothing comes back.

@@ -4,6 +4,7 @@ use core::{fmt, slice};
 
 use barewire_hal_core::barrier;
 
+use crate::checksum::segment;
 use crate::{Buffer, Pool};
 
 /// The low bits of `Frame::marks`: how far into its buffer the frame starts.
@@ -122,17 +123,41 @@ impl<'m> Frame<'m> {
     /// Adds `count` bytes at the front without moving the rest, and returns them to be written.
     #[inline]
     pub fn grow_front(&mut self, count: usize) -> Result<&mut [u8], NoRoom> {
-        self.grow_within(count, self.headroom())
+        self.leave_packet(fit(count, self.headroom())?);
+        self.grow_within(count, count)
     }
 
     /// Removes `count` bytes from the front without moving the rest.
     #[inline]
     pub fn trim_front(&mut self, count: usize) -> Result<(), NoRoom> {
         let count = fit(count, self.len())?;
+        self.leave_packet(count);
+        self.advance(count);
+        Ok(())
+    }
+
+    /// The front is about to move by `count`, after which the frame may hold another packet: one in a
+    /// tunnel, or the tunnel's own.
+    #[inline]
+    fn leave_packet(&mut self, count: u16) {
+        #[cold]
+        fn fill_checksum(frame: &mut [u8]) {
+            segment::find(frame).iter().for_each(|segment| segment.fill(frame));
+        }
+
+        if count > 0 {
+            self.marks &= !CHECKSUM_VERIFIED;
+            if self.checksum_requested() {
+                fill_checksum(self);
+            }
+        }
+    }
+
+    #[inline]
+    fn advance(&mut self, count: u16) {
         self.start += u32::from(count);
         self.marks += count;
         self.len -= count;
-        Ok(())
     }
 
     #[inline]
@@ -150,7 +175,8 @@ impl<'m> Frame<'m> {
         barrier::prefetch(self.data());
     }
 
-    /// Whether the NIC found the UDP or TCP checksum right. False means only that it did not say.
+    /// Whether the NIC found the UDP or TCP checksum right, as the frame arrived. False means only that it
+    /// did not say. It is false after [`trim_front`](Self::trim_front) or [`grow_front`](Self::grow_front).
     #[inline]
     pub const fn checksum_verified(&self) -> bool {
         self.marks & CHECKSUM_VERIFIED != 0
@@ -158,6 +184,10 @@ impl<'m> Frame<'m> {
 
     /// Has the port fill in the UDP or TCP checksum when the frame is sent: in hardware where it
     /// can, and otherwise in software. The IPv4 header's own checksum stays the caller's job.
+    ///
+    /// If a tunnel's header is then put in front, the inner packet's checksum is filled in at that
+    /// moment, and the outer one's when it is sent. A frame with no UDP or TCP header goes as it is. One
+    /// that holds only part of its segment is dropped, and counted as `tx_checksum`.
     #[inline]
     pub const fn request_checksum(&mut self) {
         self.marks |= CHECKSUM_REQUESTED;
@@ -177,6 +207,8 @@ pub trait DriverFrame {
     fn prefix(&mut self) -> &mut [u8; 12];
     /// Adds 4 bytes at the front for a VLAN tag. It may use the reserve, so it works at least once.
     fn grow_for_tag(&mut self) -> Result<&mut [u8], NoRoom>;
+    /// Removes 4 bytes from the front, once a VLAN tag has been moved there. The packet is the same.
+    fn trim_tag(&mut self) -> Result<(), NoRoom>;
     /// Records that the device found the checksum right.
     fn set_checksum_verified(&mut self);
     /// Records that a requested checksum needs no more work.
@@ -196,6 +228,11 @@ impl DriverFrame for Frame<'_> {
     #[inline]
     fn grow_for_tag(&mut self) -> Result<&mut [u8], NoRoom> {
         self.grow_within(4, self.head() - 12)
+    }
+
+    #[inline]
+    fn trim_tag(&mut self) -> Result<(), NoRoom> {
+        fit(4, self.len()).map(|count| self.advance(count))
     }
 
     #[inline]

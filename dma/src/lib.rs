@@ -6,7 +6,7 @@
 //! [`Frame`]; a device holds it through a slot of its driver's [`Shadow`]; a free one waits in a
 //! queue's [`Cache`] or in the pool. Each port takes its rings and tables through a [`Lease`].
 //!
-//! This crate knows no device and no protocol.
+//! This crate knows no device, and of protocols only where their checksums are.
 
 #![no_std]
 

@@ -71,6 +71,8 @@ drop_reasons! {
     WorkerBehind = "worker_behind",
     /// It was ARP from another station that has the port's IP address.
     AddressConflict = "address_conflict",
+    /// It was sent with a checksum requested, and held only part of its UDP or TCP segment.
+    TxChecksum = "tx_checksum",
 }
 
 impl fmt::Display for DropReason {

@@ -9,6 +9,8 @@ use crate::{Drops, Fault, Filter, Link, PortInfo, SetupError};
 
 /// The most queue pairs on one port.
 pub const MOST_QUEUES: usize = 32;
+/// The most counters that a driver may report.
+pub const MOST_HARDWARE_COUNTERS: usize = 256;
 
 /// A running device with empty rings, placed in the lease that it was opened with.
 pub struct Driver<'m> {
@@ -60,6 +62,10 @@ pub trait Device: Send {
     /// Has all UDP for `service` at `ip` come to `queue`, or with `None` be spread like the rest. A
     /// device that cannot, or has no filter left, does nothing: the frames are then handed over.
     fn steer(&mut self, _ip: Ipv4Addr, _service: u16, _queue: Option<u16>) {}
+
+    /// Adds the device's own counters to their totals. While any queue is polled this comes about once
+    /// a second, which is before a narrow one can wrap or stick.
+    fn collect_counters(&mut self) {}
 
     /// Reports each of the device's own counters, by name, as a total since it was opened.
     fn hardware_counters(&mut self, _report: &mut dyn FnMut(&'static str, u64)) {}
@@ -113,7 +119,7 @@ pub trait TxQueue<'m>: Send {
     ///
     /// Each frame is at least an Ethernet header and at most the MTU's longest frame. It has a
     /// checksum requested only if the port offers that; then [`offload::locate`] finds the segment,
-    /// which is already seeded.
+    /// which is plain and already seeded.
     ///
     /// [`offload::locate`]: crate::offload::locate
     ///

@@ -19,16 +19,18 @@ mod driver;
 mod error;
 mod info;
 mod intel;
-pub mod offload;
 mod port;
 pub mod probe;
 mod registers;
 mod rss;
 pub mod virtio;
 
+pub use barewire_dma::checksum::segment as offload;
 pub use config::{Config, Filter};
 pub use counters::{Counters, DropReason, Drops};
-pub use driver::{Device, Driver, MOST_QUEUES, QueuePair, RxQueue, TxQueue};
+pub use driver::{
+    Device, Driver, MOST_HARDWARE_COUNTERS, MOST_QUEUES, QueuePair, RxQueue, TxQueue,
+};
 pub use error::{Fault, SetupError};
 pub use info::{Capability, Event, Link, PortInfo};
 pub use port::{Port, ProcessId, Queue, group, vlan};

@@ -158,9 +158,7 @@ impl<'m> Port<'m> {
     /// The device's own counters, by name, as totals since it was opened. They include what it
     /// dropped before a queue could see it. Many devices have none.
     pub fn hardware_counters(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
-        let mut counters = heapless::Vec::<_, 32>::new();
-        self.nic.hardware_counters(&mut |name, value| _ = counters.push((name, value)));
-        counters.into_iter()
+        self.nic.hardware_counters().into_iter()
     }
 
     fn set_filter(&mut self, filter: Filter) -> Result<(), Error> {

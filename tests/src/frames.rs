@@ -45,7 +45,8 @@ pub fn is_test_frame(frame: &[u8]) -> bool {
     }
 }
 
-fn checksum(bytes: &[u8]) -> [u8; 2] {
+/// The Internet checksum of `bytes`.
+pub fn checksum(bytes: &[u8]) -> [u8; 2] {
     let word = |pair: &[u8]| u32::from(pair[0]) << 8 | u32::from(*pair.get(1).unwrap_or(&0));
     let sum = bytes
         .chunks(2)

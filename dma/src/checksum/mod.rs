@@ -1,6 +1,7 @@
 //! The Internet checksum (RFC 1071) and CRC-32C, with vector instructions where the CPU has them.
 
 mod crc;
+pub mod segment;
 #[cfg(all(test, not(loom)))]
 mod tests;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]

@@ -190,7 +190,8 @@ impl<'m> Controller<'m> {
 
     /// The first part of "Receive Initialization".
     fn set_up_filters(&mut self, chosen: Option<MacAddress>) -> Outcome {
-        self.mac = chosen.or(filter::factory_address(&self.bar)?).unwrap_or(self.mac);
+        let alternate = nvm::alternate_address(&self.bar, port_number(&self.bar)?)?;
+        self.mac = chosen.or(alternate).or(filter::factory_address(&self.bar)?).unwrap_or(self.mac);
         filter::set_address(&self.bar, self.mac);
         filter::set_vlan(&self.bar, self.plan.vlan)?;
         filter::apply(&self.bar, &Filter::default())
@@ -233,10 +234,14 @@ impl Device for Controller<'_> {
         }
     }
 
-    fn hardware_counters(&mut self, report: &mut dyn FnMut(&'static str, u64)) {
+    fn collect_counters(&mut self) {
         // A device that is gone keeps the totals that it had.
         _ = self.statistics.collect(&self.bar);
         self.queue_drops += self.chip.queue_drops(&self.bar, &self.plan).unwrap_or(0);
+    }
+
+    fn hardware_counters(&mut self, report: &mut dyn FnMut(&'static str, u64)) {
+        self.collect_counters();
         self.statistics.report(report);
         report("rx_queue_drops", self.queue_drops);
     }

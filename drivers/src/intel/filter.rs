@@ -33,7 +33,7 @@ pub(super) fn apply(bar: &Bar<'_>, filter: &Filter) -> Outcome {
 
 /// Turns on RSS. `mrqc` says what to hash, and `shift` where a queue goes in its table entry.
 pub(super) fn spread(bar: &Bar<'_>, queues: u16, mrqc: u32, shift: u32) {
-    let entry = |hash: usize| ((hash % usize::from(queues)) << shift) as u8;
+    let entry = |hash: usize| (rss::queue(hash as u16, rss::TABLE_LEN, queues) << shift) as u8;
     bar.fill(RETA, &|word| u32::from_le_bytes(core::array::from_fn(|byte| entry(4 * word + byte))));
     bar.fill(RSSRK, &|word| u32::from_le_bytes(rss::KEY.as_chunks().0[word]));
     bar.write(MRQC, mrqc);

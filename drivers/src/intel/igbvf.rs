@@ -177,6 +177,15 @@ impl Device for Igbvf<'_> {
         Ok(())
     }
 
+    /// A reset of the card clears the counters, and the next check starts the function again.
+    fn collect_counters(&mut self) {
+        if self.introduced && self.mailbox.is_forgotten() == Ok(false) {
+            _ = self.statistics.collect(&self.bar);
+        } else {
+            self.introduced = false;
+        }
+    }
+
     fn hardware_counters(&mut self, report: &mut dyn FnMut(&'static str, u64)) {
         // A device that is gone keeps the totals that it had.
         _ = self.check();

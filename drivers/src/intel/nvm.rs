@@ -1,6 +1,9 @@
 //! The NVM, from which a controller loads its address and its settings at each reset.
 
-use barewire_firmware_if::intel::mac::{EERD, NVM_CHECKED_WORDS, NVM_SUM, NvmRead, eerd};
+use barewire_firmware_if::ethernet::MacAddress;
+use barewire_firmware_if::intel::mac::{
+    EERD, NVM_ALTERNATE_ADDRESS, NVM_CHECKED_WORDS, NVM_SUM, NvmRead, eerd,
+};
 
 use super::bar::{Bar, Limit, Outcome};
 use crate::SetupError;
@@ -17,6 +20,20 @@ pub(super) fn verify(bar: &Bar<'_>) -> Outcome {
         "the checksum of the NIC's NVM is wrong, so its settings cannot be trusted; \
          restore the NVM with the vendor's tool",
     ))
+}
+
+/// The address that a blade's chassis or a boot ROM has given port number `port`, in place of the one
+/// from the factory. The controller does not load it.
+pub(super) fn alternate_address(bar: &Bar<'_>, port: u32) -> Outcome<Option<MacAddress>> {
+    let pointer = read(bar, NVM_ALTERNATE_ADDRESS)?;
+    if matches!(pointer, 0 | u16::MAX) {
+        return Ok(None);
+    }
+    let mut address = [0; 6];
+    for (word, bytes) in (3 * port as u16..).zip(address.as_chunks_mut().0) {
+        *bytes = read(bar, pointer.wrapping_add(word))?.to_le_bytes();
+    }
+    Ok(Some(MacAddress::new(address)).filter(|address| address.is_unicast()))
 }
 
 /// The hardware arbitrates these reads with the firmware's, so they need no semaphore.

@@ -1,8 +1,13 @@
+use core::time::Duration;
+
 use barewire_hal_core::Instant;
 
 use super::queue::State;
 use super::site::Site;
 use crate::{Device, Fault, Link, MOST_QUEUES};
+
+/// How often a device's own counters are read. A count of bytes in 32 bits can wrap in a few seconds.
+pub(super) const COLLECT_EVERY: Duration = Duration::from_secs(1);
 
 /// The part of a port that is behind its lock. Dropping it closes the port.
 pub(super) struct Control<'m> {
@@ -11,14 +16,23 @@ pub(super) struct Control<'m> {
     pub queues: heapless::Vec<Option<&'m mut State<'m>>, MOST_QUEUES>,
     /// When the device was last checked.
     pub checked_at: Instant,
+    /// When its counters were last read.
+    pub collected_at: Instant,
     /// What a check found wrong. It is final.
     pub fault: Option<Fault>,
     pub site: Site<'m>,
 }
 
 impl<'m> Control<'m> {
-    pub fn new(site: Site<'m>, device: &'m mut dyn Device) -> Self {
-        Self { device, queues: heapless::Vec::new(), checked_at: Instant(0), fault: None, site }
+    pub fn new(site: Site<'m>, device: &'m mut dyn Device, now: Instant) -> Self {
+        Self {
+            device,
+            queues: heapless::Vec::new(),
+            checked_at: Instant(0),
+            collected_at: now,
+            fault: None,
+            site,
+        }
     }
 
     pub fn device(&mut self) -> &mut dyn Device {
@@ -27,6 +41,14 @@ impl<'m> Control<'m> {
 
     pub fn parked(&mut self) -> impl Iterator<Item = &mut State<'m>> {
         self.queues.iter_mut().flatten().map(|queue| &mut **queue)
+    }
+
+    /// Reads the device's counters, if that is due.
+    pub fn collect(&mut self, now: Instant) {
+        if now - self.collected_at >= COLLECT_EVERY {
+            self.collected_at = now;
+            self.device.collect_counters();
+        }
     }
 
     /// Asks the host and the device how things stand.
@@ -40,6 +62,7 @@ impl<'m> Control<'m> {
             None => self.device.check(),
         };
         self.fault = outcome.err();
+        self.collect(now);
         outcome
     }
 }

@@ -15,7 +15,10 @@ pub use self::queue::Queue;
 use self::shared::Handle;
 pub use self::site::ProcessId;
 use self::site::Site;
-use crate::{Capability, Config, Driver, Event, Fault, Filter, Link, PortInfo, SetupError, probe};
+use crate::{
+    Capability, Config, Driver, Event, Fault, Filter, Link, MOST_HARDWARE_COUNTERS, PortInfo,
+    SetupError, probe,
+};
 
 /// A device's control path, and the source of its [`Queue`]s.
 ///
@@ -141,8 +144,13 @@ impl<'m> Port<'m> {
         Ok(())
     }
 
-    /// Reports each of the device's own counters. `report` must not use the port or its queues.
-    pub fn hardware_counters(&self, report: &mut dyn FnMut(&'static str, u64)) {
-        self.shared.control().device().hardware_counters(report);
+    /// Each of the device's own counters, by name.
+    pub fn hardware_counters(&self) -> heapless::Vec<(&'static str, u64), MOST_HARDWARE_COUNTERS> {
+        let mut counters = heapless::Vec::new();
+        self.shared.control().device().hardware_counters(&mut |name, value| {
+            let outcome = counters.push((name, value));
+            debug_assert!(outcome.is_ok(), "the driver has too many counters");
+        });
+        counters
     }
 }

@@ -22,5 +22,5 @@ pub fn untag(frame: &mut Frame<'_>, vlan: u16) -> bool {
     if ours {
         frame.copy_within(..TYPE_OFFSET, VLAN_TAG_LEN);
     }
-    ours && frame.trim_front(VLAN_TAG_LEN).is_ok()
+    ours && frame.trim_tag().is_ok()
 }

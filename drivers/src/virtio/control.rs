@@ -6,7 +6,7 @@ use barewire_dma::{Lease, Ring};
 use barewire_firmware_if::Field;
 use barewire_firmware_if::ethernet::MacAddress;
 use barewire_firmware_if::virtio::net::{Command, HASH_IP_TCP_UDP};
-use barewire_firmware_if::virtio::{Features, WRITE};
+use barewire_firmware_if::virtio::{Features, NEXT, WRITE};
 use barewire_hal_core::Clock;
 use barewire_queues::Doorbell;
 
@@ -21,7 +21,6 @@ const ANSWER_TIME: Duration = Duration::from_secs(2);
 const LARGEST_RING: u16 = 16;
 /// Room for the longest request, which is RSS's.
 const REQUEST_LEN: usize = 512;
-const RSS_TABLE_LEN: u16 = 128;
 const BYTE: Field<u8> = Field::at(0);
 
 pub(super) struct Control<'m> {
@@ -46,8 +45,10 @@ impl<'m> Control<'m> {
         // It follows all of the device's pairs, used or not.
         let index = plan.limits.pairs.unwrap_or(1).saturating_mul(2);
         let size = transport.largest_ring(index).min(LARGEST_RING);
-        if size < 2 {
-            return Err(SetupError::Unusable("the device offers a control queue, and has none"));
+        if size < 4 {
+            return Err(SetupError::Unusable(
+                "the device's control queue has no room for a command",
+            ));
         }
         let (size, event_index) = (1 << size.ilog2(), plan.event_index());
         let format: &mut dyn Commands = if plan.is_packed() {
@@ -111,10 +112,12 @@ impl<'m> Control<'m> {
 
     fn spread_flows(&mut self, plan: &Plan) -> Result<(), SetupError> {
         const UNHASHED_QUEUE: u16 = 0;
-        let entries: u16 = 1 << plan.limits.rss_table_len.clamp(1, RSS_TABLE_LEN).ilog2();
+        let entries: u16 = 1 << plan.limits.rss_table_len.clamp(1, rss::TABLE_LEN).ilog2();
         let key = &rss::KEY[..rss::KEY.len().min(plan.limits.rss_key_len.into())];
-        let mut table = [[0; 2]; RSS_TABLE_LEN as usize];
-        (0..).zip(&mut table).for_each(|(at, entry)| *entry = (at % plan.pairs).to_le_bytes());
+        let mut table = [[0; 2]; rss::TABLE_LEN as usize];
+        (0..)
+            .zip(&mut table)
+            .for_each(|(at, entry)| *entry = rss::queue(at, entries, plan.pairs).to_le_bytes());
         let fields: [&[u8]; _] = [
             &(plan.limits.hash_types & HASH_IP_TCP_UDP).to_le_bytes(),
             &(entries - 1).to_le_bytes(),
@@ -140,9 +143,15 @@ impl<'m> Control<'m> {
         append(&command.code);
         fields.iter().for_each(|field| append(field));
         self.answer.write(0, BYTE, !Command::OK);
-        let request = Descriptor { address: self.request.iova(), len: len as u32, id: 0, flags: 0 };
+        // The specification lets a driver divide a command as it likes, but cloud-hypervisor takes only
+        // the way that Linux does it.
+        let part = |start: usize, end: usize| {
+            let (address, len) = (self.request.iova() + start, (end - start) as u32);
+            Descriptor { address, len, id: 0, flags: NEXT }
+        };
+        let (header, data) = (part(0, command.code.len()), part(command.code.len(), len));
         let answer = Descriptor { address: self.answer.iova(), len: 1, id: 0, flags: WRITE };
-        self.format.publish_command(serial, [request, answer]);
+        self.format.publish_command(serial, [header, data, answer]);
         self.doorbell.ring(self.index);
 
         self.clock

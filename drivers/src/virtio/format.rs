@@ -28,8 +28,8 @@ pub(super) struct Used {
 pub(super) trait Commands: Send {
     fn areas(&self) -> Areas;
 
-    /// Offers command number `serial`, as a chain of a request and an answer.
-    fn publish_command(&self, serial: usize, chain: [Descriptor; 2]);
+    /// Offers command number `serial`, as a chain of its header, its data and its answer.
+    fn publish_command(&self, serial: usize, chain: [Descriptor; 3]);
 
     /// Whether that command is finished.
     fn command_finished(&self, serial: usize) -> bool;

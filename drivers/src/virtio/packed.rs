@@ -2,7 +2,7 @@
 
 use barewire_dma::{Entry, Exhausted, Lease, Ring};
 use barewire_firmware_if::virtio::packed::*;
-use barewire_firmware_if::virtio::{NEXT, passed};
+use barewire_firmware_if::virtio::passed;
 use barewire_hal_core::{Iova, barrier};
 use barewire_queues::Cursor;
 
@@ -187,13 +187,14 @@ impl Commands for Packed<'_> {
         }
     }
 
-    fn publish_command(&self, serial: usize, [request, answer]: [Descriptor; 2]) {
-        let position = serial * 2;
-        self.offer(position + 1, answer);
-        self.offer(position, Descriptor { flags: NEXT, ..request });
+    fn publish_command(&self, serial: usize, chain: [Descriptor; 3]) {
+        // The first comes last, since it makes the whole chain available.
+        for (step, &descriptor) in chain.iter().enumerate().rev() {
+            self.offer(serial * chain.len() + step, descriptor);
+        }
     }
 
     fn command_finished(&self, serial: usize) -> bool {
-        self.used(serial * 2).is_some()
+        self.used(serial * 3).is_some()
     }
 }

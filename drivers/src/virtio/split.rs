@@ -1,8 +1,8 @@
 //! Split rings (2.7).
 
 use barewire_dma::{Entry, Exhausted, Lease, Ring};
+use barewire_firmware_if::virtio::passed;
 use barewire_firmware_if::virtio::split::*;
-use barewire_firmware_if::virtio::{NEXT, passed};
 use barewire_hal_core::{Iova, barrier};
 use barewire_queues::Cursor;
 
@@ -170,12 +170,13 @@ impl Commands for Split<'_> {
         }
     }
 
-    fn publish_command(&self, serial: usize, [request, answer]: [Descriptor; 2]) {
+    fn publish_command(&self, serial: usize, chain: [Descriptor; 3]) {
         // In-order devices need descriptors used in the table's order.
-        let id = (serial * 2 % self.descriptors.size()) as u16;
-        describe(self.descriptors.entry(id.into()), Descriptor { flags: NEXT, ..request }, id + 1);
-        describe(self.descriptors.entry(usize::from(id) + 1), answer, 0);
-        self.available.entries.write(serial, WORD, id);
+        let id = |step: usize| (serial * chain.len() + step) % self.descriptors.size();
+        for (step, &descriptor) in chain.iter().enumerate() {
+            describe(self.descriptors.entry(id(step)), descriptor, id(step + 1) as u16);
+        }
+        self.available.entries.write(serial, WORD, id(0) as u16);
         self.show(serial + 1);
     }
 

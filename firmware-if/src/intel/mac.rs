@@ -151,6 +151,8 @@ pub const fn address_from([low, high]: [u32; 2]) -> MacAddress {
 pub const NVM_CHECKED_WORDS: u16 = 0x40;
 /// What they add up to.
 pub const NVM_SUM: u16 = 0xbaba;
+/// The word of the NVM that says where each port's alternate address is, or is zero or all ones.
+pub const NVM_ALTERNATE_ADDRESS: u16 = 0x37;
 
 bitfield::bitfield! {
     /// A read of one word of the NVM.

@@ -53,6 +53,13 @@ pub enum Fault {
     ControlSilent,
     /// virtio: the control queue refuses every command.
     ControlRefuses,
+    /// virtio: like cloud-hypervisor, the device never answers a control command unless its header, its
+    /// data and its answer each have a descriptor.
+    ControlNeedsThreeDescriptors,
+    /// Intel: the NVM has this alternate address, beside the one from the factory.
+    AlternateMac([u8; 6]),
+    /// Intel: this many frames arrive with a bad CRC. Strikes once.
+    CrcErrors(u32),
     /// Intel: firmware holds the semaphores for this long, from when the driver next looks at one.
     /// [`Duration::MAX`] is for ever.
     FirmwareHoldsSemaphore(Duration),
@@ -104,6 +111,11 @@ impl Faults {
             Fault::FirmwareHoldsSemaphore(span) => Some(*span),
             _ => None,
         })
+    }
+
+    /// What `pick` makes of the latest fault that it knows.
+    pub fn find<T>(&self, pick: impl Fn(Fault) -> Option<T>) -> Option<T> {
+        self.0.iter().rev().find_map(|&fault| pick(fault))
     }
 
     /// Counts one event against the fault that `kind` makes, and says whether it strikes now.

@@ -1,6 +1,7 @@
 //! The datagram endpoint, on mock NICs.
 
 mod allocation;
+mod below;
 mod completions;
 mod neighbours;
 mod objects;

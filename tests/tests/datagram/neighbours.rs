@@ -1,7 +1,10 @@
 //! Finding the next hop.
 
 use std::net::Ipv4Addr;
+use std::sync::Mutex;
+use std::time::Duration;
 
+use barewire::DropReason;
 use barewire::fabric::Address;
 use barewire::mock::{Model, VirtioOptions};
 use barewire_tests::packets::{ETHERNET_LEN, FAR, FAR_MAC, NEAR, arp};
@@ -67,4 +70,34 @@ fn every_queue_learns_of_a_neighbour_and_its_move_though_arp_reaches_only_one() 
             });
         }
     }
+}
+
+#[test]
+fn a_station_that_has_our_address_is_reported_and_told_so_every_ten_seconds() {
+    static LINES: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    struct Logger;
+    impl log::Log for Logger {
+        fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+            true
+        }
+        fn log(&self, record: &log::Record<'_>) {
+            LINES.lock().unwrap().push(record.args().to_string());
+        }
+        fn flush(&self) {}
+    }
+    log::set_logger(&Logger).unwrap();
+    log::set_max_level(log::LevelFilter::Warn);
+
+    const RIVAL: [u8; 6] = [2, 0, 0, 0, 0, 0x66];
+    Tapped::run(Model::Virtio(VirtioOptions::new()), "", |port| {
+        // It answers our announcement; and later it asks for another host.
+        for claim in [arp(Reply, RIVAL, NEAR, NEAR), arp(Request, RIVAL, NEAR, FAR)] {
+            assert_asks_for(&only(port.offer(&claim)), NEAR);
+            assert!(port.offer(&claim).is_empty());
+            port.hosts[0].nic.lab().advance(Duration::from_secs(10));
+        }
+        assert_eq!(port.hosts[0].worker.port_counters().drops.get(DropReason::AddressConflict), 4);
+    });
+    let names_it = |line: &&String| line.contains("02:00:00:00:00:66 also has 10.0.0.1");
+    assert_eq!(LINES.lock().unwrap().iter().filter(names_it).count(), 2);
 }

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use barewire::DropReason::{self, *};
 use barewire::fabric::Buffer;
 use barewire::mock::{Model, VirtioOptions};
+use barewire_tests::frames::tagged;
 use barewire_tests::packets::{
     ETHERNET_LEN, FAR, FAR_MAC, NEAR, arp, ethernet, icmp, ipv4, mend_header, payload_for_us, udp,
 };
@@ -125,6 +126,19 @@ fn options_and_a_missing_checksum_are_delivered_and_padding_never_is() {
         // UDP's own length ends the payload, even inside a longer IP packet.
         let shorter = with(udp(&[], &[5; 40]), UDP + 4, &[0, 11, 0, 0]);
         assert_eq!(fate(port, &shorter), Fate::Delivered(vec![5; 3]));
+    });
+}
+
+#[test]
+fn a_frame_that_is_tagged_for_vlan_0_counts_as_untagged() {
+    on_every_model(|port| {
+        let longest = udp(&[], &[7; 1472]);
+        assert_eq!(fate(port, &tagged(&longest, 0xa000)), Fate::Delivered(vec![7; 1472]));
+        assert_eq!(fate(port, &tagged(&longest, 0xa001)), Fate::Dropped(OtherVlan));
+        for question in [arp(ArpOperation::Request, FAR_MAC, FAR, NEAR), icmp([8, 0], b"ping")] {
+            let answers = port.offer(&tagged(&question, 0));
+            assert_eq!((answers.len(), answers), (1, port.offer(&question)));
+        }
     });
 }
 

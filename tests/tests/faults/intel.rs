@@ -225,3 +225,44 @@ fn each_queue_is_woken_by_its_own_vector() {
         assert_eq!(woken, vec![true; count.into()]);
     }
 }
+
+#[test]
+fn an_alternate_address_in_the_nvm_is_the_ports_unless_it_is_unset_or_another_is_chosen() {
+    const ALTERNATE: [u8; 6] = [0, 0x17, 0xa4, 0x77, 0, 0x10];
+    on_both("", |bench| {
+        bench.nic.inject(Injected::AlternateMac(ALTERNATE));
+        let (port, mut queue) = bench.start();
+        assert_eq!(port.info().mac.octets(), ALTERNATE);
+        let frames = [bench.nic.mac(), ALTERNATE].map(|to| frames::numbered(to, [2; 6], 1, 60));
+        frames.iter().for_each(|frame| bench.tap.send(frame));
+        let mut burst = Burst::new();
+        (0..100).for_each(|_| _ = queue.receive(&mut burst).unwrap());
+        assert_eq!(Vec::from_iter(burst.iter().map(|frame| &frame[..])), [&frames[1]]);
+    });
+    on_both("", |bench| {
+        bench.nic.inject(Injected::AlternateMac([0xff; 6]));
+        assert_eq!(bench.open().unwrap().info().mac.octets(), bench.nic.mac());
+    });
+    on_both("mac=02:00:00:00:00:09", |bench| {
+        bench.nic.inject(Injected::AlternateMac(ALTERNATE));
+        assert_eq!(bench.open().unwrap().info().mac.octets(), [2, 0, 0, 0, 0, 9]);
+    });
+}
+
+#[test]
+fn counters_pass_32_bits_while_a_queue_is_polled_whether_frames_move_or_not() {
+    for frames in [0, 1] {
+        on_both("", |bench| {
+            let (port, mut queue) = bench.start();
+            for _ in 0..3 {
+                bench.nic.inject(Injected::CrcErrors(3_000_000_000));
+                for _ in 0..1500 {
+                    bench.offer(frames);
+                    bench.nic.lab().advance(Duration::from_millis(1));
+                    queue.receive(&mut Burst::new()).unwrap();
+                }
+            }
+            assert_eq!(counter(&port, "rx_crc_errors"), 9_000_000_000);
+        });
+    }
+}

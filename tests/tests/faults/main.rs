@@ -1,11 +1,14 @@
 //! Devices that misbehave, and the work that a driver makes for one that does not. All on the mock.
 
+mod checksums;
 mod cost;
+mod counters;
 mod intel;
 mod life;
 mod rings;
 mod schedules;
 mod setup;
+mod spread;
 
 use barewire::mock::{Lab, Model, Nic, Tap};
 use barewire::{Arena, Burst, Error, Fault, Port, PortSpec, Queue};

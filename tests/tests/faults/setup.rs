@@ -116,3 +116,14 @@ fn a_bare_virtio_device_works_within_its_limits() {
     assert_eq!(port.set_promiscuous(true).unwrap_err().kind(), ErrorKind::Unsupported);
     assert_eq!(bench.bounce(&mut queue, 100), Ok(100));
 }
+
+#[test]
+fn control_commands_come_in_the_three_descriptors_that_cloud_hypervisor_needs() {
+    on_every_virtio("queues=2", |bench| {
+        bench.nic.inject(Injected::ControlNeedsThreeDescriptors);
+        let (mut port, mut queue) = bench.start();
+        // Enough commands to go round their ring several times, and to lie across its end.
+        (0..21).for_each(|round| port.set_promiscuous(round % 2 == 1).unwrap());
+        assert_eq!(bench.bounce(&mut queue, 10), Ok(10));
+    });
+}

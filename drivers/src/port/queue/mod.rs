@@ -16,7 +16,8 @@ use crate::{Counters, DropReason, Fault, PortInfo};
 
 /// One receive ring and one transmit ring of a port, for one thread at a time.
 ///
-/// Nothing here allocates, locks, reads a register or makes a system call while frames are moving.
+/// Nothing here allocates, waits for a lock or makes a system call while frames are moving, and no
+/// register is read but the device's own counters, once a second.
 /// When the device has done nothing for a tenth of a second, a call checks that it is still there.
 pub struct Queue<'m> {
     pub(super) state: ManuallyDrop<&'m mut State<'m>>,

@@ -155,13 +155,15 @@ impl<'m> State<'m> {
                 self.counters.drops.add(reason, 1);
                 return false;
             }
-            total += frame.len() as u64;
+            let len = frame.len() as u64;
             if let Some(vlan) = self.vlan {
                 vlan::tag(frame, vlan);
             }
-            if frame.checksum_requested() {
-                self.arrange_checksum(frame);
+            if frame.checksum_requested() && !self.arrange_checksum(frame) {
+                self.counters.drops.add(DropReason::TxChecksum, 1);
+                return false;
             }
+            total += len;
             true
         });
         Ok(total)
@@ -179,15 +181,17 @@ impl<'m> State<'m> {
     }
 
     /// Leaves a requested checksum to the device if it can do it, and otherwise settles it here.
-    fn arrange_checksum(&self, frame: &mut Frame<'_>) {
-        if let Some(segment) = offload::locate(frame) {
-            segment.seed(frame);
-            if self.offloads_checksums {
-                return;
+    /// Says false if none can be made.
+    fn arrange_checksum(&self, frame: &mut Frame<'_>) -> bool {
+        let found = offload::find(frame);
+        match &found {
+            Ok(segment) if segment.is_plain && self.offloads_checksums => segment.seed(frame),
+            _ => {
+                found.iter().for_each(|segment| segment.fill(frame));
+                frame.settle_checksum();
             }
-            offload::finish(frame, segment.start, segment.field);
         }
-        frame.settle_checksum();
+        !matches!(found, Err(offload::Missing::Incomplete))
     }
 
     /// Frees sent frames. A fault is kept for the next call that can report one.

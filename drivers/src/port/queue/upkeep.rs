@@ -2,9 +2,10 @@
 
 use core::time::Duration;
 
-use barewire_hal_core::{Clock, Instant, Simulator};
+use barewire_hal_core::{Instant, Simulator};
 
 use super::State;
+use crate::port::control::COLLECT_EVERY;
 use crate::port::shared::Shared;
 use crate::{DropReason, Fault};
 
@@ -29,6 +30,8 @@ pub(super) struct Upkeep<'m> {
     sending: Stall,
     /// The restart of the device that the rings belong to.
     restarts: u32,
+    /// When to see to the device's own counters next.
+    collect_at: Instant,
 }
 
 /// Notices a count that stands still.
@@ -39,14 +42,13 @@ struct Stall {
 }
 
 impl Stall {
-    /// Gives the time, once for each [`PATIENCE`] in which `count` has not moved.
-    fn watch(&mut self, count: u64, clock: &dyn Clock) -> Option<Instant> {
+    /// Says true once for each [`PATIENCE`] in which `count` has not moved.
+    fn watch(&mut self, count: u64, now: Instant) -> bool {
         if core::mem::replace(&mut self.count, count) != count {
             self.since = None;
-            return None;
+            return false;
         }
-        let now = clock.now();
-        (now - *self.since.get_or_insert(now) >= PATIENCE).then(|| *self.since.insert(now))
+        (now - *self.since.get_or_insert(now) >= PATIENCE).then(|| self.since = Some(now)).is_some()
     }
 }
 
@@ -61,6 +63,7 @@ impl<'m> Upkeep<'m> {
             traffic: Stall::default(),
             sending: Stall::default(),
             restarts: 0,
+            collect_at: Instant(0),
         }
     }
 
@@ -108,13 +111,19 @@ impl<'m> State<'m> {
     fn look(&mut self, shared: &Shared<'m>) -> Result<(), Fault> {
         self.reclaim();
         let sent = self.counters.tx_packets - self.in_flight() as u64;
-        if let Some(now) = self.upkeep.traffic.watch(self.counters.rx_packets + sent, shared.clock)
-        {
+        let now = shared.clock.now();
+        if self.upkeep.traffic.watch(self.counters.rx_packets + sent, now) {
             self.consult(shared, now);
+        }
+        if now >= self.upkeep.collect_at
+            && let Some(mut control) = shared.try_control()
+        {
+            control.collect(now);
+            self.upkeep.collect_at = control.collected_at + COLLECT_EVERY;
         }
         if self.in_flight() == 0 || !self.upkeep.is_healthy() {
             self.upkeep.sending.since = None;
-        } else if self.upkeep.sending.watch(sent, shared.clock).is_some() {
+        } else if self.upkeep.sending.watch(sent, now) {
             // After its back end has been full, QEMU can leave a packed ring's event index behind.
             self.rings.tx.remind();
             self.counters.reminders += 1;

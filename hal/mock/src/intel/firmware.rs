@@ -12,6 +12,9 @@ use crate::violation::{Checked, require};
 
 const NVM_WORDS: usize = 64;
 const NVM_SUM: u16 = 0xbaba;
+/// The word that points to the alternate addresses, and where this model keeps them.
+const ALTERNATE_POINTER: usize = 0x37;
+const ALTERNATE_BLOCK: usize = 0x140;
 const NVM_READ_TIME: Duration = Duration::from_micros(10);
 const START: u32 = 1;
 const DONE: u32 = 1 << 1;
@@ -118,7 +121,17 @@ impl Firmware {
         if bus.schedule.now < ready || faults.has(Fault::NvmSilent) {
             return address << 2;
         }
+        let alternate =
+            faults.find(|it| if let Fault::AlternateMac(mac) = it { Some(mac) } else { None });
         let word = self.nvm.get(address as usize).copied().unwrap_or(u16::MAX);
+        let word = match (address as usize, alternate) {
+            (ALTERNATE_POINTER, Some(_)) => ALTERNATE_BLOCK as u16,
+            (at, Some(_)) if at == NVM_WORDS - 1 => word.wrapping_sub(ALTERNATE_BLOCK as u16),
+            (at, Some(mac)) if (ALTERNATE_BLOCK..ALTERNATE_BLOCK + 3).contains(&at) => {
+                u16::from_le_bytes(mac.as_chunks().0[at - ALTERNATE_BLOCK])
+            }
+            _ => word,
+        };
         let damage = u16::from(address == 0x20 && faults.has(Fault::BadNvmChecksum));
         u32::from(word ^ damage) << 16 | address << 2 | DONE
     }

@@ -52,6 +52,7 @@ pub const ENABLE: u32 = 1 << 1;
 pub const ADDRESS_VALID: u32 = 1 << 31;
 
 pub const STATISTICS: Range<usize> = 0x4000..0x4200;
+pub const CRCERRS: usize = 0x4000;
 pub const MPC: usize = 0x4010;
 pub const RNBC: usize = 0x40a0;
 pub const ROC: usize = 0x40ac;

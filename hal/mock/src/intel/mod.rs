@@ -188,6 +188,13 @@ impl Device for Intel {
 
     fn run(&mut self, bus: &mut Bus) -> Checked {
         self.follow_link(bus);
+        let faults = &mut bus.slot.faults;
+        if let Some(count) =
+            faults.find(|it| if let Fault::CrcErrors(count) = it { Some(count) } else { None })
+        {
+            faults.take(Fault::CrcErrors(count));
+            self.file.add(CRCERRS, count);
+        }
         for ring in self.receive_rings.iter_mut().chain(&mut self.transmit_rings) {
             ring.run(bus.schedule);
         }

@@ -179,6 +179,10 @@ impl VirtioNet {
         }
         loop {
             let Some(buffer) = queue.held().next() else { return Ok(()) };
+            let is_as_linux = matches!(buffer.segments[..], [header, _, _] if header.len == 2);
+            if !is_as_linux && bus.slot.faults.has(Fault::ControlNeedsThreeDescriptors) {
+                return Ok(());
+            }
             buffer.read(bus.memory()?, &mut self.packet)?;
             let refused = bus.slot.faults.has(Fault::ControlRefuses);
             if !refused {
