@@ -27,9 +27,12 @@ pub fn list() -> Vec<Nic> {
 /// Moves a function to vfio-pci, which needs root. If that fails, its driver gets it back.
 ///
 /// Unless `force` is set, it refuses a function that the host seems to be using, such as a NIC
-/// whose interface is up with an address.
+/// whose interface is up with an address, or under a bridge.
+///
+/// For an 82574L it also turns off PCIe power saving (ASPM), under which that NIC can hang.
 pub fn bind(address: PciAddress, force: bool) -> Result<Move, Error> {
-    Host::system().bind(address, force).map(Move).map_err(Error::linux)
+    let is_82574l = |ids| probe::find(ids).is_some_and(|model| model.driver == "e1000e");
+    Host::system().bind(address, force, is_82574l).map(Move).map_err(Error::linux)
 }
 
 /// Gives a function back to the driver that it had before [`bind`], which needs root.

@@ -102,7 +102,7 @@ impl Error {
             Absent(_) => ErrorKind::NotFound,
             Unsupported { .. } => ErrorKind::Unsupported,
             Permission { .. } | NeedsRoot(_) => ErrorKind::Permission,
-            Busy { .. } | AlreadyOpen(_) | InterfaceUp { .. } => ErrorKind::Busy,
+            Busy { .. } | AlreadyOpen(_) | InterfaceUp { .. } | Uplink { .. } => ErrorKind::Busy,
             Hugepages { .. } | NoMemory { .. } | NoAddressSpace { .. } => ErrorKind::Exhausted,
             _ => ErrorKind::Host,
         };

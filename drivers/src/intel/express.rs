@@ -20,7 +20,7 @@ pub(super) fn keep_link_awake(function: &dyn PciFunction) -> Outcome {
     let control = change(function, LINK_CONTROL, |it| it & !ASPM).unwrap_or(0);
     (control & ASPM == 0).then_some(()).ok_or(&SetupError::Unusable(
         "PCIe power saving (ASPM) is on, and can hang an 82574L; \
-         run `setpci -s ADDRESS CAP_EXP+10.w=0:3`",
+         run `barewire bind ADDRESS` as root",
     ))
 }
 

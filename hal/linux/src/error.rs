@@ -94,6 +94,18 @@ pub enum Error {
     InterfaceUp { address: PciAddress, interface: String, ip: IpAddr },
 
     #[error(
+        "{address} is in use: {interface} is up under {upper}, and binding would cut that off; \
+         run `ip link set {interface} down` first, or pass --force"
+    )]
+    Uplink { address: PciAddress, interface: String, upper: String },
+
+    #[error(
+        "PCIe power saving (ASPM) can hang {address}, and turning it off failed: {cause}; \
+         turn it off in the firmware's settings"
+    )]
+    PowerSaving { address: PciAddress, cause: io::Error },
+
+    #[error(
         "{0} may be in use: its interface is in another network namespace; \
          move it back first, or pass --force"
     )]

@@ -50,7 +50,7 @@ fn a_bad_nvm_a_silent_phy_and_stubborn_firmware_are_each_named() {
 
 #[test]
 fn an_82574l_whose_power_saving_cannot_be_turned_off_is_refused_with_the_fix() {
-    fails_cleanly(&Bench::new(Model::E1000e, ""), Injected::PowerSavingLocked, "run `setpci");
+    fails_cleanly(&Bench::new(Model::E1000e, ""), Injected::PowerSavingLocked, "`barewire bind");
 }
 
 #[test]

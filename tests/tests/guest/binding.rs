@@ -13,7 +13,7 @@ pub struct Bound(PciAddress);
 
 impl Bound {
     pub fn new(address: PciAddress) -> Self {
-        Host::system().bind(address, true).unwrap();
+        Host::system().bind(address, true, |_| false).unwrap();
         Self(address)
     }
 }
@@ -58,6 +58,16 @@ pub fn an_interface_that_is_up_with_an_address_needs_force(functions: &[PciAddre
     assert_eq!(driver_after("bind --force", address), "vfio-pci");
     assert_eq!(driver_after("unbind", address), "virtio-pci");
     assert_eq!(driver_override(address), "(null)");
+}
+
+pub fn an_uplink_of_a_bridge_with_no_address_needs_force(functions: &[PciAddress]) {
+    let (address, interface) = (functions[0], virtio_interface(functions[0]));
+    sh("/usr/bin/ip link add bridge7 up type bridge");
+    let _restore = Afterwards("ip link delete bridge7".into());
+    sh(&format!("/usr/bin/ip link set {interface} up master bridge7"));
+    refused(address, &[&format!("{interface} is up under bridge7"), "--force"]);
+    assert_eq!(driver_after("bind --force", address), "vfio-pci");
+    assert_eq!(driver_after("unbind", address), "virtio-pci");
 }
 
 pub fn an_interface_in_another_namespace_needs_force(functions: &[PciAddress]) {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use barewire_hal_core::PciAddress;
+use barewire_hal_core::pci::Ids;
 use rustix::fs::Access;
 use rustix::io::Errno;
 
@@ -36,17 +37,32 @@ struct Binding {
 impl Host {
     /// Moves the function to vfio-pci. Unless `force` is set, it refuses one that the host seems
     /// to be using. If the move fails, the earlier driver gets the function back.
-    pub fn bind(&self, address: PciAddress, force: bool) -> Result<Move, Error> {
-        self.ids(address)?;
+    ///
+    /// If `hangs_under_aspm` says so of its ids, this turns off its link's power saving, even if it
+    /// is bound already.
+    pub fn bind(
+        &self,
+        address: PciAddress,
+        force: bool,
+        hangs_under_aspm: impl Fn(Ids) -> bool,
+    ) -> Result<Move, Error> {
+        let disable_aspm = hangs_under_aspm(self.ids(address)?);
         let pinned = self.read(attribute(address, "driver_override")).filter(|it| it != "(null)");
         let earlier = Binding { driver: self.driver(address), pinned };
-        if !earlier.driver.as_deref().is_some_and(is_vfio) {
+        let is_bound = earlier.driver.as_deref().is_some_and(is_vfio);
+        if !is_bound {
             if !force {
                 self.check_unused(address)?;
             }
             self.group(address).ok_or(Error::NoIommu(address))?;
             self.check_root(address)?;
             self.load(VFIO)?;
+        }
+        if disable_aspm {
+            self.check_root(address)?;
+            self.disable_aspm(address)?;
+        }
+        if !is_bound {
             self.note(address, &earlier)?;
             let vfio = Binding { driver: Some(VFIO.into()), pinned: Some(VFIO.into()) };
             self.switch(address, &vfio, &earlier).inspect_err(|_| self.forget(address))?;
@@ -151,7 +167,7 @@ impl Host {
     }
 
     /// Writes one line, in the single call that sysfs wants.
-    fn write(&self, file: impl AsRef<Path>, line: &str) -> Result<(), Error> {
+    pub(super) fn write(&self, file: impl AsRef<Path>, line: &str) -> Result<(), Error> {
         let path = self.root.join(file);
         let file = fs::OpenOptions::new().write(true).truncate(true).open(&path);
         file.and_then(|mut file| file.write_all(format!("{line}\n").as_bytes())).map_err(|error| {
@@ -201,14 +217,14 @@ mod tests {
 
     /// Why `bind` refuses, having touched nothing.
     fn refusal(host: &Tree, address: PciAddress) -> String {
-        let message = host.bind(address, false).unwrap_err().to_string();
+        let message = host.bind(address, false, |_| false).unwrap_err().to_string();
         assert_eq!(host.read(attribute(address, "driver_override")).unwrap(), "(null)");
         assert_eq!(host.read(attribute(address, "driver/unbind")).unwrap(), "");
         message
     }
 
     fn is_tried(host: &Tree, address: PciAddress, force: bool) -> bool {
-        matches!(host.bind(address, force), Err(Error::DriverRefused { .. }))
+        matches!(host.bind(address, force, |_| false), Err(Error::DriverRefused { .. }))
     }
 
     #[test]
@@ -228,6 +244,45 @@ mod tests {
         host.interface(address, "net", "idle0", true);
         host.symlink("sys/class/net/idle0/upper_used-bond", "sys/class/net/used-bond");
         assert!(refusal(&host, address).contains("used-bond is up"));
+    }
+
+    #[test]
+    fn an_uplink_with_no_address_needs_force_while_it_is_up() {
+        for (master, up) in [("ovs-system", true), ("idle-bridge", true), ("idle-bridge", false)] {
+            let (host, address) = nic();
+            host.interface(address, "net", "idle0", up);
+            // Open vSwitch leaves its datapath's interface down.
+            host.file(&format!("sys/class/net/{master}/flags"), "0x1002");
+            for link in ["master".into(), format!("upper_{master}")] {
+                host.symlink(
+                    &format!("sys/class/net/idle0/{link}"),
+                    format!("sys/class/net/{master}"),
+                );
+            }
+            if up {
+                let message = refusal(&host, address);
+                assert!(message.contains(&format!("idle0 is up under {master}")), "{message}");
+            }
+            assert!(is_tried(&host, address, up));
+        }
+    }
+
+    #[test]
+    fn a_bridged_vlan_or_a_guests_macvtap_above_counts() {
+        for (upper, sign, words) in [
+            ("idle0.7", "master", "idle0.7 is up under br7"),
+            ("macvtap0", "macvtap", "idle0 is up under macvtap0"),
+        ] {
+            let (host, address) = nic();
+            host.interface(address, "net", "idle0", true);
+            host.file("sys/class/net/br7/flags", "0x1003");
+            host.symlink(&format!("sys/class/net/{upper}/{sign}"), "sys/class/net/br7");
+            host.symlink(
+                &format!("sys/class/net/idle0/upper_{upper}"),
+                format!("sys/class/net/{upper}"),
+            );
+            assert!(refusal(&host, address).contains(words));
+        }
     }
 
     #[test]
@@ -261,7 +316,7 @@ mod tests {
     fn a_failed_bind_puts_the_override_back() {
         let (host, address) = nic();
         host.file("sys/bus/pci/devices/0000:3b:00.0/driver_override", "igb");
-        let message = host.bind(address, false).unwrap_err().to_string();
+        let message = host.bind(address, false, |_| false).unwrap_err().to_string();
         assert!(message.contains("now bound to igb"), "{message}");
         assert_eq!(host.read(attribute(address, "driver_override")).unwrap(), "igb");
         assert!(host.noted(address).is_none());
@@ -271,7 +326,9 @@ mod tests {
     fn a_function_that_is_already_in_place_is_left_alone() {
         let (host, kernels) = nic();
         let ours = host.function("0000:3c:00.0", NIC, Some(VFIO), Some(15));
-        for moved in [host.bind(ours, false).unwrap(), host.unbind(kernels, false).unwrap()] {
+        for moved in
+            [host.bind(ours, false, |_| false).unwrap(), host.unbind(kernels, false).unwrap()]
+        {
             assert_eq!(moved.from, moved.to);
         }
         for address in [kernels, ours] {

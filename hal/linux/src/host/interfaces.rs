@@ -29,7 +29,7 @@ impl Host {
         if self.net_directories(address).any(|net| self.list(net).is_empty()) {
             return Err(Error::InterfaceHidden(address));
         }
-        let mut pending = self.interfaces(address);
+        let (mut pending, mut uplink) = (self.interfaces(address), None);
         while let Some(interface) = pending.pop() {
             let directory = format!("sys/class/net/{interface}");
             if self
@@ -49,10 +49,18 @@ impl Host {
                 return Err(Error::InterfaceUp { address, interface, ip });
             }
             // The address may be on a bond, bridge or VLAN that stands on this interface.
-            let above = self.list(directory);
-            pending.extend(above.iter().filter_map(|it| it.strip_prefix("upper_")).map(Into::into));
+            let names = self.list(&directory);
+            let above: Vec<_> = names.iter().filter_map(|it| it.strip_prefix("upper_")).collect();
+            pending.extend(above.iter().map(|&it| it.into()));
+            // A switch, or a guest's macvtap, carries traffic with no address of the host's.
+            let is_macvtap =
+                |it: &&str| self.root.join(format!("sys/class/net/{it}/macvtap")).exists();
+            let master = self.link(format!("{directory}/master"));
+            if let Some(upper) = master.or(above.into_iter().find(is_macvtap).map(Into::into)) {
+                uplink.get_or_insert(Error::Uplink { address, interface, upper });
+            }
         }
-        Ok(())
+        uplink.map_or(Ok(()), Err)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The host's view of its PCI functions, from sysfs and procfs.
 
+mod aspm;
 mod bind;
 mod interfaces;
 mod survey;
