@@ -29,6 +29,9 @@ const TABLE_BYTES: [usize; 3] = [32, 4096, 8192];
 /// ```
 pub struct Arena {
     pub(crate) inner: barewire_dma::Arena,
+    /// The frames that each `xdp:` queue may take for its NIC's own ring.
+    #[cfg(feature = "std")]
+    pub(crate) spare_frames: usize,
     #[cfg(feature = "std")]
     memory: Option<(barewire_hal_linux::PinnedMemory, barewire_hal_linux::PrivateMemory)>,
 }
@@ -105,6 +108,8 @@ pub struct ArenaPlan {
     group_bytes: usize,
     frames: Option<usize>,
     frame_size: usize,
+    /// The `xdp:` queues whose NICs fill their own rings from the arena, and the largest such ring.
+    nic_rings: (usize, usize),
     /// The kernel's AF_XDP wants each buffer to start a page.
     whole_pages: bool,
     hugepages: Hugepages,
@@ -140,11 +145,23 @@ impl ArenaPlan {
         if let PortKind::Pci(address) = spec.kind() {
             self.node = self.node.or_else(|| barewire_hal_linux::numa_node(address));
         }
+        #[cfg(feature = "std")]
+        if let PortKind::Xdp(interface) = spec.kind() {
+            self.add_nic_rings(queues, barewire_host::xdp::spare_frames_wanted(interface));
+        }
         self
     }
 
+    #[cfg(feature = "std")]
+    fn add_nic_rings(&mut self, queues: usize, entries: usize) {
+        if entries > 0 {
+            self.nic_rings = (self.nic_rings.0 + queues, self.nic_rings.1.max(entries));
+        }
+    }
+
     /// Sets the number of frames. Each queue needs 256 and both of its rings' worth, and by default
-    /// gets its rings' worth again for the application to hold.
+    /// gets its rings' worth again for the application to hold. An `xdp:` queue with zero copy also
+    /// gets frames for its NIC's receive ring, from those beyond the default.
     pub fn frames(mut self, count: usize) -> Self {
         self.frames = Some(count);
         self
@@ -162,7 +179,7 @@ impl ArenaPlan {
         use barewire_hal_core::DmaMemory;
         use barewire_hal_linux::{self as linux, PinnedMemory, PrivateMemory};
 
-        let layout = self.layout()?;
+        let (layout, spare_frames) = self.layout()?;
         let hugepages = match self.hugepages {
             // A plan with no frames is for a port that needs no memory.
             Hugepages::Auto if layout.dma_len() == 0 => linux::Hugepages::Off,
@@ -175,7 +192,7 @@ impl ArenaPlan {
         let private = PrivateMemory::new(private_len).map_err(Error::linux)?;
         // SAFETY: both are fresh mappings, which the arena owns, and leaks if it is still leased.
         let inner = unsafe { divide(layout, dma.region(), private.region()) }?;
-        Ok(Arena { inner, memory: Some((dma, private)) })
+        Ok(Arena { inner, spare_frames, memory: Some((dma, private)) })
     }
 
     /// Makes the arena in static memory, for a platform with no allocator. Devices must be coherent
@@ -185,18 +202,37 @@ impl ArenaPlan {
         dma: &'static mut [MaybeUninit<u8>],
         private: &'static mut [MaybeUninit<u8>],
     ) -> Result<Arena, Error> {
+        #[cfg_attr(not(feature = "std"), expect(unused_variables))]
+        let (layout, spare_frames) = self.layout()?;
         // SAFETY: both are aligned and zeroed, and are borrowed exclusively and for ever.
-        let inner = unsafe { divide(self.layout()?, whole_pages(dma), whole_pages(private)) }?;
+        let inner = unsafe { divide(layout, whole_pages(dma), whole_pages(private)) }?;
         Ok(Arena {
             inner,
+            #[cfg(feature = "std")]
+            spare_frames,
             #[cfg(feature = "std")]
             memory: None,
         })
     }
 
-    fn layout(&self) -> Result<Layout, Error> {
+    /// The layout, and the frames in it for each of the NICs' own rings.
+    fn layout(&self) -> Result<(Layout, usize), Error> {
         let [entries, queues, _] = self.totals;
-        let frames = self.frames.unwrap_or(4 * entries + Cache::CAPACITY * queues);
+        let usual = 4 * entries + Cache::CAPACITY * queues;
+        let (rings, mut each) = self.nic_rings;
+        if let Some(frames) = self.frames {
+            each = each.min(frames.saturating_sub(usual) / rings.max(1));
+        }
+        loop {
+            match self.layout_of(self.frames.unwrap_or(usual + rings * each), rings * each) {
+                // The NICs' rings give way to the limit on an arena's size.
+                Err(_) if each > 0 => each /= 2,
+                layout => return Ok((layout?, each)),
+            }
+        }
+    }
+
+    fn layout_of(&self, frames: usize, nic_entries: usize) -> Result<Layout, Error> {
         let frame_size = self.frame_size.max(STANDARD_FRAME);
         let stride = match self.whole_pages {
             true => frame_size
@@ -208,17 +244,17 @@ impl ArenaPlan {
         let bytes = |rates: [usize; 3]| {
             rates.iter().zip(self.totals).map(|(rate, n)| rate * n).sum::<usize>()
         };
-        Layout::new(frames, stride, bytes(RING_BYTES), bytes(TABLE_BYTES) + self.group_bytes)
-            .ok_or_else(|| {
-                let largest = Layout::LARGEST_FRAME;
-                Error::new(
-                    ErrorKind::Invalid,
-                    format_args!(
-                        "no arena holds {frames} frames of {frame_size} bytes: \
+        let tables = bytes(TABLE_BYTES) + TABLE_BYTES[0] * nic_entries + self.group_bytes;
+        Layout::new(frames, stride, bytes(RING_BYTES), tables).ok_or_else(|| {
+            let largest = Layout::LARGEST_FRAME;
+            Error::new(
+                ErrorKind::Invalid,
+                format_args!(
+                    "no arena holds {frames} frames of {frame_size} bytes: \
                      the limits are {largest} bytes a frame and 2 GiB in all"
-                    ),
-                )
-            })
+                ),
+            )
+        })
     }
 }
 
@@ -247,4 +283,34 @@ fn whole_pages(memory: &'static mut [MaybeUninit<u8>]) -> Region {
     let pages = &mut memory[skip..][..len];
     pages.fill(MaybeUninit::new(0));
     Region::new(NonNull::from(pages).cast(), len, Region::ALIGN, None)
+}
+
+#[cfg(all(test, feature = "std"))]
+mod tests {
+    use super::*;
+
+    fn plan(keys: &str, nic_ring: usize) -> ArenaPlan {
+        let spec: PortSpec = std::format!("xdp:no-such-nic,{keys}").parse().unwrap();
+        let mut plan = ArenaPlan::new().port(&spec);
+        plan.add_nic_rings(spec.queues().into(), nic_ring);
+        plan
+    }
+
+    fn frames(plan: ArenaPlan) -> (usize, usize) {
+        let arena = plan.build().unwrap();
+        (arena.frames(), arena.spare_frames)
+    }
+
+    #[test]
+    fn an_arena_grows_by_the_rings_of_a_nic_with_zero_copy_unless_its_size_is_set() {
+        assert_eq!(frames(plan("ring=32", 0)), (384, 0));
+        assert_eq!(frames(plan("ring=32,queues=2", 1024)), (2 * (384 + 1024), 1024));
+        assert_eq!(frames(plan("ring=32", 1024).frames(320)), (320, 0));
+        assert_eq!(frames(plan("ring=32", 1024).frames(884)), (884, 500));
+    }
+
+    #[test]
+    fn the_rings_of_a_nic_never_make_an_arena_too_large() {
+        assert_eq!(plan("queues=32,mtu=9000", 8192).layout().unwrap().1, 2048);
+    }
 }

@@ -103,7 +103,7 @@ fn nic_to_json(nic: &Nic) -> Value {
 fn kinds() -> [Entry; 5] {
     [
         Entry::kind("xdp:IFACE", "AF_XDP on any kernel interface", xdp_blocker()),
-        Entry::kind("vhost-user:PATH", "a DPDK, OVS or VPP back end that listens at PATH", None),
+        Entry::kind("vhost-user:PATH", "a DPDK, OVS or VPP back end at the socket PATH", None),
         Entry::kind("udp", "kernel UDP sockets, for echo and perf", None),
         Entry::kind("shm", "shared memory between processes, for perf", None),
         Entry::kind("mock:MODEL", "a NIC in software: virtio, e1000e or igb", None),

@@ -8,7 +8,7 @@ use clap::Args;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::failure::{Failure, Result};
-use crate::{units, values};
+use crate::{console, units, values};
 
 /// How long a thread sleeps on one queue while frames may be waiting on another.
 const TURN: Duration = Duration::from_millis(5);
@@ -35,7 +35,9 @@ pub fn open<'m>(spec: &PortSpec, arena: &'m Arena) -> Result<Port<'m>> {
             spec.kind()
         )));
     }
-    Ok(Port::open(spec, arena)?)
+    let port = Port::open(spec, arena)?;
+    port.warnings().for_each(|warning| console::note(format_args!("warning: {warning}")));
+    Ok(port)
 }
 
 /// Opens a port that takes every frame, whoever it is addressed to.

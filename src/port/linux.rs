@@ -2,6 +2,8 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
+use std::string::String;
+use std::vec::Vec;
 
 use barewire_drivers::{self as drivers, Config, probe};
 use barewire_hal_linux::{Host, VfioFunction};
@@ -23,10 +25,12 @@ pub(super) fn vfio(address: PciAddress) -> Result<VfioFunction, Error> {
 
 pub(super) fn vhost_user<'m>(
     path: &str,
+    listen: bool,
     config: &Config,
     arena: &'m Arena,
-) -> Result<drivers::Port<'m>, Error> {
-    vhost_user::open(&arena.inner, path.as_ref(), config).map_err(|error| match error {
+) -> Result<(drivers::Port<'m>, Vec<String>), Error> {
+    let open = if listen { vhost_user::listen } else { vhost_user::open };
+    let port = open(&arena.inner, path.as_ref(), config).map_err(|error| match error {
         vhost_user::Error::Setup(error) => Error::setup(error),
         vhost_user::Error::Linux(error) => Error::linux(error),
         vhost_user::Error::Unshareable => Error::new(ErrorKind::Unsupported, error),
@@ -34,5 +38,19 @@ pub(super) fn vhost_user<'m>(
             io::ErrorKind::PermissionDenied => Error::new(ErrorKind::Permission, cause),
             _ => Error::new(ErrorKind::NotFound, error),
         },
-    })
+        vhost_user::Error::Listen(ref cause) => match cause.kind() {
+            io::ErrorKind::PermissionDenied => Error::new(ErrorKind::Permission, error),
+            io::ErrorKind::NotFound => Error::new(ErrorKind::NotFound, error),
+            _ => Error::new(ErrorKind::Host, error),
+        },
+        vhost_user::Error::SocketInUse => Error::new(ErrorKind::Busy, error),
+        vhost_user::Error::NotSocket => Error::new(ErrorKind::Invalid, error),
+    })?;
+    let mut warnings = Vec::new();
+    if listen && port.link().is_ok_and(|link| !link.up) {
+        warnings.push(std::format!(
+            "no back end has connected to {path} yet, so the link is down; start one as its client"
+        ));
+    }
+    Ok((port, warnings))
 }

@@ -38,6 +38,8 @@ use crate::{
 pub struct Port<'m> {
     spec: PortSpec,
     nic: drivers::Port<'m>,
+    #[cfg(feature = "std")]
+    warnings: std::vec::Vec<std::string::String>,
 }
 
 impl<'m> Port<'m> {
@@ -48,9 +50,9 @@ impl<'m> Port<'m> {
 
         let refusal = |why| Err(Error::new(ErrorKind::Unsupported, why).about(spec.kind()));
         let config = spec.config(linux::random_mac());
-        let nic = match spec.kind() {
+        let opened = match spec.kind() {
             PortKind::Pci(address) => return Self::from_pci(linux::vfio(address)?, spec, arena),
-            PortKind::VhostUser(path) => linux::vhost_user(path, &config, arena),
+            PortKind::VhostUser(path) => linux::vhost_user(path, spec.listen(), &config, arena),
             PortKind::Xdp(interface) => xdp::open(interface, spec, &config, arena),
             #[cfg(feature = "mock")]
             PortKind::Mock(model) => return Self::from_pci(mock::looped(model, spec), spec, arena),
@@ -62,7 +64,9 @@ impl<'m> Port<'m> {
                 );
             }
         };
-        Ok(Self { spec: spec.clone(), nic: nic.map_err(|error| error.about(spec.kind()))? })
+        let (nic, warnings) = opened.map_err(|error| error.about(spec.kind()))?;
+        warnings.iter().for_each(|warning| log::warn!("{}: {warning}", spec.kind()));
+        Ok(Self { spec: spec.clone(), nic, warnings })
     }
 
     /// Opens a PCI function that the caller found: on bare metal, or in a mock lab. It takes its
@@ -78,7 +82,12 @@ impl<'m> Port<'m> {
         let (process, spare_mac) = (|| 0, MacAddress::local(function.clock().now().0));
 
         match drivers::Port::open_pci(&arena.inner, function, &spec.config(spare_mac), process) {
-            Ok(nic) => Ok(Self { spec: spec.clone(), nic }),
+            Ok(nic) => Ok(Self {
+                spec: spec.clone(),
+                nic,
+                #[cfg(feature = "std")]
+                warnings: std::vec::Vec::new(),
+            }),
             Err(error) => Err(Error::setup(error).about(spec.kind())),
         }
     }
@@ -91,6 +100,13 @@ impl<'m> Port<'m> {
     /// Its address, MTU, queues and capabilities.
     pub fn info(&self) -> &PortInfo {
         self.nic.info()
+    }
+
+    /// What opening found amiss, short of an error, each with its fix: a driver that refused its
+    /// fastest mode, say, or a link that did not come up. Each is also logged as a warning.
+    #[cfg(feature = "std")]
+    pub fn warnings(&self) -> impl Iterator<Item = &str> {
+        self.warnings.iter().map(|warning| warning.as_str())
     }
 
     /// Fails, naming the first of `capabilities` that the port lacks.

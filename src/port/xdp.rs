@@ -1,6 +1,8 @@
 //! The `xdp:` port.
 
 use core::net::IpAddr;
+use std::string::String;
+use std::vec::Vec;
 
 use barewire_drivers::{self as drivers, Config};
 use barewire_host::xdp;
@@ -12,10 +14,10 @@ pub(super) fn open<'m>(
     spec: &PortSpec,
     config: &Config,
     arena: &'m Arena,
-) -> Result<drivers::Port<'m>, Error> {
+) -> Result<(drivers::Port<'m>, Vec<String>), Error> {
     // A port with frames parses no other kind of address.
     let ip = if let Some((IpAddr::V4(ip), _)) = spec.ip() { Some(ip) } else { None };
-    xdp::open(&arena.inner, interface, ip, config).map_err(|error| {
+    xdp::open(&arena.inner, interface, ip, config, arena.spare_frames).map_err(|error| {
         use xdp::Error::*;
         let kind = match error {
             Setup(error) => return Error::setup(error),
@@ -23,7 +25,7 @@ pub(super) fn open<'m>(
             Permission { .. } => ErrorKind::Permission,
             ProgramAttached { .. } | QueueTaken { .. } => ErrorKind::Busy,
             LockedMemory { .. } | Arena { .. } => ErrorKind::Exhausted,
-            NotEthernet { .. } | Stacked { .. } => ErrorKind::Unsupported,
+            NotEthernet { .. } | Stacked { .. } | Aggregate { .. } => ErrorKind::Unsupported,
             TooFewQueues { .. } | Mtu { .. } => ErrorKind::Unsupported,
             Down { .. } | TooManyQueues { .. } | StripsTags { .. } => ErrorKind::Host,
             OldKernel { .. } | Os { .. } => ErrorKind::Host,

@@ -139,6 +139,11 @@ impl PortSpec {
         self.settings.ring
     }
 
+    #[cfg(feature = "std")]
+    pub(crate) fn listen(&self) -> bool {
+        self.settings.listen == Some(true)
+    }
+
     pub(crate) fn hugepages(&self) -> Hugepages {
         self.settings.hugepages.unwrap_or_default()
     }

@@ -58,7 +58,8 @@ impl Program {
         self
     }
 
-    fn spawn(mut self) -> Running {
+    /// Starts it, and waits for nothing.
+    pub fn spawn(mut self) -> Running {
         let [output, errors] = [(); 2].map(|()| NamedTempFile::new().unwrap());
         self.0.stdout(output.reopen().unwrap()).stderr(errors.reopen().unwrap());
         Running { child: self.0.spawn().unwrap(), output, errors }
@@ -107,7 +108,8 @@ impl Running {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
-    fn errors(&self) -> String {
+    /// What it has written to standard error so far.
+    pub fn errors(&self) -> String {
         fs::read_to_string(&self.errors).unwrap()
     }
 

@@ -69,6 +69,48 @@ fn queues_reconnect_by_themselves_when_the_back_end_restarts() {
 }
 
 #[test]
+fn a_back_end_that_is_a_client_connects_again_when_either_side_restarts() {
+    let directory = TempDir::new().unwrap();
+    let mut back_end = Testpmd::start_client(directory.path(), 2);
+    for keys in ["packed=on", "packed=off"] {
+        let spec = spec(directory.path(), &format!("listen=on,queues=2,{keys}"));
+        let arena = Arena::for_port(&spec).unwrap();
+        let port = Port::open(&spec, &arena).unwrap();
+        let mut queues = [0, 1].map(|index| port.queue(index).unwrap());
+        bounce(&mut queues, 0);
+        drop(back_end);
+        back_end = Testpmd::start_client(directory.path(), 2);
+        bounce(&mut queues, 1);
+        drop((port, queues));
+        assert_eq!(arena.free_frames(), arena.frames());
+        assert!(!Testpmd::socket(directory.path(), 0).exists());
+    }
+}
+
+#[test]
+fn frames_sent_before_the_first_client_connects_wait_for_it() {
+    let directory = TempDir::new().unwrap();
+    let spec = spec(directory.path(), "listen=on");
+    let arena = Arena::for_port(&spec).unwrap();
+    let mut port = Port::open(&spec, &arena).unwrap();
+    assert!(port.warnings().any(|warning| warning.contains("no back end has connected")));
+    let mut queue = port.queue(0).unwrap();
+    let sent: Vec<_> = (0..100).map(|n| frames::numbered([2; 6], [4; 6], n, 200)).collect();
+    sent.iter().for_each(|frame| send(&mut queue, frame));
+
+    let _back_end = Testpmd::start_client(directory.path(), 1);
+    let mut back = Vec::new();
+    eventually("the frames to come back", || {
+        let mut burst = Burst::new();
+        queue.receive(&mut burst).unwrap();
+        back.extend(burst.iter().map(|frame| frame.to_vec()));
+        back.len() >= sent.len()
+    });
+    assert!(back == sent);
+    assert_eq!(port.poll_event(), Ok(Some(Event::LinkUp)));
+}
+
+#[test]
 fn a_restart_shows_as_the_link_going_down_and_up() {
     let directory = TempDir::new().unwrap();
     let back_end = Testpmd::start(directory.path(), 1, 1);

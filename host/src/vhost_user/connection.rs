@@ -74,7 +74,10 @@ impl Connection {
         let socket =
             rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
         rustix::net::connect(&socket, &SocketAddrUnix::new(path)?)?;
-        let socket = UnixStream::from(socket);
+        Self::new(socket.into())
+    }
+
+    pub fn new(socket: UnixStream) -> io::Result<Self> {
         socket.set_nonblocking(false)?;
         let frontend = Frontend::from_stream(socket.try_clone()?, MOST_VIRTQUEUES);
         Ok(Self { socket, frontend, has_protocol_features: false, packed: false })
@@ -143,7 +146,11 @@ impl Connection {
                 frontend.set_vring_enable(index, true)?;
             }
             // Messages are handled in order, so an answer shows that all of those were.
-            frontend.get_features().map(drop)
+            frontend.get_features()?;
+            // The protocol starts a ring at its first kick. VPP waits for that, having already asked
+            // the driver not to kick.
+            rings.iter().for_each(|&(index, _)| signals.kick(index));
+            Ok(())
         })
     }
 

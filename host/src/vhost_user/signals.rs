@@ -14,6 +14,13 @@ impl Signals {
         let set = || (0..2 * pairs).map(|_| EventInterrupt::new()).collect::<Result<_, _>>();
         Ok(Self { kicks: set()?, calls: set()? })
     }
+
+    pub fn kick(&self, virtqueue: usize) {
+        if let Some(kick) = self.kicks.get(virtqueue) {
+            // It fails only if the count is full, and then the back end has been told.
+            let _ = kick.event().write(1);
+        }
+    }
 }
 
 /// One doorbell register, which takes a virtqueue's index.
@@ -23,9 +30,6 @@ impl Trap for Signals {
     }
 
     fn write(&self, _offset: usize, _width: usize, virtqueue: u32) {
-        if let Some(kick) = self.kicks.get(virtqueue as usize) {
-            // It fails only if the count is full, and then the back end has been told.
-            let _ = kick.event().write(1);
-        }
+        self.kick(virtqueue as usize);
     }
 }

@@ -22,18 +22,23 @@ const SET_WIDE: u8 = 0x18;
 const LOAD_16: u8 = 0x69;
 const LOAD_32: u8 = 0x61;
 const LOAD_64: u8 = 0x79;
+const ATOMIC_ADD_64: u8 = 0xdb;
 const JUMP: u8 = 0x05;
 const JUMP_IF_EQUAL: u8 = 0x1d;
 const JUMP_IF_ABOVE: u8 = 0x2d;
 const JUMP_IF_UNEQUAL: u8 = 0x5d;
+const JUMP_IF_AT_LEAST_CONSTANT: u8 = 0x35;
+const JUMP_IF_UNEQUAL_CONSTANT: u8 = 0x55;
 const CALL: u8 = 0x85;
 const EXIT: u8 = 0x95;
 
 // From linux/bpf.h.
 const CONTEXT_DATA: i16 = 0;
 const CONTEXT_DATA_END: i16 = 4;
+const CONTEXT_INTERFACE: i16 = 12;
 const CONTEXT_QUEUE: i16 = 16;
 const SOURCE_IS_MAP: u8 = 1;
+const SOURCE_IS_MAP_VALUE: u8 = 2;
 const REDIRECT_MAP: i32 = 51;
 const XDP_PASS: i32 = 2;
 
@@ -94,6 +99,25 @@ impl Assembler {
     pub fn jump_unless(&mut self, value: impl Into<u64>, to: &mut Label) {
         self.set_wide(SCRATCH, 0, value.into());
         self.branch(JUMP_IF_UNEQUAL, FIELD, SCRATCH, to);
+    }
+
+    /// Jumps unless the frame came by one of the first `queues` queues of `interface`.
+    pub fn jump_unless_on(&mut self, interface: u32, queues: u16, to: &mut Label) {
+        for (at, opcode, constant) in [
+            (CONTEXT_INTERFACE, JUMP_IF_UNEQUAL_CONSTANT, interface as i32),
+            (CONTEXT_QUEUE, JUMP_IF_AT_LEAST_CONSTANT, queues.into()),
+        ] {
+            self.emit(LOAD_32, FIELD, CONTEXT, at, 0);
+            to.0.push(self.0.len());
+            self.emit(opcode, FIELD, 0, 0, constant);
+        }
+    }
+
+    /// Adds one to the only value in the array `counter`.
+    pub fn count(&mut self, counter: BorrowedFd<'_>) {
+        self.set_wide(SCRATCH, SOURCE_IS_MAP_VALUE, counter.as_raw_fd() as u64);
+        self.emit(SET, FIELD, 0, 0, 1);
+        self.emit(ATOMIC_ADD_64, SCRATCH, FIELD, 0, 0);
     }
 
     pub fn jump(&mut self, to: &mut Label) {

@@ -1,7 +1,9 @@
 //! The commands of bpf(2) that a port needs. Each structure is the start of `union bpf_attr`.
 
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use memmap2::{MmapOptions, MmapRaw};
 use rustix::io::Errno;
 
 use super::assembler::Instruction;
@@ -14,6 +16,8 @@ const LINK_CREATE: u32 = 28;
 const LINK_UPDATE: u32 = 29;
 const LINK_DETACH: u32 = 34;
 
+const ARRAY: u32 = 2;
+const MAPPABLE: u32 = 1 << 10;
 const MAP_OF_SOCKETS: u32 = 17;
 const PROGRAM_OF_XDP: u32 = 6;
 const ATTACH_TO_XDP: u32 = 37;
@@ -33,6 +37,34 @@ pub(super) enum Mode {
 pub(super) fn create_socket_map(queues: u16) -> Result<OwnedFd, Errno> {
     // SAFETY: the type, the sizes of a key and a value, and the count. It gives a descriptor.
     unsafe { create(MAP_CREATE, &[MAP_OF_SOCKETS, 4, 4, queues.into()]) }
+}
+
+/// A number that a program adds to. It is mapped, so that reading it needs no privilege.
+pub(super) struct Counter {
+    map: OwnedFd,
+    memory: MmapRaw,
+}
+
+impl Counter {
+    pub fn new() -> Result<Self, Errno> {
+        // SAFETY: the type, the sizes of a key and a value, the count and flags. It gives a descriptor.
+        let map = unsafe { create(MAP_CREATE, &[ARRAY, 4, 8, 1, MAPPABLE]) }?;
+        let memory = MmapOptions::new().len(size_of::<u64>()).map_raw(&map);
+        let memory =
+            memory.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::NOMEM))?;
+        Ok(Self { map, memory })
+    }
+
+    pub fn get(&self) -> u64 {
+        // SAFETY: the value starts the mapped page, and the program changes it only atomically.
+        unsafe { AtomicU64::from_ptr(self.memory.as_mut_ptr().cast()) }.load(Ordering::Relaxed)
+    }
+}
+
+impl AsFd for Counter {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.map.as_fd()
+    }
 }
 
 pub(super) fn insert_socket(

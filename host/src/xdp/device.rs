@@ -53,6 +53,7 @@ impl Device for Xdp<'_> {
             invalid += counts.rx_invalid_descs + counts.tx_invalid_descs;
         }
         report("rx_dropped", rx_dropped);
+        report("rx_other_queue", self.steering.missed());
         report("rx_fill_ring_empty", no_buffer);
         report(
             "tx_dropped",

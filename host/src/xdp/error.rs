@@ -1,6 +1,6 @@
 use std::fmt;
 
-use barewire_drivers::{MOST_QUEUES, SetupError};
+use barewire_drivers::SetupError;
 use rustix::io::Errno;
 
 use super::interface::Channels;
@@ -44,7 +44,7 @@ pub enum Error {
         "queues={asked} is more than the {} that {name} has{}",
         channels.count,
         fmt::from_fn(|f| if u32::from(*asked) <= channels.most {
-            write!(f, "; run `ethtool -L {name} {}`", channels.setting(*asked))
+            write!(f, "; run `ethtool -L {name} {}`", channels.setting((*asked).into()))
         } else {
             write!(f, ", and its limit is {}", channels.most)
         })
@@ -52,16 +52,21 @@ pub enum Error {
     TooFewQueues { name: String, asked: u16, channels: Channels },
 
     #[error(
-        "{name} spreads frames over {reached} queues, so a port with queues={asked} would miss \
-         some; {}run `ethtool -L {name} {}`, or keep the queues and run \
-         `ethtool -X {name} equal {asked}`",
-        fmt::from_fn(|f| match *reached as usize {
-            ..=MOST_QUEUES => write!(f, "use queues={reached}, or "),
-            _ => Ok(()),
-        }),
-        channels.setting(*asked)
+        "{}{name} spreads frames over {reached} queues, so a port with queues={asked} would miss \
+         some; {fixes}",
+        if *attached { "once an XDP program is attached, " } else { "" }
     )]
-    TooManyQueues { name: String, asked: u16, reached: u32, channels: Channels },
+    TooManyQueues { name: String, asked: u16, reached: u32, attached: bool, fixes: String },
+
+    #[error(
+        "{name} is a {driver} interface, whose frames arrive on the queues of those under it, where \
+         a port on {name} cannot take them; {}",
+        match &lower[..] {
+            [] => "open the NIC itself".into(),
+            lower => format!("open xdp:{}", lower.join(" or xdp:")),
+        }
+    )]
+    Aggregate { name: String, driver: String, lower: Vec<String> },
 
     #[error(
         "mtu={asked} is more than the MTU of {name}, which is {most}; \
@@ -71,7 +76,7 @@ pub enum Error {
 
     #[error(
         "{name} strips VLAN tags before XDP can see them; \
-         run `ethtool -K {name} rxvlan off rx-vlan-filter off`"
+         run `ethtool -K {name} rxvlan off`"
     )]
     StripsTags { name: String },
 

@@ -1,4 +1,4 @@
-//! What the kernel knows of an interface. It is asked by ioctl, because sysfs may show another
+//! What the kernel knows of an interface. It is asked by ioctl and netlink, because sysfs may show another
 //! network namespace than the caller's.
 
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -9,18 +9,27 @@ use rustix::io::Errno;
 use rustix::net::netdevice::{index_to_name_inlined, name_to_index};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 
-use super::{Error, checked};
+use super::{Error, checked, netlink};
 
 // From linux/ethtool.h. Each command's structure is taken as 32-bit words, the command first.
 const GET_SETTINGS: u32 = 0x01;
 const GET_DRIVER: u32 = 0x03;
 const GET_LINK: u32 = 0x0a;
+const GET_RINGS: u32 = 0x10;
 const GET_FLAGS: u32 = 0x25;
 const GET_RSS_TABLE: u32 = 0x38;
+const GET_FEATURES: u32 = 0x3a;
 const GET_CHANNELS: u32 = 0x3c;
 const FLAG_RX_VLAN: u32 = 1 << 8;
+const FLAG_LRO: u32 = 1 << 15;
+/// `rx-vlan-filter`, in the first block of features.
+const FEATURE_VLAN_FILTER: u32 = 1 << 9;
 /// The words of the longest fixed structure, `ethtool_drvinfo`.
 const ANSWER_WORDS: usize = 49;
+
+/// The drivers that had zero copy before Linux 6.3, from which the kernel says so itself.
+const EARLY_ZERO_COPY: [&str; 8] =
+    ["i40e", "ice", "igc", "ixgbe", "mlx5_core", "nfp", "st_gmac", "fsl_dpaa2_eth"];
 
 pub(super) struct Interface {
     /// Any socket will do. It keeps the namespace that it was made in.
@@ -29,6 +38,9 @@ pub(super) struct Interface {
     index: u32,
     mac: MacAddress,
     mtu: u16,
+    driver: String,
+    is_ethernet: bool,
+    is_up: bool,
 }
 
 /// An interface's receive queues.
@@ -36,18 +48,17 @@ pub(super) struct Interface {
 pub struct Channels {
     pub(super) count: u32,
     pub(super) most: u32,
-    combined: bool,
+    pub(super) combined: bool,
 }
 
 impl Channels {
     /// The arguments of `ethtool -L` for `count` queue pairs.
-    pub(super) fn setting(&self, count: u16) -> String {
+    pub(super) fn setting(&self, count: u32) -> String {
         if self.combined { format!("combined {count}") } else { format!("rx {count} tx {count}") }
     }
 }
 
 impl Interface {
-    /// Finds an Ethernet interface that is up.
     pub fn find(name: &str) -> Result<Self, Error> {
         let failed = |errno| match errno {
             Errno::NODEV => Error::Absent { name: name.into() },
@@ -57,7 +68,16 @@ impl Interface {
             socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None)
                 .map_err(failed)?;
         let index = name_to_index(&socket, name).map_err(failed)?;
-        let mut this = Self { socket, name: name.into(), index, mac: [0; 6].into(), mtu: 0 };
+        let mut this = Self {
+            socket,
+            name: name.into(),
+            index,
+            mac: [0; 6].into(),
+            mtu: 0,
+            driver: String::new(),
+            is_ethernet: false,
+            is_up: false,
+        };
         // SAFETY: each request fills the member that is read, and nothing else.
         let (address, mtu, flags) = unsafe {
             let ask = |request| this.ask(request, &mut []).map_err(failed);
@@ -67,14 +87,23 @@ impl Interface {
                 ask(libc::SIOCGIFFLAGS)?.ifr_ifru.ifru_flags,
             )
         };
-        if address.sa_family != libc::ARPHRD_ETHER {
-            return Err(Error::NotEthernet { name: this.name });
-        } else if i32::from(flags) & libc::IFF_UP == 0 {
-            return Err(Error::Down { name: this.name });
-        }
+        this.is_ethernet = address.sa_family == libc::ARPHRD_ETHER;
+        this.is_up = i32::from(flags) & libc::IFF_UP != 0;
         this.mac = MacAddress::new(std::array::from_fn(|at| address.sa_data[at] as u8));
         this.mtu = mtu.try_into().unwrap_or(u16::MAX);
+        let words = this.ethtool(GET_DRIVER).unwrap_or([0; _]);
+        let bytes = words[1..9].iter().flat_map(|word| word.to_ne_bytes());
+        this.driver = bytes.take_while(|&byte| byte != 0).map(char::from).collect();
         Ok(this)
+    }
+
+    /// Fails unless it is an Ethernet interface that is up.
+    pub fn check_usable(&self) -> Result<(), Error> {
+        match (self.is_ethernet, self.is_up) {
+            (false, _) => Err(Error::NotEthernet { name: self.name.clone() }),
+            (_, false) => Err(Error::Down { name: self.name.clone() }),
+            _ => Ok(()),
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -134,11 +163,49 @@ impl Interface {
         self.ethtool(GET_FLAGS).is_some_and(|[_, flags, ..]| flags & FLAG_RX_VLAN != 0)
     }
 
+    pub fn filters_vlans(&self) -> bool {
+        // One block: the features that are available, requested, active and fixed.
+        let mut words = [GET_FEATURES, 1, 0, 0, 0, 0];
+        // SAFETY: the kernel writes no more blocks than it is told there is room for.
+        let asked = unsafe { self.ask(libc::SIOCETHTOOL, &mut words) };
+        asked.is_ok() && words[4] & FEATURE_VLAN_FILTER != 0
+    }
+
+    pub fn has_lro(&self) -> bool {
+        self.ethtool(GET_FLAGS).is_some_and(|[_, flags, ..]| flags & FLAG_LRO != 0)
+    }
+
     /// The name of its kernel driver, or nothing.
-    pub fn driver(&self) -> String {
-        let words = self.ethtool(GET_DRIVER).unwrap_or([0; _]);
-        let bytes = words[1..9].iter().flat_map(|word| word.to_ne_bytes());
-        bytes.take_while(|&byte| byte != 0).map(char::from).collect()
+    pub fn driver(&self) -> &str {
+        &self.driver
+    }
+
+    /// Whether its far end is software that may leave checksums open even in native mode: a veth, a
+    /// tap or Xen's back end.
+    pub fn is_virtual_wire(&self) -> bool {
+        matches!(self.driver(), "veth" | "tun" | "vif")
+    }
+
+    /// Whether the kernel would send a frame now. This allocates, unlike [`link`](Self::link).
+    pub fn has_carrier(&self) -> bool {
+        netlink::has_carrier(self.index).unwrap_or_else(|| self.link().is_ok_and(|link| link.up))
+    }
+
+    pub fn lower_interfaces(&self) -> Vec<String> {
+        netlink::lower_interfaces(self.index)
+    }
+
+    /// The entries in each of the NIC's receive rings. An interface made of software has none.
+    pub fn receive_ring(&self) -> u16 {
+        self.ethtool(GET_RINGS)
+            .map_or(0, |[_, _, _, _, _, rx, ..]| rx.try_into().unwrap_or(u16::MAX))
+    }
+
+    /// The same, but zero unless the driver can fill the rings with a port's buffers.
+    pub fn zero_copy_ring(&self) -> u16 {
+        let offered = netlink::offers_zero_copy(self.index)
+            .unwrap_or_else(|| EARLY_ZERO_COPY.contains(&self.driver()));
+        if offered { self.receive_ring() } else { 0 }
     }
 
     fn ethtool(&self, command: u32) -> Option<[u32; ANSWER_WORDS]> {

@@ -37,6 +37,12 @@ impl<'m> Loans<'m> {
         })
     }
 
+    /// How many buffers can be out.
+    #[inline(always)]
+    pub fn capacity(&self) -> usize {
+        self.slots.len()
+    }
+
     /// How many buffers are out.
     #[inline(always)]
     pub fn count(&self) -> usize {

@@ -14,15 +14,18 @@ use super::{Error, checked};
 pub(super) struct Memberships {
     socket: OwnedFd,
     interface: u32,
+    always_promiscuous: bool,
     held: Vec<libc::packet_mreq>,
 }
 
 impl Memberships {
-    pub fn new(interface: u32) -> Result<Self, Error> {
+    pub fn new(interface: u32, always_promiscuous: bool) -> Result<Self, Error> {
         let socket =
             socket_with(AddressFamily::PACKET, SocketType::RAW, SocketFlags::CLOEXEC, None)
                 .map_err(Error::at("packet sockets"))?;
-        Ok(Self { socket, interface, held: Vec::new() })
+        let mut this = Self { socket, interface, always_promiscuous, held: Vec::new() };
+        this.replace(&Filter::default(), || Ok(())).map_err(Error::at("promiscuous mode"))?;
+        Ok(this)
     }
 
     /// Joins what `filter` asks for, runs `apply`, and then leaves what was joined before. If
@@ -33,7 +36,7 @@ impl Memberships {
         apply: impl FnOnce() -> Result<(), Errno>,
     ) -> Result<(), Errno> {
         let modes = [
-            (filter.promiscuous, libc::PACKET_MR_PROMISC),
+            (filter.promiscuous || self.always_promiscuous, libc::PACKET_MR_PROMISC),
             (filter.all_multicast, libc::PACKET_MR_ALLMULTI),
         ];
         let modes = modes.iter().filter(|mode| mode.0).map(|mode| self.request(mode.1, &[]));

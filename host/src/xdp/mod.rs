@@ -8,22 +8,26 @@ mod assembler;
 mod bpf;
 mod device;
 mod error;
+mod fallback;
 mod interface;
 mod loans;
 mod membership;
+mod netlink;
+mod plan;
 mod program;
 mod ring;
 mod rx;
 mod socket;
+mod spread;
 mod steering;
 mod tx;
 
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use barewire_dma::{Arena, Lease, Pool};
+use barewire_dma::{Arena, Lease};
 use barewire_drivers::{Capability, Config, Driver, Port, PortInfo, QueuePair, SetupError};
-use barewire_firmware_if::ethernet::{STANDARD_MTU, longest_frame};
+use barewire_firmware_if::ethernet::STANDARD_MTU;
 use barewire_hal_core::Clock;
 use barewire_hal_linux::MonotonicClock;
 use rustix::io::Errno;
@@ -33,85 +37,48 @@ pub use self::error::Error;
 use self::interface::Interface;
 use self::loans::Loans;
 use self::membership::Memberships;
+use self::plan::Plan;
 use self::program::Claim;
 use self::rx::Rx;
-use self::socket::{CHUNK, KERNEL_HEADROOM, Socket, Umem};
+use self::socket::{Socket, Umem};
+use self::spread::Spread;
 use self::steering::Steering;
 use self::tx::Tx;
 
 /// How long the kernel may take to free what a closed socket or a dead process held.
 const RELEASE_TIME: Duration = Duration::from_secs(3);
+/// How long a link may take to return after its driver restarts. 10GBASE-T trains for seconds.
+const LINK_TIME: Duration = Duration::from_secs(10);
 
-/// Opens a port on the interface `name`. With `ip`, it takes only the traffic for that address.
+/// How many frames each queue of a port on the interface `name` wants beyond its own rings.
+pub fn spare_frames_wanted(name: &str) -> usize {
+    Interface::find(name).map_or(0, |interface| interface.zero_copy_ring().into())
+}
+
+/// Opens a port on the interface `name`. With `ip`, it takes only the traffic for that address. Each
+/// queue may take `spare_frames` beyond its own rings.
+///
+/// It also gives the reasons, if any, why the port is slower than the NIC allows or has no link.
 pub fn open<'m>(
     arena: &'m Arena,
     name: &str,
     ip: Option<Ipv4Addr>,
     config: &Config,
-) -> Result<Port<'m>, Error> {
+    spare_frames: usize,
+) -> Result<(Port<'m>, Vec<String>), Error> {
     let interface = Interface::find(name)?;
-    let plan = Plan::new(&interface, arena.pool(), config)?;
-    let claim = Claim { mac: interface.mac(), ip, vlan: config.vlan };
+    interface.check_usable()?;
+    let plan = Plan::new(&interface, arena.pool(), config, spare_frames)?;
+    let (mac, index) = (interface.mac(), interface.index());
+    let claim = Claim { mac, ip, vlan: config.vlan, interface: index, queues: plan.queues };
+    let mut warnings = Vec::new();
     // SAFETY: what comes from the lease goes into the driver. No buffer is lent before it is returned.
-    unsafe {
+    let port = unsafe {
         Port::open_with(arena, &MonotonicClock, config, std::process::id, |lease| {
-            start(lease, interface, &plan, claim)
+            start(lease, interface, &plan, claim, &mut warnings)
         })
-    }
-}
-
-/// The settings of a port, once they are known to suit the interface and the arena.
-struct Plan {
-    mtu: u16,
-    queues: u16,
-    ring: u16,
-    /// A frame may be longer than a chunk, and then moves in pieces.
-    pieces: bool,
-    /// The sender may be a kernel that left its checksums to a NIC that is not there.
-    open_checksums: bool,
-}
-
-impl Plan {
-    fn new(interface: &Interface, pool: &Pool, config: &Config) -> Result<Self, Error> {
-        let name = || interface.name().to_owned();
-        if config.checksum == Some(true) {
-            return Err(SetupError::Lacks(Capability::TxChecksum).into());
-        }
-        let most = interface.mtu();
-        let mtu = config.mtu.unwrap_or(STANDARD_MTU.min(most));
-        if mtu > most {
-            return Err(Error::Mtu { name: name(), asked: mtu, most });
-        }
-        let needed = (KERNEL_HEADROOM + longest_frame(mtu)).next_multiple_of(CHUNK);
-        if !pool.stride().is_multiple_of(CHUNK) || pool.stride() < needed {
-            return Err(Error::Arena { stride: pool.stride(), needed });
-        }
-
-        let asked = config.queues;
-        let channels = interface.channels();
-        if u32::from(asked) > channels.count {
-            return Err(Error::TooFewQueues { name: name(), asked, channels });
-        }
-        let reached = interface.queues_reached().unwrap_or(channels.count);
-        if reached > asked.into() {
-            return Err(Error::TooManyQueues { name: name(), asked, reached, channels });
-        }
-        let driver = interface.driver();
-        match (config.vlan, driver.as_str()) {
-            // A veth claims to strip tags, and does not.
-            (None, _) | (_, "veth") => {}
-            (_, "bridge" | "macvlan" | "ipvlan") => return Err(Error::Stacked { name: name() }),
-            _ if interface.strips_vlan_tags() => return Err(Error::StripsTags { name: name() }),
-            _ => {}
-        }
-        Ok(Self {
-            mtu,
-            queues: config.queues_within(asked)?,
-            ring: config.ring_within(u16::MAX)?,
-            pieces: needed > CHUNK,
-            open_checksums: driver == "veth" && config.checksum.is_none(),
-        })
-    }
+    }?;
+    Ok((port, warnings))
 }
 
 fn start<'m>(
@@ -119,33 +86,60 @@ fn start<'m>(
     interface: Interface,
     plan: &Plan,
     claim: Claim,
+    warnings: &mut Vec<String>,
 ) -> Result<Driver<'m>, Error> {
     // First, so that a missing privilege is found before the interface is disturbed.
     let mut sockets = (0..plan.queues).map(|_| Socket::new()).collect::<Result<Vec<_>, _>>()?;
-    let memberships = Memberships::new(interface.index())?;
-    let steering = Steering::attach(&interface, claim, plan.queues)?;
+    // A NIC's VLAN filter passes only the kernel's VLANs, and igb's cannot be turned off. Promiscuous
+    // mode opens it, and the program still picks by address.
+    let behind_filter = claim.vlan.is_some() && interface.filters_vlans();
+    let memberships = Memberships::new(interface.index(), behind_filter)?;
+    let had_carrier = interface.has_carrier();
+    let (steering, fallback) = Steering::attach(&interface, claim)?;
+    let native = fallback.is_none();
+    Spread::of(&interface).check(interface.name(), plan.queues, Some(&plan.spread))?;
+
     let (first, others) = sockets.split_first_mut().ok_or(SetupError::Refused("zero queues"))?;
-    let umem = Umem { pool: lease.pool(), region: lease.region(), copy: !steering.is_native() };
+    let copy = !native || plan.buffers.must_copy;
+    let umem = Umem { pool: lease.pool(), region: lease.region(), copy };
     let mut rings = vec![first.bind(&interface, plan, &umem)?];
     for (queue, socket) in (1..).zip(others) {
         rings.push(socket.bind_beside(first, &interface, plan, queue)?);
     }
-
     let zero_copy = first.is_zero_copy();
+    warnings.extend(match fallback {
+        Some(fallback) => Some(fallback.to_string()),
+        None => zero_copy_warning(&interface, plan, zero_copy),
+    });
+
+    // Most drivers restart the NIC for a program, and drop what is sent until the link is back. A
+    // NIC that had no link may still be restarting from the program before.
+    if native && (had_carrier || interface.receive_ring() > 0) {
+        let link = || interface.has_carrier().then_some(());
+        if <dyn Clock>::wait_for(&MonotonicClock, LINK_TIME, link).is_none() {
+            let name = interface.name();
+            warnings.push(format!("{name} has no link after {LINK_TIME:?}; check its cable"));
+        }
+    }
+
+    let buffers = if zero_copy { plan.buffers.zero_copy } else { plan.ring };
+    let extra = usize::from(plan.queues) * usize::from(buffers - plan.ring);
+    lease.reserve_frames(extra).map_err(SetupError::from)?;
+    let open_checksums = plan.finish_checksums && (!native || interface.is_virtual_wire());
     let (mut queues, mut bells) = (Vec::new(), Vec::new());
     for ((queue, socket), rings) in (0..).zip(&sockets).zip(rings) {
         steering.steer(queue, socket)?;
         let bell = &*lease.place(socket.bell(zero_copy)).map_err(SetupError::from)?;
-        let loans = || Loans::new(lease, plan.ring).map_err(SetupError::from);
-        let rx = Rx::new(rings.fill, rings.rx, loans()?, bell, plan);
-        let tx = Tx::new(rings.tx, rings.completion, loans()?, bell);
+        let loans = |size| Loans::new(lease, size).map_err(SetupError::from);
+        let rx = Rx::new(rings.fill, rings.rx, loans(buffers)?, bell, plan.mtu, open_checksums);
+        let tx = Tx::new(rings.tx, rings.completion, loans(plan.ring)?, bell);
         queues.push(QueuePair::place(lease, rx, tx)?);
         bells.push(bell);
     }
 
     let capabilities = [
         (Capability::ZeroCopy, zero_copy),
-        (Capability::MultiQueue, interface.channels().most > 1),
+        (Capability::MultiQueue, plan.spread.channels.most > 1),
         (Capability::VlanFilter, true),
         (Capability::JumboFrames, interface.mtu() > STANDARD_MTU),
         (Capability::Promiscuous, true),
@@ -154,11 +148,31 @@ fn start<'m>(
         (Capability::LinkState, true),
         (Capability::Interrupts, true),
     ];
-    let driver = if steering.is_native() { "xdp" } else { "xdp-generic" };
+    let driver = if native { "xdp" } else { "xdp-generic" };
     let info = PortInfo::new(driver, claim.mac, plan.mtu, plan.queues, plan.ring, &capabilities);
     let device = Xdp { info, interface, steering, memberships, sockets, bells };
     let device = lease.place(device).map_err(SetupError::from)?;
     Ok(Driver { device, queues: queues.into_iter().collect() })
+}
+
+/// What keeps a port in native mode from the full speed of a driver that has zero copy.
+fn zero_copy_warning(interface: &Interface, plan: &Plan, zero_copy: bool) -> Option<String> {
+    let (name, buffers) = (interface.name(), plan.buffers);
+    if buffers.must_copy || zero_copy && buffers.are_short() {
+        Some(format!(
+            "each queue has {} receive buffers, too few for the ring of {} in {name}, which slows \
+             the port; leave the arena's number of frames at its default",
+            buffers.zero_copy, buffers.nic_ring
+        ))
+    } else if buffers.nic_ring > 0 && !zero_copy {
+        let fix = match interface.mtu() {
+            ..=STANDARD_MTU => "the kernel's log may say why".into(),
+            _ => format!("try `ip link set {name} mtu {STANDARD_MTU}`"),
+        };
+        Some(format!("the driver of {name} refused zero copy, so the kernel copies frames; {fix}"))
+    } else {
+        None
+    }
 }
 
 /// Repeats `step` while it fails with one of `held`, for the kernel frees things late.

@@ -13,6 +13,7 @@ use super::assembler::{Assembler, Instruction, Label};
 /// In the first two bytes of an address.
 const GROUP_BIT: u16 = 0x0100;
 const IPV4_DESTINATION: usize = 16;
+const ARP_SENDER: usize = 14;
 const ARP_TARGET: usize = 24;
 
 /// What a port is known by.
@@ -21,15 +22,24 @@ pub(super) struct Claim {
     pub mac: MacAddress,
     pub ip: Option<Ipv4Addr>,
     pub vlan: Option<u16>,
+    /// The index of the interface, and how many of its queues have sockets.
+    pub interface: u32,
+    pub queues: u16,
 }
 
 fn number(address: MacAddress) -> u64 {
     address.octets().iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
-pub(super) fn assemble(claim: Claim, filter: &Filter, sockets: BorrowedFd<'_>) -> Vec<Instruction> {
+/// `missed` counts the port's frames that arrive on a queue with no socket.
+pub(super) fn assemble(
+    claim: Claim,
+    filter: &Filter,
+    sockets: BorrowedFd<'_>,
+    missed: BorrowedFd<'_>,
+) -> Vec<Instruction> {
     let mut code = Assembler::new();
-    let [mut addressed, mut take, mut leave] = <[Label; 3]>::default();
+    let [mut addressed, mut take, mut miss, mut leave] = <[Label; 4]>::default();
     let network = HEADER_LEN + claim.vlan.map_or(0, |_| VLAN_TAG_LEN);
 
     code.jump_if_shorter(network, &mut leave);
@@ -59,21 +69,41 @@ pub(super) fn assemble(claim: Claim, filter: &Filter, sockets: BorrowedFd<'_>) -
 
     code.place(addressed);
     if let Some(ip) = claim.ip {
-        for (kind, at) in [(TYPE_IPV4, IPV4_DESTINATION), (TYPE_ARP, ARP_TARGET)] {
-            let mut other_kind = Label::default();
-            code.read_u16(network - 2);
-            code.jump_unless(kind, &mut other_kind);
-            code.jump_if_shorter(network + at + 4, &mut leave);
-            code.read_u32(network + at);
-            code.jump_if(ip.to_bits(), &mut take);
-            code.place(other_kind);
+        jump_if_about(&mut code, ip, network, &mut take);
+        if claim.vlan.is_none() {
+            // A tag for VLAN 0 only carries a priority (IEEE 802.1Q, 9.6).
+            code.read_u16(TYPE_OFFSET);
+            code.jump_unless(TYPE_VLAN, &mut leave);
+            code.jump_if_shorter(network + VLAN_TAG_LEN, &mut leave);
+            code.read_u16(TYPE_OFFSET + 2);
+            code.mask(VLAN_ID);
+            code.jump_unless(0u16, &mut leave);
+            jump_if_about(&mut code, ip, network + VLAN_TAG_LEN, &mut take);
         }
         code.jump(&mut leave);
     }
 
     code.place(take);
+    code.jump_unless_on(claim.interface, claim.queues, &mut miss);
     code.redirect(sockets);
+    code.place(miss);
+    code.count(missed);
     code.place(leave);
     code.pass();
     code.finish()
+}
+
+/// Jumps if the packet at `network` is IPv4 to `ip`, or ARP for it or from a station that claims it.
+fn jump_if_about(code: &mut Assembler, ip: Ipv4Addr, network: usize, to: &mut Label) {
+    for (kind, at) in
+        [(TYPE_IPV4, IPV4_DESTINATION), (TYPE_ARP, ARP_TARGET), (TYPE_ARP, ARP_SENDER)]
+    {
+        let mut other = Label::default();
+        code.read_u16(network - 2);
+        code.jump_unless(kind, &mut other);
+        code.jump_if_shorter(network + at + 4, &mut other);
+        code.read_u32(network + at);
+        code.jump_if(ip.to_bits(), to);
+        code.place(other);
+    }
 }

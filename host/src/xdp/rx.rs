@@ -7,7 +7,6 @@ use barewire_drivers::{DropReason, Drops, Fault, RxQueue, offload};
 use barewire_firmware_if::ethernet::{HEADER_LEN, longest_frame};
 use barewire_hal_core::{Interrupt, barrier};
 
-use super::Plan;
 use super::loans::Loans;
 use super::ring::{Descriptor, Ring};
 use super::socket::Bell;
@@ -25,6 +24,9 @@ pub(super) struct Rx<'m> {
     loans: Loans<'m>,
     bell: &'m Bell,
     longest: usize,
+    /// How many buffers go back at a time: a power of two.
+    batch: usize,
+    /// The sender may be a kernel that left its checksums to a NIC that is not there.
     open_checksums: bool,
     emptied_at: Option<Instant>,
     /// A frame whose later pieces are copied into its first buffer as they come.
@@ -37,10 +39,22 @@ impl<'m> Rx<'m> {
         frames: Ring<Descriptor>,
         loans: Loans<'m>,
         bell: &'m Bell,
-        plan: &Plan,
+        mtu: u16,
+        open_checksums: bool,
     ) -> Self {
-        let (longest, open_checksums) = (longest_frame(plan.mtu), plan.open_checksums);
-        Self { fill, frames, loans, bell, longest, open_checksums, emptied_at: None, partial: None }
+        let longest = longest_frame(mtu);
+        let batch = BATCH.min(1 << (loans.capacity() / 2).max(1).ilog2());
+        Self {
+            fill,
+            frames,
+            loans,
+            bell,
+            longest,
+            batch,
+            open_checksums,
+            emptied_at: None,
+            partial: None,
+        }
     }
 
     /// A driver that ran out of buffers waits to be told. If it says so late, the next call sees it.
@@ -141,8 +155,8 @@ impl<'m> RxQueue<'m> for Rx<'m> {
     }
 
     unsafe fn refill(&mut self, cache: &mut Cache<'m>) -> bool {
-        let size = self.fill.size();
-        let (room, batch) = (size - self.loans.count(), BATCH.min(size / 2));
+        let size = self.loans.capacity();
+        let (room, batch) = (size - self.loans.count(), self.batch);
         if room >= batch {
             for buffer in cache.take(room & !(batch - 1)) {
                 // SAFETY: the caller says that the cache is of the ring's pool.

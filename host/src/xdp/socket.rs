@@ -19,8 +19,9 @@ use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType, bind, socke
 use rustix::process::{Resource, getrlimit};
 
 use super::interface::Interface;
+use super::plan::Plan;
 use super::ring::{Descriptor, End, Ring};
-use super::{Error, Plan, once_released};
+use super::{Error, once_released};
 
 /// The kernel's unit of the UMEM. No descriptor may cross from one into the next, so of a longer
 /// buffer it receives into the first alone.
@@ -80,7 +81,7 @@ impl Socket {
                 _ => Error::at("registering the arena")(errno),
             })?;
 
-        let rings = self.map_rings(plan.ring)?;
+        let rings = self.map_rings(plan)?;
         let mut flags = Bind::XDP_USE_NEED_WAKEUP;
         flags.set(Bind::XDP_COPY, umem.copy);
         flags.set(Bind::XDP_USE_SG, plan.pieces);
@@ -101,7 +102,7 @@ impl Socket {
         plan: &Plan,
         queue: u32,
     ) -> Result<Rings, Error> {
-        let rings = self.map_rings(plan.ring)?;
+        let rings = self.map_rings(plan)?;
         let addr = SocketAddrXdp::new(Bind::XDP_SHARED_UMEM, interface.index(), queue);
         let shared = SocketAddrXdpWithSharedUmem { addr, shared_umem_fd: first.as_fd() };
         self.take_queue(interface, queue, &shared).map(|()| rings)
@@ -119,13 +120,14 @@ impl Socket {
         })
     }
 
-    fn map_rings(&mut self, size: u16) -> Result<Rings, Error> {
+    fn map_rings(&mut self, plan: &Plan) -> Result<Rings, Error> {
+        let (rx_size, size) = (plan.buffers.zero_copy.next_power_of_two(), plan.ring);
         let mut map = || {
-            size_rings(self.as_fd(), size.into())?;
+            size_rings(self.as_fd(), rx_size.into(), size.into())?;
             let at = sockopt::xdp_mmap_offsets(&*self)?;
             Ok(Rings {
-                fill: self.map(xdp::XDP_UMEM_PGOFF_FILL_RING, at.fr, size, End::Producer)?,
-                rx: self.map(xdp::XDP_PGOFF_RX_RING, at.rx, size, End::Consumer)?,
+                fill: self.map(xdp::XDP_UMEM_PGOFF_FILL_RING, at.fr, rx_size, End::Producer)?,
+                rx: self.map(xdp::XDP_PGOFF_RX_RING, at.rx, rx_size, End::Consumer)?,
                 tx: self.map(xdp::XDP_PGOFF_TX_RING, at.tx, size, End::Producer)?,
                 completion: self.map(
                     xdp::XDP_UMEM_PGOFF_COMPLETION_RING,
@@ -177,7 +179,7 @@ impl Socket {
         let (page, successor) = (MmapRaw::from(page), successor.as_fd());
         let address = SocketAddrXdp::new(Bind::XDP_COPY, interface, queue);
         once_released(&[Errno::NOBUFS], || register(successor, page.as_mut_ptr(), page.len()))
-            .and_then(|()| size_rings(successor, 1))
+            .and_then(|()| size_rings(successor, 1, 1))
             .is_ok_and(|()| {
                 let bound = once_released(&[Errno::BUSY], || bind(successor, &address));
                 matches!(bound, Ok(()) | Err(Errno::NODEV))
@@ -204,11 +206,11 @@ fn register(socket: BorrowedFd<'_>, start: *mut u8, len: usize) -> Result<(), Er
     sockopt::set_xdp_umem_reg(socket, umem)
 }
 
-fn size_rings(socket: BorrowedFd<'_>, size: u32) -> Result<(), Errno> {
-    sockopt::set_xdp_umem_fill_ring_size(socket, size)?;
-    sockopt::set_xdp_umem_completion_ring_size(socket, size)?;
-    sockopt::set_xdp_rx_ring_size(socket, size)?;
-    sockopt::set_xdp_tx_ring_size(socket, size)
+fn size_rings(socket: BorrowedFd<'_>, rx: u32, tx: u32) -> Result<(), Errno> {
+    sockopt::set_xdp_umem_fill_ring_size(socket, rx)?;
+    sockopt::set_xdp_rx_ring_size(socket, rx)?;
+    sockopt::set_xdp_tx_ring_size(socket, tx)?;
+    sockopt::set_xdp_umem_completion_ring_size(socket, tx)
 }
 
 /// A socket as its queue sees it: the doorbell, and the interrupt.

@@ -5,11 +5,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use barewire_drivers::Filter;
 use rustix::io::Errno;
 
-use super::bpf::{self, Mode};
+use super::bpf::{self, Counter, Mode};
+use super::fallback::Fallback;
 use super::interface::Interface;
 use super::program::{self, Claim};
 use super::socket::Socket;
-use super::{Error, once_released};
+use super::{Error, netlink, once_released};
 
 /// What the kernel answers if the interface has a program in the same mode, or in the other.
 const OCCUPIED: &[Errno] = &[Errno::BUSY, Errno::EXIST];
@@ -17,13 +18,14 @@ const OCCUPIED: &[Errno] = &[Errno::BUSY, Errno::EXIST];
 pub(super) struct Steering {
     link: OwnedFd,
     sockets: OwnedFd,
+    missed: Counter,
     claim: Claim,
-    mode: Mode,
 }
 
 impl Steering {
-    /// Attaches the program, in the driver if that will have it. It takes no frame yet.
-    pub fn attach(interface: &Interface, claim: Claim, queues: u16) -> Result<Self, Error> {
+    /// Attaches the program, in the driver if that will have it, or else with the reason why not.
+    /// It takes no frame yet.
+    pub fn attach(interface: &Interface, claim: Claim) -> Result<(Self, Option<Fallback>), Error> {
         let failed = |step| {
             move |errno| match errno {
                 Errno::INVAL => Error::old_kernel(step),
@@ -33,20 +35,27 @@ impl Steering {
                 _ => Error::at(step)(errno),
             }
         };
-        let sockets = bpf::create_socket_map(queues).map_err(failed("BPF maps of sockets"))?;
-        let program = bpf::load(&program::assemble(claim, &Filter::default(), sockets.as_fd()))
-            .map_err(failed("XDP programs"))?;
-        let link = |mode| bpf::link(program.as_fd(), interface.index(), mode).map(|it| (it, mode));
-        let (link, mode) = once_released(OCCUPIED, || match link(Mode::Native) {
-            Err(errno) if !OCCUPIED.contains(&errno) => link(Mode::Generic),
-            outcome => outcome,
+        let sockets =
+            bpf::create_socket_map(claim.queues).map_err(failed("BPF maps of sockets"))?;
+        let missed = Counter::new().map_err(failed("mapped BPF arrays"))?;
+        let code = program::assemble(claim, &Filter::default(), sockets.as_fd(), missed.as_fd());
+        let program = bpf::load(&code).map_err(failed("XDP programs"))?;
+        let link = |mode| bpf::link(program.as_fd(), interface.index(), mode);
+        let (link, fallback) = once_released(OCCUPIED, || match link(Mode::Native) {
+            Err(errno) if !OCCUPIED.contains(&errno) => {
+                let words = netlink::native_refusal(interface.index(), program.as_fd());
+                let fallback = Fallback::new(interface, claim.queues, errno, words);
+                Ok((link(Mode::Generic)?, Some(fallback)))
+            }
+            outcome => Ok((outcome?, None)),
         })
         .map_err(failed("XDP links"))?;
-        Ok(Self { link, sockets, claim, mode })
+        Ok((Self { link, sockets, missed, claim }, fallback))
     }
 
-    pub fn is_native(&self) -> bool {
-        self.mode == Mode::Native
+    /// How many of the port's frames went to the kernel because their queue has no socket.
+    pub fn missed(&self) -> u64 {
+        self.missed.get()
     }
 
     /// Sends the port's frames on `queue` to `socket`, until that closes.
@@ -56,7 +65,8 @@ impl Steering {
     }
 
     pub fn set_filter(&self, filter: &Filter) -> Result<(), Errno> {
-        let program = bpf::load(&program::assemble(self.claim, filter, self.sockets.as_fd()))?;
+        let code = program::assemble(self.claim, filter, self.sockets.as_fd(), self.missed.as_fd());
+        let program = bpf::load(&code)?;
         bpf::relink(self.link.as_fd(), program.as_fd())
     }
 }

@@ -96,7 +96,9 @@ pub fn holding_every_frame_counts_drops_and_receive_resumes_unaided(rig: &dyn Ri
         assert_eq!(bed.arena.free_frames(), 0);
         let dropped = |bed: &mut Bed<'_>| bed.queue().counters().drops.get(DropReason::NoBuffer);
         let earlier = held.len() as u64;
-        for sent in 1..=400 {
+        // The device has the rest, which with zero copy includes the NIC's own ring.
+        let posted = (bed.arena.frames() - held.len()) as u32;
+        for sent in 1..=posted + 272 {
             bed.far.send(&bed.inbound(sent, 60));
             eventually("a frame to be received or counted", || {
                 held.extend(bed.poll().map(|(_, frame)| frame));
@@ -104,7 +106,7 @@ pub fn holding_every_frame_counts_drops_and_receive_resumes_unaided(rig: &dyn Ri
             });
         }
         let drops = dropped(bed);
-        assert!(drops >= 400 - 256, "{drops}");
+        assert!(drops >= 144, "{drops}");
 
         std::thread::scope(|scope| _ = scope.spawn(move || drop(held)));
         assert!(bed.poll().is_none());

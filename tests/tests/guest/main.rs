@@ -15,6 +15,7 @@ mod setup;
 mod traffic;
 mod vfio;
 mod virtual_functions;
+mod xdp;
 
 use std::process::ExitCode;
 
@@ -54,6 +55,16 @@ const EVERY_NIC: Cases<Nic> = cases![
     lifecycle::a_removed_nic_is_released_with_an_error,
 ];
 
+/// For the NIC of that name, before those.
+const ONE_NIC: &[(&str, Cases<Nic>)] = &[(
+    "igb",
+    cases![
+        xdp::the_first_frame_after_the_driver_restarts_arrives,
+        xdp::a_vlan_gets_through_a_filter_that_cannot_be_turned_off,
+        xdp::a_driver_that_refuses_a_large_mtu_is_quoted_with_a_fix_that_works,
+    ],
+)];
+
 /// For the functions in an environment variable, in a machine that sets it.
 const FIXTURES: &[(&str, Cases<[PciAddress]>)] = &[
     (
@@ -79,6 +90,8 @@ const FIXTURES: &[(&str, Cases<[PciAddress]>)] = &[
         "BAREWIRE_SCRATCH",
         cases![
             binding::an_interface_that_is_up_with_an_address_needs_force,
+            binding::an_uplink_of_a_bridge_with_no_address_needs_force,
+            xdp::a_bond_or_a_team_is_refused_with_the_interface_under_it,
             binding::an_interface_in_another_namespace_needs_force,
             binding::unbind_restores_a_driver_that_the_kernel_would_not_pick,
             binding::a_bind_that_vfio_refuses_gives_the_function_back,
@@ -106,7 +119,8 @@ fn main() -> ExitCode {
         }
     }
     for nic in Nic::all() {
-        for &(name, case) in EVERY_NIC {
+        let own = ONE_NIC.iter().filter(|it| it.0 == nic.name).flat_map(|it| it.1);
+        for &(name, case) in own.chain(EVERY_NIC) {
             let nic = nic.clone();
             trials.push(trial(format!("{}::{name}", nic.name), move || case(&nic)));
         }

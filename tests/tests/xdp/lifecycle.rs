@@ -10,7 +10,7 @@ pub fn a_killed_process_leaves_nothing_and_the_next_starts_at_once(bench: &Bench
     bench.at_both_ends("ethtool -L IFACE rx 2 tx 2");
     let shown = || bench.home.sh("ip -details link show near");
     let forwarder = || Program::new("fwd --port xdp:near,queues=2 --idle sleep").start();
-    let arena = arena("xdp:near");
+    let arena = arena("xdp:near,queues=2");
     let mut far = bench.far_queue("queues=2", &arena);
     for serial in 0..5 {
         let _killed = forwarder();

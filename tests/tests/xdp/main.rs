@@ -1,5 +1,6 @@
 //! What is particular to AF_XDP, on veth pairs. Each case has namespaces of its own, and needs root.
 
+mod attaching;
 mod bench;
 mod lifecycle;
 mod refusals;
@@ -27,6 +28,8 @@ fn main() -> ExitCode {
         sharing::echo_answers_linux_and_sees_nothing_that_is_for_the_kernel,
         sharing::a_port_with_an_address_takes_only_ip_and_arp_for_it,
         sharing::checksums_that_the_peers_kernel_left_open_are_finished,
+        sharing::echo_answers_a_sender_on_this_host_through_a_bridge_or_a_macvlan,
+        sharing::a_port_with_an_address_takes_priority_tags_and_rival_claims,
         sharing::memberships_open_the_interfaces_filter_and_end_with_the_port,
         sharing::the_tcp_example_echoes_to_linux,
         traffic::every_frame_of_four_queues_is_received_or_counted,
@@ -37,6 +40,10 @@ fn main() -> ExitCode {
         lifecycle::the_link_going_and_returning_are_events_and_traffic_resumes,
         lifecycle::a_removed_interface_is_gone_and_its_frames_come_back,
         lifecycle::a_program_fails_when_its_interface_is_removed,
+        attaching::queues_that_appear_as_the_program_is_attached_are_found,
+        attaching::opening_waits_for_a_link_that_drops_as_the_program_is_attached,
+        attaching::frames_on_a_queue_that_the_port_does_not_hold_are_counted,
+        attaching::a_drivers_refusal_of_native_mode_is_reported_with_a_fix_that_works,
         refusals::an_absent_down_or_unsuitable_interface_is_named,
         refusals::a_large_mtu_gets_a_fix_that_works,
         refusals::a_mismatch_of_queues_gets_a_fix_that_works,

@@ -112,6 +112,44 @@ pub fn checksums_that_the_peers_kernel_left_open_are_finished(bench: &Bench) {
     }
 }
 
+pub fn echo_answers_a_sender_on_this_host_through_a_bridge_or_a_macvlan(bench: &Bench) {
+    bench.away.sh("ip address add 198.18.0.9/24 dev far");
+    for make in [
+        "ip link add upper up type bridge; ip link set near master upper",
+        "ip link add upper up link near type macvlan",
+    ] {
+        bench.home.sh(make);
+        bench.away.sh("ip neigh flush dev far");
+        let echo = Program::new("echo --port xdp:upper,ip=198.18.0.2 --idle sleep --json").start();
+        let (peer, mut buffer) = (bench.away.within(|| udp_socket("198.18.0.9:0")), [0; 2048]);
+        for len in [1, 18, 999, 1472] {
+            peer.send_to(&vec![0xa7; len], "198.18.0.2:7").unwrap();
+            let got = peer.recv(&mut buffer).expect(make);
+            assert_eq!(buffer[..got], vec![0xa7; len]);
+        }
+        assert_eq!(echo.stop()["drops"]["bad_checksum"], 0);
+        bench.home.sh("ip link delete upper");
+    }
+}
+
+pub fn a_port_with_an_address_takes_priority_tags_and_rival_claims(bench: &Bench) {
+    let arena = arena("xdp:near");
+    let mut far = bench.far_queue("", &arena);
+    let port = open("xdp:near,ip=198.19.0.1/15", &arena);
+    let mut near = port.queue(0).unwrap();
+
+    let ip = frames::udp(port.info().mac.octets(), [2; 6], 1, b"for the port");
+    let priority = 5 << 13;
+    send(&mut far, &frames::tagged(&frames::udp([0xff; 6], [2; 6], 2, b"in a VLAN"), priority | 8));
+    send(&mut far, &frames::tagged(&ip, priority));
+    assert!(next(&mut near)[0].ends_with(&ip[12..]));
+
+    let request = [8, 6, 0, 1, 8, 0, 6, 4, 0, 1, 2, 2, 2, 2, 2, 2, 198, 19, 0, 1];
+    let arp = [&[0xff; 6][..], &[2; 6], &request, &[0; 6], &[198, 18, 0, 1]].concat();
+    send(&mut far, &arp);
+    assert_eq!(*next(&mut near)[0], arp);
+}
+
 pub fn memberships_open_the_interfaces_filter_and_end_with_the_port(bench: &Bench) {
     let joined = || {
         let shown = bench.home.sh("ip -details link show near; ip maddress show dev near");

@@ -11,6 +11,9 @@ pub const MODULES: &[&str] = &[
     "igb",
     "igbvf",
     "pci-stub",
+    "bridge",
+    "bonding",
+    "team",
 ];
 
 const SPLIT: &str = "virtio-net-pci,disable-legacy=on,iommu_platform=on";
