@@ -268,9 +268,9 @@ unsafe fn divide(
 ) -> Result<barewire_dma::Arena, Error> {
     // SAFETY: the caller's promise.
     unsafe { barewire_dma::Arena::new(layout, dma, private) }.ok_or_else(|| {
-        let (needed, given) = ([layout.dma_len(), layout.private_len()], [dma.len, private.len]);
         let message = format_args!(
-            "the arena needs {needed:?} bytes of page-aligned DMA and private memory, and has {given:?}"
+            "the arena needs [{}, {}] bytes of page-aligned DMA and private memory, and has [{}, {}]",
+            layout.dma_len(), layout.private_len(), dma.len, private.len
         );
         Error::new(ErrorKind::Exhausted, message)
     })

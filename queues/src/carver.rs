@@ -48,28 +48,43 @@ impl<'m> Carver<'m> {
         Self { start: NonNull::dangling(), len: 0, used: 0, is_zeroed: false, memory: PhantomData }
     }
 
-    /// Room for `count` values.
-    pub fn uninit<T>(&mut self, count: usize) -> &'m mut [MaybeUninit<T>] {
-        const { assert!(align_of::<T>() <= ALIGN) };
+    /// Where `bytes` more start, if they fit. Every table's code calls this one copy.
+    #[inline(never)]
+    fn cut(&mut self, bytes: usize, is_zero: bool) -> Option<NonNull<u8>> {
         let offset = self.used.saturating_add(self.start.addr().get().wrapping_neg() % ALIGN);
-        let bytes = size_of::<T>().saturating_mul(count);
         let padded = bytes.checked_next_multiple_of(ALIGN).unwrap_or(usize::MAX);
         self.used = self.used.saturating_add(padded);
         if offset.saturating_add(bytes) > self.len {
-            return &mut [];
+            return None;
         }
-        // SAFETY: the run is aligned and inside the block, and `used` has moved past it for good.
-        unsafe { slice::from_raw_parts_mut(self.start.add(offset).cast().as_ptr(), count) }
+        // SAFETY: the run is inside the block, and `used` has moved past it for good.
+        unsafe {
+            let run = self.start.add(offset);
+            if is_zero && !self.is_zeroed {
+                run.write_bytes(0, bytes);
+            }
+            Some(run)
+        }
+    }
+
+    fn table<T>(&mut self, count: usize, is_zero: bool) -> &'m mut [MaybeUninit<T>] {
+        const { assert!(align_of::<T>() <= ALIGN) };
+        match self.cut(size_of::<T>().saturating_mul(count), is_zero) {
+            // SAFETY: the run is aligned, long enough, and given out only this once.
+            Some(run) => unsafe { slice::from_raw_parts_mut(run.cast().as_ptr(), count) },
+            None => &mut [],
+        }
+    }
+
+    /// Room for `count` values.
+    pub fn uninit<T>(&mut self, count: usize) -> &'m mut [MaybeUninit<T>] {
+        self.table(count, false)
     }
 
     /// A table of `count` zeros. Its values are never dropped.
     pub fn zeroed<T: FromZeros>(&mut self, count: usize) -> &'m mut [T] {
-        let table = self.uninit::<T>(count);
-        if !self.is_zeroed {
-            table.fill_with(MaybeUninit::zeroed);
-        }
         // SAFETY: the bytes are zero, which `FromZeros` says is a `T`.
-        unsafe { table.assume_init_mut() }
+        unsafe { self.table(count, true).assume_init_mut() }
     }
 
     /// A slab with room for `capacity` values.

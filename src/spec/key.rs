@@ -112,7 +112,14 @@ fn ring(text: &str, _: PortKind<'_>) -> Option<u16> {
 /// One number, or a range as nftables, iptables, sysctl, Rust or a typesetter writes it.
 fn services(text: &str, _: PortKind<'_>) -> Option<RangeInclusive<u16>> {
     let separators = ["-", "\u{2013}", ":", "..=", "..", " ", "\t"];
-    let ends = separators.into_iter().find_map(|separator| text.split_once(separator));
+    // Searching for a string by `split_once` would add over a kilobyte to firmware.
+    let split = |separator: &str| {
+        (0..text.len()).find_map(|at| {
+            let (first, rest) = text.split_at_checked(at)?;
+            Some((first, rest.strip_prefix(separator)?))
+        })
+    };
+    let ends = separators.into_iter().find_map(split);
     let (first, last) = ends.unwrap_or((text, text));
     let first = number(first, 1..=u16::MAX)?;
     Some(first..=number(last, first..=u16::MAX)?)
