@@ -1,6 +1,6 @@
 use core::time::Duration;
 
-use barewire_hal_core::Instant;
+use barewire_hal_core::{Clock, Instant};
 
 use super::queue::State;
 use super::site::Site;
@@ -9,9 +9,14 @@ use crate::{Device, Fault, Link, MOST_QUEUES};
 /// How often a device's own counters are read. A count of bytes in 32 bits can wrap in a few seconds.
 pub(super) const COLLECT_EVERY: Duration = Duration::from_secs(1);
 
+/// A port that closes waits this long for its device to send anything more, up to [`LINGERS`] times.
+const LINGER: Duration = Duration::from_millis(100);
+const LINGERS: usize = 10;
+
 /// The part of a port that is behind its lock. Dropping it closes the port.
 pub(super) struct Control<'m> {
     device: &'m mut dyn Device,
+    clock: &'m dyn Clock,
     /// The queues that are not out, by index.
     pub queues: heapless::Vec<Option<&'m mut State<'m>>, MOST_QUEUES>,
     /// When the device was last checked.
@@ -24,12 +29,13 @@ pub(super) struct Control<'m> {
 }
 
 impl<'m> Control<'m> {
-    pub fn new(site: Site<'m>, device: &'m mut dyn Device, now: Instant) -> Self {
+    pub fn new(site: Site<'m>, device: &'m mut dyn Device, clock: &'m dyn Clock) -> Self {
         Self {
             device,
             queues: heapless::Vec::new(),
             checked_at: Instant(0),
-            collected_at: now,
+            collected_at: clock.now(),
+            clock,
             fault: None,
             site,
         }
@@ -41,6 +47,20 @@ impl<'m> Control<'m> {
 
     pub fn parked(&mut self) -> impl Iterator<Item = &mut State<'m>> {
         self.queues.iter_mut().flatten().map(|queue| &mut **queue)
+    }
+
+    /// Waits for the frames that were sent to leave, for as long as some do.
+    fn linger(&mut self) {
+        let clock = self.clock;
+        let mut unsent = || self.parked().map(State::unsent).sum::<usize>();
+        for _ in 0..LINGERS {
+            let before = unsent();
+            if clock.wait_for(LINGER, || (unsent() == 0).then_some(())).is_some()
+                || unsent() == before
+            {
+                return;
+            }
+        }
     }
 
     /// Reads the device's counters, if that is due.
@@ -71,6 +91,9 @@ impl Drop for Control<'_> {
     fn drop(&mut self) {
         if self.site.opener.is_another() {
             return;
+        }
+        if self.fault.is_none() {
+            self.linger();
         }
         if self.device.stop() {
             // SAFETY: the device has stopped.

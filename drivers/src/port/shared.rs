@@ -60,7 +60,7 @@ impl<'m> Handle<'m> {
 
         let info = driver.device.info();
         let simulator = site.function.and_then(|function| function.simulator());
-        let mut control = Control::new(site, driver.device, clock.now());
+        let mut control = Control::new(site, driver.device, clock);
         let group = (driver.queues.len() > 1)
             .then(|| Group::new(control.site.lease(), &info, &mut driver.queues))
             .transpose()?;

@@ -151,3 +151,17 @@ fn a_forked_child_drops_a_queue_while_a_thread_that_it_lacks_has_the_control_pat
     assert_eq!(statuses, [0; 10]);
     assert_eq!(bench.bounce(&mut queue.unwrap(), 10), Ok(10));
 }
+
+#[test]
+fn frames_that_were_sent_leave_before_their_port_closes() {
+    on_every_model("", |bench| {
+        let (port, mut queue) = bench.start();
+        for _ in 0..6 {
+            let mut burst = Burst::new();
+            queue.allocate_burst(&mut burst, 60);
+            assert_eq!(queue.send(&mut burst), Ok(32));
+        }
+        drop((port, queue));
+        assert_eq!(std::iter::from_fn(|| bench.tap.receive()).count(), 6 * 32);
+    });
+}

@@ -87,8 +87,8 @@ impl<'m> Queue<'m> {
         self.state.cache.free_burst(burst);
     }
 
-    /// Frees the frames that the device has sent, and says how many it still has. Closing a port
-    /// discards those, so call this until it gives zero to be sure that everything left.
+    /// Frees the frames that the device has sent, and says how many it still has. A port that closes
+    /// waits up to a second for those, unless the device sends none for a tenth of that.
     pub fn pending(&mut self) -> Result<usize, Fault> {
         self.state.reclaim();
         self.state.tick(&self.shared)?;

@@ -204,6 +204,12 @@ impl<'m> State<'m> {
         }
     }
 
+    /// How many frames the device can still be expected to send.
+    pub fn unsent(&mut self) -> usize {
+        self.reclaim();
+        if self.upkeep.is_healthy() { self.in_flight() } else { 0 }
+    }
+
     pub(super) fn in_flight(&self) -> usize {
         self.rings.tx.in_flight()
     }
