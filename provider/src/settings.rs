@@ -15,7 +15,7 @@ use crate::status::Result;
 
 /// The most of each that one domain has.
 pub const ENDPOINTS: usize = 4096;
-pub const QUEUES: usize = 1024;
+const QUEUES: usize = 1024;
 pub const COUNTERS: usize = 4096;
 const REGIONS: usize = 1 << 20;
 pub const PEERS: usize = 65_534;
@@ -24,7 +24,7 @@ pub const RING: usize = 256;
 
 const PREFIX: &str = "FI_BAREWIRE_";
 /// The settings that decide how much address space a domain reserves.
-pub const SIZES: [&str; 4] = ["sends", "receives", "stored_messages", "stored_bytes"];
+pub const SIZES: [&str; 5] = ["sends", "receives", "stored_messages", "stored_bytes", "peers"];
 /// How many times their defaults may be halved to fit a limit on address space.
 const MAX_HALVINGS: u32 = 6;
 
@@ -35,6 +35,7 @@ pub struct Settings {
     pub interval: Duration,
     pub sends: usize,
     pub receives: usize,
+    pub queues: usize,
     pub regions: usize,
     pub inject_size: usize,
 }
@@ -75,6 +76,9 @@ const VARIABLES: &[(&str, &str, &str, Setter)] = &[
     }),
     ("stored_bytes", "256M", "The bytes of unexpected messages that a domain stores", |it, text| {
         it.change(number(text, 0, 1 << 38)?, WorkerPlan::stored_bytes)
+    }),
+    ("peers", "65534", "Peers that the endpoints of a domain may have together", |it, text| {
+        it.change(number(text, 1, PEERS)?, WorkerPlan::peers)
     }),
     ("eager_size", "16k", "The bytes of a message that are sent before it has matched", |it, text| {
         it.change(number(text, 0, 1 << 20)?, WorkerPlan::eager_size)
@@ -127,7 +131,7 @@ pub fn variable_of(name: &str) -> String {
 
 impl Settings {
     /// With `room` bytes of address space, the default sizes stay if they take at most a quarter.
-    /// Otherwise they shrink to an eighth, since a process may have several domains and needs the rest.
+    /// Otherwise they shrink to a sixth, since a process may have several domains and needs the rest.
     fn read(variable: impl Fn(&str) -> Option<String>, room: Option<u64>) -> Parsed<Self> {
         let mut halvings = 0;
         if let Some(room) = room {
@@ -135,7 +139,7 @@ impl Settings {
             let others = |name: &str| variable(name).filter(|_| !is_size(name));
             while halvings < MAX_HALVINGS
                 && Self::halved(others, halvings)?.reserves()?
-                    > room / if halvings == 0 { 4 } else { 8 }
+                    > room / if halvings == 0 { 4 } else { 6 }
             {
                 halvings += 1;
             }
@@ -149,11 +153,11 @@ impl Settings {
         needed.map(|bytes| bytes as u64).map_err(|why| why.to_string())
     }
 
-    /// The settings, with the defaults of the [`SIZES`] halved that many times.
+    /// The settings, with the defaults of the [`SIZES`], the queues and the regions halved that many times.
     fn halved(variable: impl Fn(&str) -> Option<String>, halvings: u32) -> Parsed<Self> {
         let (ports, plan, interval, sends, receives, inject_size) = Default::default();
-        let regions = REGIONS >> halvings;
-        let mut it = Self { ports, plan, interval, sends, receives, regions, inject_size };
+        let (queues, regions) = (QUEUES >> halvings, REGIONS >> halvings);
+        let mut it = Self { ports, plan, interval, sends, receives, queues, regions, inject_size };
         for &(name, default, _, set) in VARIABLES {
             let size = parse_size(default).ok().filter(|_| SIZES.contains(&name));
             let default = size.map_or(default.into(), |size| (size >> halvings).to_string());
@@ -164,8 +168,7 @@ impl Settings {
         }
         it.plan = (it.plan.sends(it.sends).receives(it.receives).inject_size(it.inject_size))
             .endpoints(ENDPOINTS)
-            .peers(PEERS)
-            .completion_queues(QUEUES + 1)
+            .completion_queues(queues + 1)
             .completions(RING)
             .counters(COUNTERS)
             .regions(regions)
@@ -286,7 +289,7 @@ mod tests {
         };
         assert_eq!(within(16 << 30, "").receives, 512 << 10);
         let (fitted, set) = (within(1 << 30, ""), within(1 << 30, "1M"));
-        assert!(fitted.reserves().unwrap() <= 128 << 20 && fitted.receives >= 16 << 10);
+        assert!(fitted.reserves().unwrap() <= (1 << 30) / 6 && fitted.receives >= 32 << 10);
         assert_eq!((set.sends, set.receives), (1 << 20, fitted.receives));
     }
 

@@ -132,7 +132,7 @@ fn most(kind: i32, max_datagram: usize, settings: &Settings) -> Info {
         resource_mgmt: FI_RM_ENABLED,
         mr_key_size: 8,
         cq_data_size: if_reliable(8),
-        cq_cnt: settings::QUEUES,
+        cq_cnt: settings.queues,
         ep_cnt: settings::ENDPOINTS,
         tx_ctx_cnt: settings::ENDPOINTS,
         rx_ctx_cnt: settings::ENDPOINTS,

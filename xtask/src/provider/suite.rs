@@ -132,17 +132,25 @@ pub fn mpi(sh: &Shell) -> Result<()> {
     for stack in [Stack::Mtl, Stack::Btl, Stack::Mpich] {
         let (ours, other) = (stack("barewire"), stack("nonesuch"));
         ours.compile(sh, "provider/tests/mpi.c", &check)?;
-        let run = |stack: Stack, lan: &Lan, ranks| {
+        let run_under = |wrapper: &[&str], stack: Stack, lan: &Lan, ranks| {
             let _inside = lan.enter()?;
             let passed = format!("every check passed on {ranks} ranks");
             // When ob1 fetches a long message it overruns a short receive, on Open MPI's own sm too.
             let left_out = matches!(stack, Stack::Btl(_)).then_some("-long_truncation");
             expect(
-                stack.launcher(sh, &stage, lan, ranks, PATIENCE)?.arg(&check).args(left_out),
+                stack
+                    .launcher(sh, &stage, lan, ranks, PATIENCE)?
+                    .args(wrapper)
+                    .arg(&check)
+                    .args(left_out),
                 &[&passed],
             )
         };
+        let run = |stack, lan, ranks| run_under(&[], stack, lan, ranks);
         case(&format!("{ours:?} on one host"), || run(ours, &one, 2))?;
+        case(&format!("{ours:?} in 1 GiB of address space"), || {
+            run_under(&["prlimit", "--as=1073741824"], ours, &one, 2)
+        })?;
         case(&format!("{ours:?} on four hosts, with 1% loss"), || {
             let before = four.lost(sh)?;
             run(ours, &four, 4)?;
