@@ -6,9 +6,10 @@ use barewire_drivers::{Device, Fault, Filter, Link, PortInfo, SetupError};
 use rustix::io::Errno;
 use rustix::net::sockopt;
 
+use super::bell::Bell;
 use super::interface::Interface;
 use super::membership::Memberships;
-use super::socket::{Bell, Socket};
+use super::socket::Socket;
 use super::steering::Steering;
 
 pub(super) struct Xdp<'m> {

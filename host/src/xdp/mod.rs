@@ -5,6 +5,7 @@
 //! come back through `loans`, which believes no address that it did not lend.
 
 mod assembler;
+mod bell;
 mod bpf;
 mod device;
 mod error;
@@ -23,6 +24,7 @@ mod steering;
 mod tx;
 
 use std::net::Ipv4Addr;
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use barewire_dma::{Arena, Lease};
@@ -32,6 +34,7 @@ use barewire_hal_core::Clock;
 use barewire_hal_linux::MonotonicClock;
 use rustix::io::Errno;
 
+use self::bell::Bell;
 use self::device::Xdp;
 pub use self::error::Error;
 use self::interface::Interface;
@@ -129,7 +132,9 @@ fn start<'m>(
     let (mut queues, mut bells) = (Vec::new(), Vec::new());
     for ((queue, socket), rings) in (0..).zip(&sockets).zip(rings) {
         steering.steer(queue, socket)?;
-        let bell = &*lease.place(socket.bell(zero_copy)).map_err(SetupError::from)?;
+        let bell = Bell::new(socket.as_fd(), zero_copy, plan.queues);
+        let bell = bell.map_err(Error::at("making an eventfd"))?;
+        let bell = &*lease.place(bell).map_err(SetupError::from)?;
         let loans = |size| Loans::new(lease, size).map_err(SetupError::from);
         let rx = Rx::new(rings.fill, rings.rx, loans(buffers)?, bell, plan.mtu, open_checksums);
         let tx = Tx::new(rings.tx, rings.completion, loans(plan.ring)?, bell);

@@ -7,9 +7,9 @@ use barewire_drivers::{DropReason, Drops, Fault, RxQueue, offload};
 use barewire_firmware_if::ethernet::{HEADER_LEN, longest_frame};
 use barewire_hal_core::{Interrupt, barrier};
 
+use super::bell::Bell;
 use super::loans::Loans;
 use super::ring::{Descriptor, Ring};
-use super::socket::Bell;
 
 /// Buffers go back in batches, so that the kernel's copy of the producer's line is seldom stale.
 const BATCH: usize = 32;
@@ -61,7 +61,7 @@ impl<'m> Rx<'m> {
     #[inline(always)]
     fn wake_driver(&self) {
         if self.fill.needs_wakeup() {
-            self.bell.wait(Duration::ZERO);
+            self.bell.wake_driver();
         }
     }
 

@@ -1,21 +1,18 @@
-//! One queue's AF_XDP socket: making it, waking it, and being sure that it has stopped.
+//! One queue's AF_XDP socket: making it, and being sure that it has stopped.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
-use std::sync::atomic::AtomicU64;
-use std::time::Duration;
 
 use barewire_dma::Pool;
 use barewire_firmware_if::ethernet::longest_frame;
-use barewire_hal_core::{Interrupt, Region};
+use barewire_hal_core::Region;
 use memmap2::{MmapOptions, MmapRaw};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::xdp::{
     self, SocketAddrXdp, SocketAddrXdpFlags as Bind, SocketAddrXdpWithSharedUmem, XdpOptionsFlags,
     XdpRingOffset, XdpUmemReg, XdpUmemRegFlags,
 };
-use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType, bind, socket_with, sockopt};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, socket_with, sockopt};
 use rustix::process::{Resource, getrlimit};
 
 use super::interface::Interface;
@@ -162,10 +159,6 @@ impl Socket {
             .is_ok_and(|it| it.contains(XdpOptionsFlags::XDP_OPTIONS_ZEROCOPY))
     }
 
-    pub fn bell(&self, zero_copy: bool) -> Bell {
-        Bell { socket: self.descriptor.as_raw_fd(), zero_copy, tx_dropped: AtomicU64::new(0) }
-    }
-
     /// Closes the socket, and says whether the kernel has let go of its buffers.
     ///
     /// A driver stops its DMA some time after the close, and only then is the queue free. So the
@@ -211,39 +204,4 @@ fn size_rings(socket: BorrowedFd<'_>, rx: u32, tx: u32) -> Result<(), Errno> {
     sockopt::set_xdp_rx_ring_size(socket, rx)?;
     sockopt::set_xdp_tx_ring_size(socket, tx)?;
     sockopt::set_xdp_umem_completion_ring_size(socket, tx)
-}
-
-/// A socket as its queue sees it: the doorbell, and the interrupt.
-pub(super) struct Bell {
-    socket: RawFd,
-    pub zero_copy: bool,
-    /// Frames that the interface took and then threw away, which the kernel's statistics leave out.
-    pub tx_dropped: AtomicU64,
-}
-
-impl Bell {
-    /// Has the kernel look at the transmit ring. In copy mode, this call is what sends.
-    #[inline]
-    pub fn ring(&self) -> Result<(), Errno> {
-        rustix::net::send(self.socket(), &[], SendFlags::DONTWAIT).map(drop)
-    }
-
-    #[inline]
-    fn socket(&self) -> BorrowedFd<'_> {
-        // SAFETY: the socket stays open until the device stops, and no queue runs after that.
-        unsafe { BorrowedFd::borrow_raw(self.socket) }
-    }
-}
-
-/// The socket is readable while its receive ring holds a frame. A poll also wakes the driver.
-impl Interrupt for Bell {
-    fn wait(&self, timeout: Duration) {
-        let timeout = Timespec::try_from(timeout).ok();
-        // Whatever ended the wait, the caller looks at the ring.
-        let _ = poll(&mut [PollFd::new(&self.socket(), PollFlags::IN)], timeout.as_ref());
-    }
-
-    fn descriptor(&self) -> Option<i32> {
-        Some(self.socket)
-    }
 }

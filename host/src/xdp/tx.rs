@@ -7,9 +7,10 @@ use barewire_drivers::{Fault, TxQueue};
 use barewire_hal_core::barrier;
 use rustix::io::Errno;
 
+use super::bell::Bell;
 use super::loans::Loans;
 use super::ring::{Descriptor, Ring};
-use super::socket::{Bell, CHUNK, KERNEL_HEADROOM};
+use super::socket::{CHUNK, KERNEL_HEADROOM};
 
 /// How many frames the kernel copies in one call.
 const KERNEL_BATCH: usize = 32;

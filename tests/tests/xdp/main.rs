@@ -6,6 +6,7 @@ mod lifecycle;
 mod refusals;
 mod sharing;
 mod traffic;
+mod workers;
 
 use std::process::ExitCode;
 
@@ -36,6 +37,7 @@ fn main() -> ExitCode {
         traffic::fwd_carries_frames_between_two_interfaces,
         traffic::frames_cross_to_another_kind_of_port_and_back_however_they_are_trimmed,
         traffic::frames_over_the_ports_mtu_are_counted,
+        workers::each_of_four_workers_calls_linux_and_is_woken_by_the_others,
         lifecycle::a_killed_process_leaves_nothing_and_the_next_starts_at_once,
         lifecycle::the_link_going_and_returning_are_events_and_traffic_resumes,
         lifecycle::a_removed_interface_is_gone_and_its_frames_come_back,
