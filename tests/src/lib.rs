@@ -7,6 +7,7 @@ pub mod packets;
 pub mod program;
 pub mod released;
 pub mod resident;
+pub mod rewired;
 pub mod sim;
 pub mod stream;
 pub mod testpmd;

@@ -12,7 +12,7 @@ use barewire::fabric::{
 };
 use barewire::mock::{Lab, Model, Switch, VirtioFeature, VirtioOptions};
 use barewire::{Arena, ArenaPlan, Port, PortSpec};
-use barewire_tests::models::Rewired;
+use barewire_tests::rewired::Rewired;
 
 /// Every way that a model spreads frames: by our key, by its own, by addresses alone, and with filters.
 fn models() -> [(Model, u16); 4] {

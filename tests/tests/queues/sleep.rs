@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use barewire::Port;
 use barewire::mock::Model;
-use barewire_tests::models::Rewired;
+use barewire_tests::rewired::Rewired;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::Kind::{Datagram, Reliable};

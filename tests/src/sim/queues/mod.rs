@@ -16,7 +16,7 @@ use barewire::{ArenaPlan, DropReason, Port, PortSpec};
 
 use self::node::{Call, Node, SHARED};
 use super::random::Random;
-use crate::models::Rewired;
+use crate::rewired::Rewired;
 
 /// How much virtual time the calls have, once the last has been made.
 const PATIENCE: Duration = Duration::from_secs(30);
