@@ -66,8 +66,8 @@ impl Stack<'_> {
         if header_len < IPV4_LEN || ip[9] != UDP || field(ip, 12) != self.host.ip.octets() {
             return Err(DropReason::Malformed);
         }
-        let socket = self.services.find_with_aliases(be16(headers, header_len));
-        let socket = socket.ok_or(DropReason::NoEndpoint)?;
+        let socket = self.services.look_up_with_aliases(be16(headers, header_len));
+        let (socket, _) = socket.ok_or(DropReason::NoEndpoint)?;
         let to = Ipv4Addr::from(field(ip, 16));
         Ok((self.resolve_alias(Route::from_wire(socket, to, field(headers, header_len))), payload))
     }

@@ -117,6 +117,8 @@ pub struct Stack<'m> {
     is_resolving: bool,
     /// When we may next tell the network that our address is ours.
     next_defence: Instant,
+    /// The mark of a route that comes with a datagram: none, without `member`.
+    answer_mark: u32,
     /// With `member`: when it last sent or received.
     active_at: Instant,
     /// On a port with several queues. It leaves before the queue is given back.
@@ -145,6 +147,7 @@ impl<'m> Stack<'m> {
             next_complaint: Instant(0),
             is_resolving: false,
             next_defence: Instant(0),
+            answer_mark: if info.queues > 1 { steer::IS_ANSWER } else { 0 },
             active_at: Instant(0),
             member: Member::join(&mut queue, config.ip),
             queue,
@@ -185,7 +188,7 @@ impl<'m> Stack<'m> {
         let (count, start) = (u32::from(last - first) + 1, mix(self.config.seed) as u16);
         let take = |&service: &u16| match &self.member {
             Some(member) => member.open(service, true),
-            None => self.services.find(service).is_none(),
+            None => self.services.look_up(service).is_none(),
         };
         let mut services =
             (0..count).map(|step| first + ((u32::from(start) + step) % count) as u16);
@@ -198,7 +201,7 @@ impl Network for Stack<'_> {
         let socket = self.services.vacancy()?;
         let number = match service {
             0 => self.pick_service()?,
-            _ if self.services.find_with_aliases(service).is_some() => {
+            _ if self.services.look_up_with_aliases(service).is_some() => {
                 return Err(OpenError::InUse(service));
             }
             _ => {

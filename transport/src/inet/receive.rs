@@ -60,7 +60,7 @@ impl<'m> Stack<'m> {
     pub(super) fn dispatch(&mut self, receiver: &mut impl Receiver) -> usize {
         let first = self.handled;
         // A route back to ourselves is never up to date.
-        let epoch = if self.arrived_by_loop { 0 } else { self.neighbours.epoch };
+        let epoch = self.answer_mark | if self.arrived_by_loop { 0 } else { self.neighbours.epoch };
         for index in first..self.arrived.len() {
             if let Some(next) = self.arrived.get(index + 1).filter(|next| next.len() > LONG_FRAME) {
                 next.prefetch_to_write(next.len());
@@ -68,7 +68,7 @@ impl<'m> Stack<'m> {
             let frame = &self.arrived[index];
             let usual = self.host.parse_usual(frame);
             let verdict =
-                match usual.map(|packet| self.open_udp(frame, &packet, epoch, Services::find)) {
+                match usual.map(|packet| self.open_udp(frame, &packet, epoch, Services::look_up)) {
                     Some(Ok(datagram)) => receiver.datagram(datagram),
                     _ => self.dispatch_unusual(index, epoch, receiver),
                 };
@@ -94,7 +94,7 @@ impl<'m> Stack<'m> {
         frame: &Frame<'_>,
         packet: &Packet<'a>,
         epoch: u32,
-        find: impl FnOnce(&Services<'m>, u16) -> Option<Socket>,
+        find: impl FnOnce(&Services<'m>, u16) -> Option<(Socket, bool)>,
     ) -> Result<Datagram<'a>, DropReason> {
         let header: &[u8; UDP_LEN] = packet.payload.first_chunk().ok_or(DropReason::Runt)?;
         let len = be16(header, 4);
@@ -107,11 +107,11 @@ impl<'m> Stack<'m> {
         // The reliable protocol has a stronger check of its own.
         let needs_check = be16(header, 6) != 0
             && !frame.checksum_verified()
-            && !socket.is_some_and(|socket| self.services.is_reliable(socket));
+            && !socket.is_some_and(|(_, is_reliable)| is_reliable);
         if needs_check && self.host.pseudo_header(packet.source, len).bytes(udp).checksum() != 0 {
             return Err(DropReason::BadChecksum);
         }
-        let socket = socket.ok_or(DropReason::NoEndpoint)?;
+        let (socket, _) = socket.ok_or(DropReason::NoEndpoint)?;
         let ports = u32::from_ne_bytes(field(header, 0)).rotate_left(16).to_ne_bytes();
         let mut from = Route::from_wire(socket, packet.source, ports);
         (from.next_hop, from.epoch) = (packet.last_hop, epoch);
@@ -155,7 +155,7 @@ impl<'m> Stack<'m> {
         }
         match packet.protocol {
             UDP => {
-                let datagram = self.open_udp(frame, &packet, epoch, Services::find_with_aliases);
+                let datagram = self.open_udp(frame, &packet, epoch, Services::look_up_with_aliases);
                 if matches!(datagram, Err(DropReason::NoEndpoint)) {
                     self.complain(frame, &packet);
                 }

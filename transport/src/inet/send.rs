@@ -25,9 +25,7 @@ impl<'m> Stack<'m> {
         if room > self.max_payload {
             return Err(SendError::TooLong);
         }
-        let is_usual = route.epoch == self.neighbours.epoch
-            && self.outgoing.room() > 0
-            && self.member.is_none();
+        let is_usual = route.epoch == self.neighbours.epoch && self.outgoing.room() > 0;
         let (is_loop, ports) = if is_usual { (false, route.ports) } else { self.prepare(route)? };
         let mut frame = self.queue.allocate(PAYLOAD + room).ok_or(SendError::Full)?;
         // A stream of long frames is likely to go on.

@@ -42,14 +42,15 @@ impl<'m> Services<'m> {
         usize::from(number) & self.buckets.len().wrapping_sub(1)
     }
 
+    /// The socket that has a service, and whether it is reliable.
     #[inline(always)]
-    pub fn find(&self, number: u16) -> Option<Socket> {
+    pub fn look_up(&self, number: u16) -> Option<(Socket, bool)> {
         let mut chain = *self.buckets.get(self.bucket(number))?;
         loop {
             let index = chain.wrapping_sub(1);
             let entry = self.sockets.get(usize::from(index))?;
             if entry.number == number {
-                return Some(Socket(index));
+                return Some((Socket(index), entry.is_reliable));
             }
             chain = entry.next;
         }
@@ -78,11 +79,12 @@ impl<'m> Services<'m> {
         self.has_aliases = true;
     }
 
-    /// As [`find`](Self::find), or else the socket whose alias is `number`.
-    pub fn find_with_aliases(&self, number: u16) -> Option<Socket> {
-        self.find(number).or_else(|| {
+    /// As [`look_up`](Self::look_up), or else the socket whose alias is `number`.
+    pub fn look_up_with_aliases(&self, number: u16) -> Option<(Socket, bool)> {
+        self.look_up(number).or_else(|| {
             let sockets = if self.has_aliases && number != 0 { &*self.sockets } else { &[] };
-            sockets.iter().position(|entry| entry.alias == number).map(|index| Socket(index as u16))
+            let index = sockets.iter().position(|entry| entry.alias == number)?;
+            Some((Socket(index as u16), sockets[index].is_reliable))
         })
     }
 
