@@ -1,4 +1,5 @@
 -- A Wireshark dissector for barewire's reliable protocol, as docs/wire-format.md specifies it.
+-- It reads captures of version 1 too, whose greetings and Close are shorter, and which has fewer records.
 --
 --     wireshark -X lua_script:barewire.lua
 
@@ -26,16 +27,19 @@
 ---@field cols { protocol: string, info: string }
 ---@field conversation userdata
 
-local VERSION = 1
-local PREFIX, HEADER, PIECE_HEADER, GREETING, CRC = 8, 32, 8, 40, 4
+local PREFIX, HEADER, PIECE_HEADER, CRC = 8, 32, 8, 4
+-- The length of a greeting in each version that is known.
+local GREETINGS = { 40, 52 }
 local SPAN = 1024
 local WRAP = 2 ^ 32
 
 local KINDS = { "Hello", "Reset", "Welcome", "Confirm", "Ready", "Data", "Piece", "Ack", "Close" }
-local REASONS = { [0] = "Unknown connection", "Version", "Job key", "Not admitted", "MTU", "Violation" }
+local REASONS = { [0] = "Unknown connection", "Version", "Job key", "Not admitted", "MTU", "Violation", "Secret" }
 local RECORDS = {
     "Message", "Write", "Read", "Atomic", "Fetch", "More", "Resume", "Connect", "Accept", "Reject", "Shutdown",
+    "Found", "Abort",
     [16] = "Grant", [17] = "Granted", [18] = "Result", [19] = "Revoked", [20] = "Deny", [21] = "Refuse", [22] = "Sweep",
+    [23] = "Seek", [24] = "Keep", [25] = "Withdraw", [26] = "Withdrawn", [27] = "Closing",
 }
 local OPERATIONS = {
     [0] = "Min", "Max", "Sum", "Product", "LogicalOr", "LogicalAnd", "BitOr", "BitAnd", "LogicalXor", "BitXor",
@@ -80,20 +84,25 @@ for _, field in ipairs({
     { "longest", "uint16", "Longest packet" },
     { "own_token", "uint32", "Sender's token", base.HEX },
     { "proof", "bytes", "Proof of the job key" },
+    { "life", "uint32", "Sender's life", base.HEX },
+    { "secret_proof", "bytes", "Proof of the secret" },
+    { "end", "uint32", "End of the requests" },
     { "reason", "uint8", "Reason", base.DEC, REASONS },
     { "crc", "uint32", "CRC-32C", base.HEX },
     { "record", "none", "Record" },
     { "record.kind", "uint8", "Kind", base.DEC, RECORDS },
-    { "record.present", "uint8", "Fields present", base.HEX },
+    { "record.present", "uint8", "Fields present, and flags", base.HEX },
     { "record.length", "uint16", "Payload length" },
     { "record.id", "uint32", "Id" },
     { "record.tag", "uint64", "Tag" },
     { "record.key", "uint64", "Key", base.HEX },
     { "record.data", "uint64", "Completion data" },
     { "record.offset", "uint64", "Offset" },
+    { "record.ignore", "uint64", "Bits to ignore", base.HEX },
     { "record.total", "uint64", "Total" },
     { "record.eager", "uint64", "Eager bytes" },
     { "record.name", "uint64", "Id to answer with" },
+    { "record.extra", "uint64", "Extra", base.HEX },
     { "record.operation", "uint8", "Operation", base.DEC, OPERATIONS },
     { "record.datatype", "uint8", "Datatype", base.DEC, DATATYPES },
     { "record.payload", "bytes", "Payload" },
@@ -146,6 +155,7 @@ end
 ---@field packet Tvb
 ---@field at integer
 ---@field limit integer
+---@field version integer
 local Reader = {}
 Reader.__index = Reader
 
@@ -170,8 +180,9 @@ end
 ---@param kind string
 ---@return string[]
 local function optional_fields(kind)
-    local extra = ({ Message = "eager", Grant = "name" })[kind] or "operation"
-    return { kind == "Message" and "tag" or "key", "data", "offset", "total", extra }
+    local extra = ({ Message = "eager", Grant = "name", Atomic = "operation", Fetch = "operation" })[kind] or "extra"
+    local has_tag = kind == "Message" or kind == "Seek" or kind == "Found"
+    return { has_tag and "tag" or "key", "data", kind == "Seek" and "ignore" or "offset", "total", extra }
 end
 
 ---@param reader Reader
@@ -185,9 +196,11 @@ local function record(reader, tree)
     for place = 0, 4 do
         whole = whole + (has_bit(present, place) and 8 or 0)
     end
-    if not kind or present >= 32 or not reader:has(whole) then return nil end
+    if not kind or present >= (reader.version == 1 and 32 or 128) or not reader:has(whole) then return nil end
 
     local item = tree:add(fields.record, reader.packet(reader.at, whole)):append_text(": " .. kind)
+    if has_bit(present, 5) then item:append_text(", void") end
+    if has_bit(present, 6) then item:append_text(", wants a grant") end
     reader:show(item, "record.kind", 1)
     reader:show(item, "record.present", 1)
     reader:show(item, "record.length", 2)
@@ -241,13 +254,15 @@ end
 local bodies = {}
 
 function bodies.Hello(reader, tree)
-    if not reader:has(GREETING - PREFIX) then return nil end
+    if not reader:has(GREETINGS[reader.version] - PREFIX) then return nil end
     reader:show(tree, "own_index", 2)
     local longest = reader:show(tree, "longest", 2):le_uint()
     reader:show(tree, "own_token", 4)
     reader:show(tree, "stamp", 4)
     reader:show(tree, "echo", 4)
+    if reader.version > 1 then reader:show(tree, "life", 4) end
     reader:show(tree, "proof", 16)
+    if reader.version > 1 then reader:show(tree, "secret_proof", 8) end
     return string.format("packets up to %d bytes", longest)
 end
 
@@ -299,6 +314,10 @@ end
 
 function bodies.Close(reader, tree)
     local head = header(reader, tree, "own_index")
+    if head and reader.version > 1 then
+        if not reader:has(4) then return nil end
+        reader:show(tree, "end", 4)
+    end
     return head and string.format("next request %.0f, next reply %.0f", head.acks[0], head.acks[1])
 end
 
@@ -311,13 +330,13 @@ local function dissect(packet, pinfo, root)
     local is_whole, tree = packet:len() == packet:reported_len(), root:add(protocol, packet())
     local limit = math.min(packet:len(), packet:reported_len() - CRC)
     local reader = setmetatable({ packet = packet, at = 0, limit = limit }, Reader)
-    local version = reader:show(tree, "version", 1):le_uint()
+    reader.version = reader:show(tree, "version", 1):le_uint()
     local kind = KINDS[reader:show(tree, "kind", 1):le_uint()]
     reader:show(tree, "index", 2)
     reader:show(tree, "token", 4)
 
     local summary = "of another version"
-    if version == VERSION or kind == "Reset" then summary = kind and bodies[kind](reader, tree) end
+    if GREETINGS[reader.version] or kind == "Reset" then summary = kind and bodies[kind](reader, tree) end
     if not summary then tree:add_proto_expert_info(is_whole and experts.short or experts.cut) end
     if is_whole then
         local item = tree:add_le(fields.crc, packet(limit))
@@ -334,7 +353,7 @@ end
 ---@param root TreeItem
 ---@return boolean
 local function recognise(packet, pinfo, root)
-    local is_plausible = packet:len() > PREFIX + CRC and packet(0, 1):le_uint() == VERSION
+    local is_plausible = packet:len() > PREFIX + CRC and GREETINGS[packet(0, 1):le_uint()]
     if not (is_plausible and KINDS[packet(1, 1):le_uint()] and has_right_crc(packet)) then return false end
     pinfo.conversation = protocol
     return dissect(packet, pinfo, root) > 0

@@ -1,6 +1,5 @@
 //! One request at a time.
 
-use std::hash::{BuildHasher, RandomState};
 use std::thread;
 use std::time::Duration;
 
@@ -23,6 +22,13 @@ pub struct Client {
     serial: u32,
 }
 
+/// Nobody wants the answer to a request that is left, so dropping the worker need not deliver it.
+impl Drop for Client {
+    fn drop(&mut self) {
+        let _ = self.worker.close(self.endpoint, Duration::ZERO);
+    }
+}
+
 impl Client {
     pub fn open(port: &PortSpec, service: u16, server: Address) -> Result<Self> {
         let mut worker = Worker::open(port)?;
@@ -30,9 +36,7 @@ impl Client {
         let endpoint = worker.endpoint(EndpointOptions::reliable(&queue).service(service))?;
         let server = worker.insert(endpoint, server)?;
         let region = worker.register(Buffer::zeroed(LARGEST), Access::ReadWrite).post()?;
-        // An earlier run at this address may yet get a reply, which must not pass for ours.
-        let serial = RandomState::new().hash_one(()) as u32;
-        Ok(Self { worker, queue, endpoint, server, region, serial })
+        Ok(Self { worker, queue, endpoint, server, region, serial: 0 })
     }
 
     pub fn put(&mut self, name: u32, value: &[u8]) -> Result {

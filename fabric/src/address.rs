@@ -1,8 +1,12 @@
 //! Where an endpoint is.
 
+use core::cmp::Ordering;
 use core::fmt;
+use core::hash::{Hash, Hasher};
 use core::net::{IpAddr, Ipv6Addr, SocketAddr};
 use core::str::FromStr;
+
+use barewire_transport::admission::Secret;
 
 /// The first of an address's bytes.
 const VERSION: u8 = 1;
@@ -10,10 +14,15 @@ const VERSION: u8 = 1;
 /// Where an endpoint is: an IP address, and a service, which is a UDP port number.
 ///
 /// It is written as `10.0.0.2:7000` or `[fd00::2]:7000`.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+///
+/// The address of a reliable or connected endpoint whose service was picked for it also has a secret,
+/// which names that one life of it. [`to_bytes`](Self::to_bytes) keeps the secret. The text has none,
+/// and comparisons ignore it.
+#[derive(Clone, Copy)]
 pub struct Address {
     ip: IpAddr,
     service: u16,
+    pub(crate) secret: Secret,
 }
 
 /// Some text or bytes are not an [`Address`].
@@ -37,7 +46,7 @@ impl Address {
 
     /// The endpoint that has `service` open at `ip`.
     pub const fn new(ip: IpAddr, service: u16) -> Self {
-        Self { ip: ip.to_canonical(), service }
+        Self { ip: ip.to_canonical(), service, secret: Secret::NONE }
     }
 
     /// The host.
@@ -60,6 +69,7 @@ impl Address {
         bytes[0] = VERSION;
         bytes[2..4].copy_from_slice(&self.service.to_be_bytes());
         bytes[4..20].copy_from_slice(&ip.octets());
+        bytes[20..28].copy_from_slice(&self.secret.to_bits().to_le_bytes());
         bytes
     }
 
@@ -71,7 +81,35 @@ impl Address {
             return Err(BadAddress::Version(bytes[0]));
         }
         let ip = Ipv6Addr::from(core::array::from_fn::<u8, 16, _>(|at| bytes[4 + at]));
-        Ok(Self::new(ip.into(), u16::from_be_bytes([bytes[2], bytes[3]])))
+        let secret =
+            Secret::from_bits(u64::from_le_bytes(core::array::from_fn(|at| bytes[20 + at])));
+        Ok(Self { secret, ..Self::new(ip.into(), u16::from_be_bytes([bytes[2], bytes[3]])) })
+    }
+}
+
+impl PartialEq for Address {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Address {}
+
+impl PartialOrd for Address {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Address {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (self.ip, self.service).cmp(&(other.ip, other.service))
+    }
+}
+
+impl Hash for Address {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.ip, self.service).hash(state);
     }
 }
 

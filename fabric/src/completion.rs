@@ -57,6 +57,8 @@ impl Origin {
     const TAG: u8 = 1 << 1;
     const DATA: u8 = 1 << 2;
     const ROUTE: u8 = 1 << 3;
+    /// Not of the origin: the operation never started.
+    const UNSTARTED: u8 = 1 << 4;
 
     #[inline(always)]
     pub fn peer(peer: Peer, tag: Option<u64>, data: Option<u64>) -> Self {
@@ -128,6 +130,19 @@ impl<'m> Completion<'m> {
         self
     }
 
+    /// Makes it the failure of an operation that has had no effect.
+    pub(crate) fn unstarted(mut self, failure: Failure) -> Self {
+        self.has |= Origin::UNSTARTED;
+        self.unless(Some(failure))
+    }
+
+    /// False if it failed before anything was sent or received. Otherwise its peer may have some or all
+    /// of it, and a buffer that it was to fill may have changed.
+    #[inline]
+    pub const fn may_have_taken_effect(&self) -> bool {
+        self.has & Origin::UNSTARTED == 0
+    }
+
     /// Whether it succeeded.
     #[inline]
     pub fn result(&self) -> Result<(), Failure> {
@@ -184,6 +199,8 @@ impl<'m> Completion<'m> {
     }
 
     /// The other end, on a reliable or connected endpoint. A receive that matched nothing has none.
+    ///
+    /// That of a message names the life that sent it, so a reply never reaches a restarted process.
     #[inline]
     pub const fn peer(&self) -> Option<Peer> {
         if self.has & Origin::PEER != 0 { Some(Peer::from_bits(self.words.0)) } else { None }

@@ -91,8 +91,8 @@ impl<'m> Engine<'m> {
         net: &mut impl Network,
         request: &mut Transmit<'_, 'm>,
     ) -> Result<(), Failure> {
-        let has_options =
-            request.tag.or(request.data).is_some() || request.post.flags.contains(Flags::FENCE);
+        let has_options = request.tag.or(request.data).is_some()
+            || request.post.flags.intersects(Flags::FENCE | Flags::MATCH);
         if request.operation != Operation::Send || has_options {
             return Err(Failure::Unsupported);
         }
@@ -100,7 +100,7 @@ impl<'m> Engine<'m> {
         let (endpoint, route) = match &mut request.to {
             Destination::Sender(sender) => (sender.endpoint, &mut sender.route),
             Destination::Peer(peer) => {
-                let peer = self.peers.slab.get_mut(peer.0).ok_or(Failure::Stale)?;
+                let peer = self.peers.slab.get_mut(peer.key()).ok_or(Failure::Stale)?;
                 (peer.endpoint, &mut peer.route)
             }
         };
@@ -111,7 +111,9 @@ impl<'m> Engine<'m> {
         let (post, injected) = (&mut request.post, request.injected);
         let silent = post.is_silent(state.silent_transmits || injected.is_some())?;
         let outlet = state.outlet(Operation::Send);
-        self.reports.has(Slot::Send)?;
+        if self.reports.has(Slot::Send).is_err() {
+            self.reports.has_spare_send(self.unresolved.slab.len() as u32, self.talks.senders)?;
+        }
 
         let sent = transmit(net, route, (&post.loan, injected), (range.start, range.len()));
         let mut completion = || {
@@ -120,7 +122,7 @@ impl<'m> Engine<'m> {
         };
         match sent {
             Ok(()) => {
-                self.reports.take(Slot::Send)?;
+                self.reports.overdraw(Slot::Send);
                 self.reports.finish(outlet, Slot::Send, silent, completion());
             }
             // One that ARP has given up on fails in the same way as one that it is about to.
@@ -140,7 +142,7 @@ impl<'m> Engine<'m> {
                     waiting.completion.start = 0;
                 }
                 order.push(slab, key.index());
-                self.reports.take(Slot::Send)?;
+                self.reports.overdraw(Slot::Send);
             }
             Err(error) => return Err(failure(error, net)),
         }
@@ -162,6 +164,16 @@ impl<'m> Engine<'m> {
         self.end_datagrams(|it, _| test(&it.route).then_some(Err(why)));
     }
 
+    /// Cancels a waiting datagram of `endpoint` that has `context`, and says whether there was one.
+    pub(crate) fn cancel_datagram(&mut self, endpoint: Endpoint, context: u64) -> bool {
+        let mut verdict = Some(Err(Failure::Cancelled));
+        let is_it = |it: &Waiting| {
+            (it.completion.endpoint, it.completion.context) == (endpoint, context)
+                && (context != 0 || !it.silent)
+        };
+        self.end_datagrams(|it, _| verdict.take_if(|_| is_it(it))) > 0
+    }
+
     fn end_datagrams(
         &mut self,
         mut outcome: impl FnMut(&mut Waiting<'m>, &[u8]) -> Option<Result<(), Failure>>,
@@ -175,7 +187,11 @@ impl<'m> Engine<'m> {
                 continue;
             };
             if let Some(Waiting { completion, outlet, silent, .. }) = slab.remove(index) {
-                self.reports.finish(outlet, Slot::Send, silent, completion.unless(result.err()));
+                let done = match result {
+                    Ok(()) => completion,
+                    Err(why) => completion.unstarted(why),
+                };
+                self.reports.finish(outlet, Slot::Send, silent, done);
             }
         }
         before - slab.len()
@@ -210,7 +226,7 @@ impl<'m> Engine<'m> {
         let (inbox, len) = (self.endpoints.slab[endpoint.0.index()].inbox, datagram.payload.len());
         let (peer, tag, data) = (Peer::from_bits(0), None, None);
         let envelope = Envelope { peer, endpoint, tag, data, len: len as u64 };
-        let stored = self.store.add(inbox, envelope, 0, size_of::<Route>() + len)?;
+        let stored = self.store.add(inbox, envelope, 0, size_of::<Route>() + len, false)?;
         self.store.append(stored, datagram.from.as_bytes().into());
         self.store.append(stored, datagram.payload.into());
         Some(())

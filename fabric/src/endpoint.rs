@@ -1,6 +1,7 @@
 //! Endpoints, and the sockets that lead to them.
 
 use barewire_queues::{Carver, Slab};
+use barewire_transport::admission::JobKey;
 use barewire_transport::datagram::Socket;
 use zerocopy::FromZeros;
 
@@ -40,6 +41,12 @@ pub struct EndpointConfig<'a, 'm> {
     pub stores_datagrams: bool,
     /// The endpoint whose receives its messages match, if that is another.
     pub inbox: Option<Endpoint>,
+    /// What its peers must prove, in place of the worker's.
+    pub job_key: Option<JobKey>,
+    /// If its service is picked and it has no job key, callers need the secret in its address.
+    pub is_private: bool,
+    /// Each peer that is lost is an event.
+    pub reports_losses: bool,
 }
 
 impl<'a, 'm> EndpointConfig<'a, 'm> {
@@ -55,6 +62,9 @@ impl<'a, 'm> EndpointConfig<'a, 'm> {
             silent_receives: false,
             stores_datagrams: false,
             inbox: None,
+            job_key: None,
+            is_private: false,
+            reports_losses: false,
         }
     }
 }
@@ -70,6 +80,12 @@ pub struct EndpointState {
     pub silent_transmits: bool,
     pub silent_receives: bool,
     pub stores_datagrams: bool,
+    pub reports_losses: bool,
+    /// Its address has its socket's secret.
+    pub has_secret: bool,
+    /// If the application has closed it, and it only delivers what it had accepted: the handle that
+    /// it had, and that its peers still have.
+    pub closed_as: Option<Endpoint>,
     /// How many peers wait for their connections to be accepted, and how many may.
     pub requests: usize,
     pub backlog: usize,
@@ -167,6 +183,9 @@ impl<'m> Endpoints<'m> {
             silent_transmits: config.silent_transmits,
             silent_receives: config.silent_receives,
             stores_datagrams: config.stores_datagrams,
+            reports_losses: config.reports_losses,
+            has_secret: config.service == 0 && config.kind != EndpointKind::Datagram,
+            closed_as: None,
             requests: 0,
             backlog: 0,
             lowest_index: 0,
@@ -183,15 +202,25 @@ impl<'m> Endpoints<'m> {
         Ok(Endpoint(key))
     }
 
-    /// Frees an endpoint that has nothing posted.
-    pub fn close(&mut self, index: u32, reports: &mut Reports<'m>) {
+    /// Takes an endpoint that has nothing to complete away from the application: from its queues, its
+    /// counters, its inbox and new callers. Its handle is stale from now on.
+    pub fn detach(&mut self, endpoint: Endpoint, reports: &mut Reports<'m>) {
+        let index = endpoint.0.index();
+        self.slab.renew(index);
+        let state = &mut self.slab[index];
+        state.closed_as = Some(endpoint);
+        core::mem::take(&mut state.outlets).iter().for_each(|&outlet| reports.bind(outlet, -1));
+        self.sockets[usize::from(state.socket.0)].endpoint = Link::NONE;
+        let inbox = state.inbox;
+        if let Ok(inbox) = self.get_mut(inbox) {
+            inbox.sharers -= 1;
+        }
+    }
+
+    /// Frees a detached endpoint that has no peers.
+    pub fn free(&mut self, index: u32) {
         if let Some(state) = self.slab.remove(index) {
-            state.outlets.iter().for_each(|&outlet| reports.bind(outlet, -1));
-            self.sockets[usize::from(state.socket.0)].endpoint = Link::NONE;
             self.leave_socket(state.socket);
-            if let Ok(inbox) = self.get_mut(state.inbox) {
-                inbox.sharers -= 1;
-            }
         }
     }
 

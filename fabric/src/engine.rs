@@ -1,17 +1,19 @@
 //! The engine: every table of a worker that is above its links.
 
-use barewire_queues::{Carver, Slab};
+use barewire_queues::Carver;
 use barewire_transport::datagram::Route;
 
 use crate::datagram::Unresolved;
 use crate::endpoint::Endpoints;
-use crate::finder::Finder;
 use crate::matching::{Receives, Store};
 use crate::peers::Peers;
-use crate::protocol::{Arrival, Connection, Conversations, Crowd, Events, Outbounds, Probes};
+use crate::protocol::{
+    Absences, Arrivals, Closings, Connection, Conversations, Crowd, Events, Outbounds, Probes,
+    Seekers,
+};
 use crate::regions::Regions;
 use crate::reports::Reports;
-use crate::{Endpoint, EndpointKind, Limits, Peer, Settings, Statistics, derive};
+use crate::{Endpoint, EndpointKind, Limits, Settings, Statistics, derive};
 
 /// Its methods are in the modules of their subjects: [`datagram`](crate::datagram) and
 /// [`protocol`](crate::protocol).
@@ -22,19 +24,23 @@ pub struct Engine<'m> {
     pub reports: Reports<'m>,
     pub receives: Receives<'m>,
     pub store: Store<'m>,
-    pub arrivals: Slab<'m, Arrival<'m>>,
-    pub arrivals_by_peer: Finder<'m, Arrival<'m>>,
+    pub arrivals: Arrivals<'m>,
+    pub seekers: Seekers<'m>,
     pub outbound: Outbounds<'m>,
     pub talks: Conversations<'m>,
     pub regions: Regions<'m>,
     pub probes: Probes<'m>,
     pub events: Events<'m>,
     pub crowd: Crowd,
+    pub absences: Absences<'m>,
+    pub closings: Closings,
     pub unresolved: Unresolved<'m>,
     /// Only its running totals are kept here.
     pub statistics: Statistics,
     /// How many polls there have been.
     pub polls: u32,
+    /// How many runs of records the links have asked for.
+    pub runs_pulled: u32,
     /// How many things have happened that no poll has reported yet.
     pub work: usize,
 }
@@ -48,19 +54,20 @@ impl<'m> Engine<'m> {
             reports: Reports::new(carver, limits),
             receives: Receives::new(carver, limits),
             store: Store::new(carver, limits),
-            arrivals: carver.slab(limits.receives + limits.replies),
-            arrivals_by_peer: Finder::new(carver, limits.receives + limits.replies, |it| {
-                it.completion.peer().map_or(0, Peer::to_bits)
-            }),
+            arrivals: Arrivals::new(carver, limits),
+            seekers: Seekers::new(carver, limits),
             outbound: Outbounds::new(carver, limits),
             talks: Conversations::new(carver, limits),
             regions: Regions::new(carver, limits, seed),
             probes: Probes::new(carver, limits),
             events: Events::new(carver, limits),
             crowd: Crowd::new(settings.silence_limit),
+            absences: Absences::new(carver, limits, settings.silence_limit),
+            closings: Closings::new(settings.silence_limit),
             unresolved: Unresolved::new(carver, limits),
             statistics: Statistics::default(),
             polls: 0,
+            runs_pulled: 0,
             work: 0,
         }
     }

@@ -34,9 +34,13 @@ pub enum Failure {
     /// The message was longer than the receive, which holds its start.
     #[error("the message was longer than the buffer")]
     Truncated,
-    /// It was cancelled, or its endpoint or peer was closed on this side.
+    /// It was cancelled, or its endpoint or peer was closed on this side. Its completion says whether
+    /// it [may have taken effect](crate::Completion::may_have_taken_effect).
     #[error("the operation was cancelled")]
     Cancelled,
+    /// The receive had matched a message, whose sender cancelled it before all of it came.
+    #[error("the sender cancelled the message before all of it had come")]
+    Withdrawn,
     /// The port failed. Polling says how.
     #[error("the port has failed")]
     Device,
@@ -81,12 +85,19 @@ pub enum Failure {
     /// The network says that the peer's host cannot be reached.
     #[error("{}", link::Failure::Unreachable)]
     Unreachable,
+    /// A firewall or a route rejects what is sent to the peer.
+    #[error("{}", link::Failure::Prohibited)]
+    Prohibited,
     /// The path to the peer carries only very small packets.
     #[error("{}", link::Failure::Mtu)]
     Mtu,
     /// The peer has another job key.
     #[error("{}", link::Failure::JobKey)]
     JobKey,
+    /// Another endpoint has the place that the address bytes name, or the peer is private and the
+    /// address lacks its secret.
+    #[error("{}", link::Failure::Secret)]
+    Secret,
     /// The peer is another user's process, and there is no network to reach it by.
     #[error("{}", link::Failure::OtherUser)]
     OtherUser,
@@ -105,13 +116,15 @@ pub enum Failure {
 impl From<link::Failure> for Failure {
     fn from(why: link::Failure) -> Self {
         match why {
-            link::Failure::Closed => Self::Closed,
+            link::Failure::Closed | link::Failure::Abandoned => Self::Closed,
             link::Failure::Reset => Self::Reset,
             link::Failure::Refused => Self::NoEndpoint,
             link::Failure::NotAdmitted => Self::NotAdmitted,
             link::Failure::Silent => Self::Silent,
             link::Failure::NoArpReply => Self::NoArpReply,
             link::Failure::Unreachable => Self::Unreachable,
+            link::Failure::Prohibited => Self::Prohibited,
+            link::Failure::Secret => Self::Secret,
             link::Failure::Mtu => Self::Mtu,
             link::Failure::JobKey => Self::JobKey,
             link::Failure::OtherUser => Self::OtherUser,

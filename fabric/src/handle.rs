@@ -1,5 +1,7 @@
 //! The names by which an application refers to what a worker holds.
 
+use core::hash::{Hash, Hasher};
+
 use barewire_queues::Key;
 use barewire_transport::datagram::Route;
 
@@ -33,12 +35,93 @@ macro_rules! handles {
 handles! {
     /// Something to receive on, with an address of its own.
     Endpoint;
-    /// A remote endpoint, as an entry in the address vector of one local [`Endpoint`].
-    Peer;
     /// A count of the operations that have succeeded, and of those that have failed.
     Counter;
     /// Memory that has been registered, for peers to reach or for a multi-receive to fill.
     Region;
+}
+
+impl Endpoint {
+    /// Its place in the worker's table.
+    #[doc(hidden)]
+    pub const fn index(self) -> u32 {
+        self.0.index()
+    }
+}
+
+/// A remote endpoint, as an entry in the address vector of one local [`Endpoint`].
+///
+/// It is a name, good on the worker that gave it. Using it once its entry is gone is an error, even if
+/// another has taken the entry's place.
+///
+/// The peer that `insert` gives for a server reaches whichever process has the address. The peer of a
+/// received message or of an event names the life or the connection that it came from, and operations
+/// on it fail once that has ended. If the address was inserted, the two compare equal all the same.
+#[derive(Clone, Copy, Debug)]
+pub struct Peer(
+    /// A key of the table of peers, whose indices have 16 bits. The next 16 are the stamp.
+    Key,
+);
+
+impl Peer {
+    const STAMP: u64 = 0xffff << 16;
+
+    /// The handle as a number, to keep in a context or pass through C. Equal peers may give different
+    /// numbers.
+    #[inline]
+    pub const fn to_bits(self) -> u64 {
+        self.0.to_bits()
+    }
+
+    /// The inverse of [`to_bits`](Self::to_bits).
+    #[inline]
+    pub const fn from_bits(bits: u64) -> Self {
+        Self(Key::from_bits(bits))
+    }
+
+    #[inline(always)]
+    pub(crate) const fn new(key: Key, stamp: u16) -> Self {
+        Self::from_bits(key.to_bits() | (stamp as u64) << 16)
+    }
+
+    /// Its place in the worker's and the links' tables.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn index(self) -> u32 {
+        self.to_bits() as u16 as u32
+    }
+
+    #[inline(always)]
+    pub(crate) const fn key(self) -> Key {
+        Key::from_bits(self.to_bits() & !Self::STAMP)
+    }
+
+    /// Which life of its entry it names, or 0 for any.
+    #[inline(always)]
+    pub(crate) const fn stamp(self) -> u16 {
+        (self.to_bits() >> 16) as u16
+    }
+
+    /// Whether it is `sender`, or names any life of the same entry.
+    #[inline(always)]
+    pub(crate) const fn names(self, sender: Self) -> bool {
+        self.to_bits() == sender.to_bits() || self.to_bits() == sender.to_bits() & !Self::STAMP
+    }
+}
+
+impl PartialEq for Peer {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        (self.to_bits() ^ other.to_bits()) & !Self::STAMP == 0
+    }
+}
+
+impl Eq for Peer {}
+
+impl Hash for Peer {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key().hash(state);
+    }
 }
 
 /// Whoever sent a datagram. Sending to it answers from the endpoint that the datagram came to, and

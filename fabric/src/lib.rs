@@ -41,7 +41,7 @@ pub use failure::{Failure, Refused, SetupError};
 pub use handle::{Counter, Destination, Endpoint, Peer, Region, Sender};
 pub use limits::{Limits, Links, Settings};
 pub use matching::{Envelope, Filter};
-pub use protocol::{Claim, ConnectionEvent, ConnectionEventKind};
+pub use protocol::{Claim, ConnectionEvent, ConnectionEventKind, Copier, Undelivered};
 pub use regions::{Access, Registration, RemoteAddress};
 pub use reports::{CompletionQueue, Count};
 pub use request::{Flags, Post, Receive, Transmit};

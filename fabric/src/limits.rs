@@ -2,7 +2,8 @@
 
 use core::time::Duration;
 
-use barewire_transport::reliable::{JobKey, MOST_PEERS};
+use barewire_transport::admission::JobKey;
+use barewire_transport::reliable::MOST_PEERS;
 
 use crate::SetupError;
 
@@ -71,6 +72,21 @@ limits! {
 impl Limits {
     /// The most that any peer's `eager_size` can be.
     pub(crate) const MOST_EAGER: usize = 1 << 20;
+
+    /// The slots that peers share out once `sends` are all in use.
+    pub(crate) fn reserve(&self) -> usize {
+        (self.sends / 2).min(512)
+    }
+
+    /// The slots beyond `sends` and `replies`: the reserve, one for each peer, and one for datagrams.
+    pub(crate) fn spare(&self) -> usize {
+        self.reserve() + self.peers + 1
+    }
+
+    /// The slots beyond `replies` for completions that peers cause, of which a peer can have one.
+    pub(crate) fn spare_notices(&self) -> usize {
+        self.peers.min(256)
+    }
 
     /// How many bytes of a message of `len` follow its header.
     #[inline(always)]

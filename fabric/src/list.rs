@@ -206,20 +206,15 @@ pub const fn spread(key: u64, shift: u32) -> usize {
     (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> shift) as usize
 }
 
-/// A record's neighbours in one [`Chain`].
-#[derive(Clone, Copy, Debug, Default)]
+/// A record's neighbours in a [`Chain`].
+#[derive(Clone, Copy, Debug, Default, FromZeros)]
 pub struct Neighbours {
     before: Link,
     after: Link,
 }
 
-/// A record that can be in several [`Chain`]s, which are numbered.
-pub trait Chained {
-    fn neighbours(&self, chain: usize) -> Neighbours;
-    fn neighbours_mut(&mut self, chain: usize) -> &mut Neighbours;
-}
-
-/// A doubly linked list, oldest first, from which any record can be taken in one step.
+/// A doubly linked list, oldest first, from which any record can be taken in one step. Its links are
+/// in a table beside the records, by their indices.
 #[derive(Clone, Copy, Debug, Default, FromZeros)]
 pub struct Chain {
     head: Link,
@@ -233,34 +228,34 @@ impl Chain {
     }
 
     #[inline(always)]
-    pub fn after<T: Chained>(slab: &Slab<T>, chain: usize, index: u32) -> Option<u32> {
-        slab[index].neighbours(chain).after.get()
+    pub fn after(links: &[Neighbours], index: u32) -> Option<u32> {
+        links[index as usize].after.get()
     }
 
     #[inline(always)]
-    pub fn iter<T: Chained>(self, slab: &Slab<T>, chain: usize) -> impl Iterator<Item = u32> {
-        core::iter::successors(self.first(), move |&index| Self::after(slab, chain, index))
+    pub fn iter(self, links: &[Neighbours]) -> impl Iterator<Item = u32> {
+        core::iter::successors(self.first(), move |&index| Self::after(links, index))
     }
 
     #[inline]
-    pub fn push<T: Chained>(&mut self, slab: &mut Slab<T>, chain: usize, index: u32) {
+    pub fn push(&mut self, links: &mut [Neighbours], index: u32) {
         let before = core::mem::replace(&mut self.tail, Link::to(index));
-        *slab[index].neighbours_mut(chain) = Neighbours { before, after: Link::NONE };
+        links[index as usize] = Neighbours { before, after: Link::NONE };
         match before.get() {
-            Some(before) => slab[before].neighbours_mut(chain).after = Link::to(index),
+            Some(before) => links[before as usize].after = Link::to(index),
             None => self.head = Link::to(index),
         }
     }
 
     #[inline]
-    pub fn unlink<T: Chained>(&mut self, slab: &mut Slab<T>, chain: usize, index: u32) {
-        let Neighbours { before, after } = slab[index].neighbours(chain);
+    pub fn unlink(&mut self, links: &mut [Neighbours], index: u32) {
+        let Neighbours { before, after } = links[index as usize];
         match before.get() {
-            Some(before) => slab[before].neighbours_mut(chain).after = after,
+            Some(before) => links[before as usize].after = after,
             None => self.head = after,
         }
         match after.get() {
-            Some(after) => slab[after].neighbours_mut(chain).before = before,
+            Some(after) => links[after as usize].before = before,
             None => self.tail = before,
         }
     }

@@ -1,12 +1,18 @@
 //! The address vectors of all endpoints: a peer can be found by handle, by address or by index.
+//!
+//! An address has one entry, which outlasts the lives of the processes that have the address. When
+//! another life comes, the entry gets a new *stamp*, so the handles that named the last one are known
+//! to have ended. Unless it is a server's that the application inserted, it gets a new key too.
 
 use barewire_queues::{Carver, Slab};
+use barewire_transport::admission::{Callee, Life, Secret};
 use barewire_transport::datagram::Route;
+use barewire_transport::link;
 
 use crate::finder::{Finder, Search};
 use crate::list::{Buckets, Link};
 use crate::protocol::Connection;
-use crate::{ConnectionEventKind, Endpoint, Failure, Limits, Path, Peer};
+use crate::{Address, Endpoint, Failure, Limits, Path, Peer};
 
 const BY_ROUTE: usize = 0;
 const BY_INDEX: usize = 1;
@@ -27,19 +33,52 @@ pub struct PeerState {
     pub takes_traffic: bool,
     /// Which link has it, if the worker has a choice.
     pub path: Option<Path>,
-    /// How its connection ended, until the application has been told.
-    pub ending: Option<ConnectionEventKind>,
-    /// It has been heard from since it was last lost.
-    pub is_known: bool,
-    /// It has been lost, and nothing has been started with it since.
-    pub has_departed: bool,
-    /// The link has been asked to check on it, since the table is crowded.
-    pub is_suspected: bool,
+    /// The life that it was last met as, or that its address names.
+    pub life: Life,
+    /// Counts its lives and its connections. It is never 0.
+    stamp: u16,
+    /// Why its last connection ended, until another opens.
+    pub loss: Option<link::Failure>,
+    pub status: Status,
     next: [Link; 2],
+}
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy)]
+    pub struct Status: u8 {
+        /// A link has a connection to it.
+        const OPEN = 1 << 0;
+        /// It has been lost, and nothing has been started with it since.
+        const DEPARTED = 1 << 1;
+        /// The link has been asked to check on it, since the table is crowded.
+        const SUSPECTED = 1 << 2;
+        /// The link is to call it, to see whether it has come back.
+        const SOUGHT = 1 << 3;
+        /// It has closed its endpoint, and only delivers what it had accepted.
+        const CLOSING = 1 << 4;
+        /// Its present stamp has been given to a connection.
+        const USED = 1 << 5;
+        /// The event of its end has yet to be read.
+        const ENDING = 1 << 6;
+    }
+}
+
+impl PeerState {
+    /// Whether an operation on its handle `peer` can still reach the life that that names.
+    #[inline(always)]
+    pub fn answers_to(&self, peer: Peer) -> bool {
+        let has_closed =
+            || matches!(self.loss, Some(link::Failure::Closed | link::Failure::Abandoned));
+        peer.stamp() == 0 || (peer.stamp() == self.stamp && !has_closed())
+    }
 }
 
 pub struct Peers<'m> {
     pub slab: Slab<'m, PeerState>,
+    /// For each entry, the secret of its address, and how many new keys it has had. Most have neither,
+    /// so these cost no memory.
+    secrets: &'m mut [Secret],
+    renewals: &'m mut [u16],
     chains: [Buckets<'m, Link>; 2],
     by_endpoint: Finder<'m, PeerState>,
     /// Keeps strangers from choosing addresses that share a bucket.
@@ -57,6 +96,8 @@ impl<'m> Peers<'m> {
         let by_endpoint = Finder::new(carver, limits.peers, |it: &PeerState| it.endpoint.to_bits());
         Self {
             slab: carver.slab(limits.peers),
+            secrets: carver.zeroed(limits.peers),
+            renewals: carver.zeroed(limits.peers),
             chains,
             by_endpoint,
             seed,
@@ -68,12 +109,75 @@ impl<'m> Peers<'m> {
 
     #[inline(always)]
     pub fn get(&self, peer: Peer) -> Result<&PeerState, Failure> {
-        self.slab.get(peer.0).ok_or(Failure::Stale)
+        self.slab.get(peer.key()).ok_or(Failure::Stale)
     }
 
+    /// As [`get`](Self::get), also for a handle from before the entry's key was renewed.
+    #[cold]
+    pub fn entry(&self, peer: Peer) -> Result<&PeerState, Failure> {
+        let age = self.slab.age(peer.key());
+        age.filter(|&age| age <= self.renewals[peer.index() as usize].into())
+            .ok_or(Failure::Stale)?;
+        Ok(&self.slab[peer.index()])
+    }
+
+    /// The handle that names any life of an entry.
     #[inline(always)]
     pub fn handle(&self, peer: u32) -> Peer {
-        Peer(self.slab.key(peer))
+        Peer::new(self.slab.key(peer), 0)
+    }
+
+    /// The handle that names its present life.
+    pub fn stamped(&self, peer: u32) -> Peer {
+        Peer::new(self.slab.key(peer), self.slab[peer].stamp)
+    }
+
+    /// Whether `peer` is a handle of an entry, and names no life that another has followed.
+    #[inline(always)]
+    pub fn is_current(&self, peer: Peer) -> bool {
+        self.get(peer).is_ok_and(|it| peer.stamp() == 0 || peer.stamp() == it.stamp)
+    }
+
+    pub fn address(&self, peer: u32) -> Address {
+        let mut address = Address::from(self.slab[peer].route.address());
+        address.secret = self.secret(peer);
+        address
+    }
+
+    pub fn secret(&self, peer: u32) -> Secret {
+        self.secrets[peer as usize]
+    }
+
+    /// Gives an entry the secret of its address, or takes that away.
+    pub fn set_secret(&mut self, peer: u32, secret: Secret) {
+        if self.secret(peer) != secret {
+            self.secrets[peer as usize] = secret;
+        }
+    }
+
+    /// Whether the application inserted `peer` as a server, which any life may be.
+    pub fn is_server(&self, peer: u32) -> bool {
+        self.slab[peer].index != Link::NONE && self.secret(peer) == Secret::NONE
+    }
+
+    pub fn callee(&self, peer: u32) -> Callee {
+        match self.slab.at(peer) {
+            Some(state) if !self.is_server(peer) => {
+                Callee { secret: self.secret(peer), life: state.life }
+            }
+            _ => Callee::default(),
+        }
+    }
+
+    /// Ends the handles that name the present life of `peer`, and unless it has an index, all others.
+    pub fn restamp(&mut self, peer: u32) {
+        let state = &mut self.slab[peer];
+        state.stamp = state.stamp.checked_add(1).unwrap_or(1);
+        state.status.remove(Status::USED);
+        if state.index == Link::NONE {
+            self.slab.renew(peer);
+            self.renewals[peer as usize] = self.renewals[peer as usize].saturating_add(1);
+        }
     }
 
     pub fn by_route(&self, route: &Route) -> Option<u32> {
@@ -97,10 +201,10 @@ impl<'m> Peers<'m> {
             connection,
             takes_traffic: connection == Connection::Implicit,
             path: None,
-            ending: None,
-            is_known: false,
-            has_departed: false,
-            is_suspected: false,
+            life: Life::UNKNOWN,
+            stamp: 1,
+            loss: None,
+            status: Status::empty(),
             next: [Link::NONE; 2],
         };
         let peer = self.slab.insert(state).ok()?.index();
@@ -147,16 +251,22 @@ impl<'m> Peers<'m> {
         self.unnumber(peer, lowest);
         self.unlink(BY_ROUTE, self.slab[peer].route.hash(self.seed), peer);
         self.slab.remove(peer);
+        self.set_secret(peer, Secret::NONE);
+        if self.renewals[peer as usize] != 0 {
+            self.renewals[peer as usize] = 0;
+        }
     }
 
-    /// Counts a receive that names `peer`, whose liveness matters from then on.
+    /// Counts a receive that names `peer`, whose liveness matters from then on. Says whether it is the
+    /// first, and the peer has been lost.
     #[inline(always)]
-    pub fn direct(&mut self, peer: u32) {
+    pub fn direct(&mut self, peer: u32) -> bool {
         let state = &mut self.slab[peer];
         state.directed += 1;
         // Shared memory looks at each of its peers without being told.
-        if state.directed == 1 && state.path != Some(Path::SharedMemory) {
+        state.directed == 1 && state.path != Some(Path::SharedMemory) && {
             self.wake(peer);
+            self.slab[peer].loss.is_some()
         }
     }
 

@@ -3,6 +3,9 @@
 //! An operation holds a [`Slot`] from its post until its completion is in a queue. One that finishes
 //! while its queue is full is parked, and keeps its slot. So no queue overruns, nothing is reserved
 //! in a queue at post, and an application that reads no completions is in the end told to try again.
+//!
+//! A stalled peer may hold every slot of a limit. So that it holds up nobody else, there are *spare*
+//! ones beyond the limits, which only peers that hold few can have.
 
 use barewire_queues::{Carver, Consumer, Producer, Slab};
 
@@ -70,7 +73,7 @@ struct Tally {
 pub struct Tap<'a, 'm> {
     producer: &'a mut Producer<'m, Completion<'m>>,
     count: Option<&'a mut Count>,
-    free: &'a mut usize,
+    free: &'a mut isize,
 }
 
 impl<'m> Tap<'_, 'm> {
@@ -97,8 +100,14 @@ pub struct Reports<'m> {
     queues: Slab<'m, Queue<'m>>,
     parked: Slab<'m, Parked<'m>>,
     counters: Slab<'m, Tally>,
-    free: [usize; 4],
+    /// Below zero, it counts spare slots that are in use.
+    free: [isize; 4],
     slots: [usize; 4],
+    spare: usize,
+    reserve: usize,
+    spare_notices: usize,
+    /// How many of the parked completions are of sends.
+    parked_sends: usize,
     deepest: usize,
 }
 
@@ -110,9 +119,25 @@ impl<'m> Reports<'m> {
                 let _ = queues.insert(Queue { producer, parked: Fifo::default(), outlets: 0 });
             }
         }
-        let free = [limits.sends, limits.receives, limits.replies, limits.replies];
-        let (parked, counters) = (carver.slab(free.iter().sum()), carver.slab(limits.counters));
-        Self { queues, parked, counters, free, slots: free, deepest: limits.completions }
+        let slots = [limits.sends, limits.receives, limits.replies, limits.replies];
+        Self {
+            queues,
+            parked: carver.slab(
+                limits.sends
+                    + limits.spare()
+                    + limits.receives
+                    + limits.replies
+                    + limits.spare_notices(),
+            ),
+            counters: carver.slab(limits.counters),
+            free: slots.map(usize::cast_signed),
+            slots,
+            spare: limits.spare(),
+            reserve: limits.reserve(),
+            spare_notices: limits.spare_notices(),
+            parked_sends: 0,
+            deepest: limits.completions,
+        }
     }
 
     pub fn open_queue(&mut self, capacity: usize) -> Result<CompletionQueue<'m>, SetupError> {
@@ -182,7 +207,46 @@ impl<'m> Reports<'m> {
     }
 
     pub const fn in_use(&self, slot: Slot) -> usize {
-        self.slots[slot as usize] - self.free[slot as usize]
+        self.slots[slot as usize].wrapping_sub_signed(self.free[slot as usize])
+    }
+
+    /// How many of a limit's own slots are free.
+    pub fn room(&self, slot: Slot) -> usize {
+        self.free[slot as usize].max(0).cast_unsigned()
+    }
+
+    fn overdraft(&self, slot: Slot) -> usize {
+        self.free[slot as usize].min(0).unsigned_abs()
+    }
+
+    /// Whether any spare slot is free.
+    pub fn has_spare(&self) -> bool {
+        self.overdraft(Slot::Send) + self.overdraft(Slot::Reply) < self.spare
+    }
+
+    /// Whether a peer that has `held` sends may have a spare slot for another, when `holders` peers
+    /// have any. Each can have one, and then a fifth of what is left of the reserve.
+    #[cold]
+    pub fn has_spare_send(&self, held: u32, holders: usize) -> Result<(), Failure> {
+        let left = (self.reserve + holders).saturating_sub(self.overdraft(Slot::Send));
+        let has_share = held as usize <= left.min(self.reserve).saturating_sub(1) / 4;
+        // It is no peer's doing if the application does not read its completions.
+        (has_share && self.has_spare() && self.parked_sends == 0)
+            .then_some(())
+            .ok_or(Failure::Again)
+    }
+
+    /// Whether there is a slot for a completion that a peer causes. It may be a spare one if the others
+    /// wait for peers' bytes, and not for the application.
+    pub fn has_notice(&self) -> bool {
+        self.has(Slot::Notice).is_ok()
+            || (self.overdraft(Slot::Notice) < self.spare_notices && self.parked.is_empty())
+    }
+
+    /// Takes a slot that is free, or else a spare one that the caller has a right to.
+    #[inline(always)]
+    pub fn overdraw(&mut self, slot: Slot) {
+        self.free[slot as usize] -= 1;
     }
 
     #[inline(always)]
@@ -203,7 +267,7 @@ impl<'m> Reports<'m> {
 
     #[inline(always)]
     pub fn release_many(&mut self, slot: Slot, count: usize) {
-        self.free[slot as usize] += count;
+        self.free[slot as usize] += count.cast_signed();
     }
 
     /// Ends an operation that holds a `slot`.
@@ -238,6 +302,7 @@ impl<'m> Reports<'m> {
 
     #[cold]
     fn park(&mut self, queue: u32, parked: Parked<'m>) {
+        self.parked_sends += usize::from(parked.slot == Slot::Send);
         // There is a place here for every slot.
         if let Ok(key) = self.parked.insert(parked) {
             self.queues[queue].parked.push(&mut self.parked, key.index());
@@ -260,6 +325,7 @@ impl<'m> Reports<'m> {
                 {
                     producer.push_with(|| it.completion);
                     self.free[it.slot as usize] += 1;
+                    self.parked_sends -= usize::from(it.slot == Slot::Send);
                 }
             }
         }

@@ -22,6 +22,8 @@ bitflags::bitflags! {
         const FENCE = 1 << 3;
         /// It is meant to have no room for the message that it has claimed.
         const DISCARD = 1 << 4;
+        /// A send completes only once a receive has matched it.
+        const MATCH = 1 << 5;
     }
 }
 

@@ -1,7 +1,12 @@
 //! Addresses, in the formats that C has them in.
+//!
+//! Each format carries an address's secret. Text has it as a parameter. A `sockaddr` has it in its eight
+//! spare bytes, which are `sin_zero`, or `sin6_flowinfo` and `sin6_scope_id`. The first of those is a
+//! marker, since programs that fill in a `sockaddr` may leave anything there.
 
 use std::ffi::CStr;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::ops::Range;
 
 use barewire::fabric::Address;
 use libc::{AF_INET, AF_INET6, EINVAL, sockaddr_in, sockaddr_in6};
@@ -11,12 +16,40 @@ use crate::c;
 use crate::status::{Errno, Result};
 
 const SCHEME: &str = "fi_sockaddr";
+/// Where an address's bytes have its secret.
+const SECRET: Range<usize> = 20..27;
+
+/// The secret of `address`, which has 56 bits, or 0 if it has none.
+pub fn secret_of(address: Address) -> u64 {
+    address.to_bytes()[SECRET].iter().rfold(0, |secret, &byte| secret << 8 | u64::from(byte))
+}
+
+fn with_secret(address: Address, secret: u64) -> Address {
+    let mut bytes = address.to_bytes();
+    bytes[SECRET].copy_from_slice(&secret.to_le_bytes()[..SECRET.len()]);
+    Address::from_bytes(&bytes).unwrap_or(address)
+}
+
+/// It is never 0, 0xff or text, and changes if a program steps from one service to the next.
+fn marker(address: Address) -> u64 {
+    0x80 | u64::from(address.service() % 127)
+}
+
+fn to_spare(address: Address) -> [u8; 8] {
+    let secret = secret_of(address);
+    if secret == 0 { [0; 8] } else { (secret << 8 | marker(address)).to_le_bytes() }
+}
+
+fn from_spare(ip: IpAddr, service: u16, spare: [u8; 8]) -> Address {
+    let (address, spare) = (Address::new(ip, u16::from_be(service)), u64::from_le_bytes(spare));
+    if spare & 0xff == marker(address) { with_secret(address, spare >> 8) } else { address }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     /// A `sockaddr_in` or a `sockaddr_in6`.
     Socket,
-    /// Such as `fi_sockaddr_in://10.0.0.2:7000`.
+    /// Such as `fi_sockaddr_in://10.0.0.2:7000`, which `?secret=` and a hexadecimal number may follow.
     Text,
 }
 
@@ -42,13 +75,14 @@ impl Format {
 
     pub fn encode(self, address: Address) -> Vec<u8> {
         let head = |family: i32| [(family as u16).to_ne_bytes(), address.service().to_be_bytes()];
+        let spare = to_spare(address);
         match (self, address.ip()) {
             (Self::Text, _) => (to_text(address) + "\0").into(),
             (Self::Socket, IpAddr::V4(ip)) => {
-                [head(AF_INET).as_flattened(), &ip.octets(), &[0; 8]].concat()
+                [head(AF_INET).as_flattened(), &ip.octets(), &spare].concat()
             }
             (Self::Socket, IpAddr::V6(ip)) => {
-                [head(AF_INET6).as_flattened(), &[0; 4], &ip.octets(), &[0; 4]].concat()
+                [head(AF_INET6).as_flattened(), &spare[..4], &ip.octets(), &spare[4..]].concat()
             }
         }
     }
@@ -62,7 +96,8 @@ impl Format {
         unsafe {
             if self == Self::Text {
                 let text = CStr::from_ptr(start.cast()).to_string_lossy();
-                let found = from_text(&text).and_then(|it| it.parse().ok());
+                let found = from_text(&text)
+                    .and_then(|(it, secret)| Some(with_secret(it.parse().ok()?, secret)));
                 return found.ok_or_else(|| {
                     refusal!(EINVAL, "{text:?} is not like {SCHEME}_in://10.0.0.2:7000")
                 });
@@ -71,12 +106,17 @@ impl Format {
                 AF_INET => {
                     let it = start.cast::<sockaddr_in>().read_unaligned();
                     let ip = Ipv4Addr::from(u32::from_be(it.sin_addr.s_addr));
-                    Ok(Address::new(ip.into(), u16::from_be(it.sin_port)))
+                    Ok(from_spare(ip.into(), it.sin_port, it.sin_zero))
                 }
                 AF_INET6 => {
                     let it = start.cast::<sockaddr_in6>().read_unaligned();
                     let ip = Ipv6Addr::from(it.sin6_addr.s6_addr);
-                    Ok(Address::new(ip.into(), u16::from_be(it.sin6_port)))
+                    let halves = [it.sin6_flowinfo, it.sin6_scope_id].map(u32::to_ne_bytes);
+                    Ok(from_spare(
+                        ip.into(),
+                        it.sin6_port,
+                        std::array::from_fn(|at| halves[at / 4][at % 4]),
+                    ))
                 }
                 family => Err(refusal!(EINVAL, "the address is of family {family}, not IP")),
             }
@@ -125,13 +165,20 @@ impl Format {
 }
 
 pub fn to_text(address: Address) -> String {
-    format!("{SCHEME}_in{}://{address}", if address.ip().is_ipv4() { "" } else { "6" })
+    let family = if address.ip().is_ipv4() { "in" } else { "in6" };
+    match secret_of(address) {
+        0 => format!("{SCHEME}_{family}://{address}"),
+        secret => format!("{SCHEME}_{family}://{address}?secret={secret:014x}"),
+    }
 }
 
-/// The `NODE:SERVICE` of an address in the text format.
-fn from_text(text: &str) -> Option<&str> {
+/// The `NODE:SERVICE` of an address in the text format, and its secret.
+fn from_text(text: &str) -> Option<(&str, u64)> {
     let (family, rest) = text.trim().strip_prefix(SCHEME)?.split_once("://")?;
-    ["", "_in", "_in6", "_ip"].contains(&family).then(|| rest.split(['/', '?']).next())?
+    ["", "_in", "_in6", "_ip"].contains(&family).then_some(())?;
+    let secret = rest.split(['?', '&']).skip(1).find_map(|it| it.strip_prefix("secret="));
+    let secret = secret.map_or(Some(0), |it| u64::from_str_radix(it, 16).ok())?;
+    Some((rest.split(['/', '?']).next()?, secret))
 }
 
 /// Looks up a node and a service. The node may instead be a whole address in the text format.
@@ -140,7 +187,10 @@ pub fn resolve(
     service: Option<&str>,
 ) -> std::result::Result<Vec<Address>, barewire::Error> {
     match from_text(node) {
-        Some(whole) => barewire::fabric::resolve(whole),
+        Some((whole, secret)) => Ok(barewire::fabric::resolve(whole)?
+            .into_iter()
+            .map(|it| with_secret(it, secret))
+            .collect()),
         None => barewire::fabric::resolve(&format!("{node}:{}", service.unwrap_or("0"))),
     }
 }
@@ -152,12 +202,24 @@ mod tests {
     #[test]
     fn an_address_survives_each_format() {
         for address in ["10.0.0.2:7000", "[fd00::2]:1"].map(|it| it.parse().unwrap()) {
-            for format in [Format::Socket, Format::Text] {
-                let bytes = format.encode(address);
+            let formats = [Format::Socket, Format::Text];
+            for (format, secret) in
+                formats.into_iter().flat_map(|it| [(it, 0), (it, 0xfe_dcba_9876_5432)])
+            {
+                let bytes = format.encode(with_secret(address, secret));
                 // SAFETY: the bytes are a whole address.
                 let decoded = unsafe { format.decode_at(bytes.as_ptr(), 0, address.ip()) };
-                assert_eq!(decoded, Ok(address));
+                assert_eq!(decoded.map(|it| (it, secret_of(it))), Ok((address, secret)));
             }
+        }
+    }
+
+    #[test]
+    fn what_a_program_leaves_in_the_spare_bytes_is_no_secret() {
+        let mut bytes = Format::Socket.encode("10.0.0.2:7000".parse().unwrap());
+        for filler in [1, b'a', 0xa5, 0xcc, 0xff] {
+            bytes[8..].fill(filler);
+            assert_eq!(Format::Socket.parse(&bytes).map(secret_of), Ok(0));
         }
     }
 
@@ -187,7 +249,8 @@ mod tests {
     #[test]
     fn the_text_format_is_libfabrics() {
         assert_eq!(to_text("[::1]:9".parse().unwrap()), "fi_sockaddr_in6://[::1]:9");
-        assert_eq!(from_text("fi_sockaddr://10.0.0.2:7?qos=3"), Some("10.0.0.2:7"));
+        assert_eq!(from_text("fi_sockaddr://10.0.0.2:7?qos=3"), Some(("10.0.0.2:7", 0)));
+        assert_eq!(from_text("fi_sockaddr://10.0.0.2:7?qos=3&secret=1f"), Some(("10.0.0.2:7", 31)));
         assert_eq!(from_text("fi_sockaddr_ib://[fe80::1]:1"), None);
     }
 }

@@ -74,6 +74,30 @@ pub fn log(level: c_int, line: fmt::Arguments<'_>) {
     }
 }
 
+/// Passes the warnings of barewire's own crates on to libfabric's log.
+struct Logger;
+
+impl log::Log for Logger {
+    fn enabled(&self, _: &log::Metadata) -> bool {
+        // SAFETY: it only reads the provider's settings.
+        find().is_some_and(
+            |it| unsafe { (it.log_enabled)(&raw mut PROVIDER, FI_LOG_WARN, FI_LOG_CORE) } != 0,
+        )
+    }
+
+    fn log(&self, record: &log::Record) {
+        log(FI_LOG_WARN, *record.args());
+    }
+
+    fn flush(&self) {}
+}
+
+pub fn start_logging() {
+    if log::set_logger(&Logger).is_ok() {
+        log::set_max_level(log::LevelFilter::Warn);
+    }
+}
+
 /// The names of some capabilities.
 pub fn caps_text(caps: u64) -> String {
     let mut text = [0; 512];

@@ -1,7 +1,7 @@
 //! `libbarewire_fi.so`: the libfabric provider `barewire`.
 //!
 //! It turns libfabric's C interface into calls on [`barewire::fabric`], and knows nothing below that
-//! but how much address space the process has.
+//! but a few facts of the process.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -60,7 +60,7 @@ static mut PROVIDER: fi_provider = fi_provider {
 /// What libfabric calls when it loads the library. It starts no thread and opens no port.
 #[unsafe(no_mangle)]
 extern "C" fn fi_prov_ini() -> *mut fi_provider {
-    let start = || host::find().map(|_| settings::define());
+    let start = || host::find().map(|_| settings::define()).map(|()| host::start_logging());
     std::panic::catch_unwind(start)
         .ok()
         .flatten()

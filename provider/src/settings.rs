@@ -32,6 +32,7 @@ pub struct Settings {
     /// None stands for kernel UDP, on an address that suits the hints.
     pub ports: Vec<PortSpec>,
     pub plan: WorkerPlan,
+    pub job_key: String,
     pub interval: Duration,
     pub sends: usize,
     pub receives: usize,
@@ -57,6 +58,7 @@ const VARIABLES: &[(&str, &str, &str, Setter)] = &[
         it.change(switch(text)?, WorkerPlan::shared_memory)
     }),
     ("job_key", "", "A secret that peers must have too. Traffic is not encrypted", |it, text| {
+        it.job_key = text.into();
         if text.is_empty() { Ok(()) } else { it.change(text.as_bytes(), WorkerPlan::job_key) }
     }),
     ("progress_interval", "1000", "How long a program may go without polling before a thread does it: 2ms, or a number of microseconds", |it, text| {
@@ -155,9 +157,10 @@ impl Settings {
 
     /// The settings, with the defaults of the [`SIZES`], the queues and the regions halved that many times.
     fn halved(variable: impl Fn(&str) -> Option<String>, halvings: u32) -> Parsed<Self> {
-        let (ports, plan, interval, sends, receives, inject_size) = Default::default();
+        let (ports, plan, job_key, interval, sends, receives, inject_size) = Default::default();
         let (queues, regions) = (QUEUES >> halvings, REGIONS >> halvings);
-        let mut it = Self { ports, plan, interval, sends, receives, queues, regions, inject_size };
+        let mut it =
+            Self { ports, plan, job_key, interval, sends, receives, queues, regions, inject_size };
         for &(name, default, _, set) in VARIABLES {
             let size = parse_size(default).ok().filter(|_| SIZES.contains(&name));
             let default = size.map_or(default.into(), |size| (size >> halvings).to_string());

@@ -90,8 +90,8 @@ impl From<Failure> for Errno {
             Failure::Range | Failure::Stale | Failure::MustComplete => libc::EINVAL,
             Failure::Unsupported => libc::EOPNOTSUPP,
             Failure::Truncated => FI_ETRUNC,
-            Failure::Cancelled => libc::ECANCELED,
-            Failure::Access => libc::EACCES,
+            Failure::Cancelled | Failure::Withdrawn => libc::ECANCELED,
+            Failure::Access | Failure::Prohibited => libc::EACCES,
             Failure::NotConnected => libc::ENOTCONN,
             Failure::KeyInUse => FI_ENOKEY,
             Failure::TooManyRegions { .. } => libc::ENOSPC,
@@ -99,7 +99,7 @@ impl From<Failure> for Errno {
             Failure::NoEndpoint | Failure::NotAdmitted => libc::ECONNREFUSED,
             Failure::Silent => libc::ETIMEDOUT,
             Failure::NoArpReply | Failure::Unreachable => libc::EHOSTUNREACH,
-            Failure::JobKey => libc::EKEYREJECTED,
+            Failure::JobKey | Failure::Secret => libc::EKEYREJECTED,
             _ => libc::EIO,
         })
     }
@@ -140,9 +140,9 @@ impl From<std::io::Error> for Errno {
 /// Every reason that an error entry has given. An entry's `prov_errno` counts them from 1.
 static REASONS: Mutex<Vec<CString>> = Mutex::new(Vec::new());
 
-/// The `prov_errno` that [`explain`] turns into the text of `failure`.
-pub fn number_of(failure: Failure) -> c_int {
-    let (mut reasons, text) = (hold(&REASONS), c_string(failure.to_string()));
+/// The `prov_errno` that [`explain`] turns into the text of `reason`.
+pub fn number_of(reason: impl ToString) -> c_int {
+    let (mut reasons, text) = (hold(&REASONS), c_string(reason.to_string()));
     let index = reasons.iter().position(|it| *it == text).unwrap_or(reasons.len());
     if index == reasons.len() {
         reasons.push(text);

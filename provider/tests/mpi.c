@@ -205,6 +205,20 @@ static void shared_window(void) {
     MPI_Comm_free(&host);
 }
 
+/* Every other int of 4 MB. With a low eager threshold, MPICH has its sender wait for the match. */
+static void strided(void) {
+    enum { INTS = 1 << 19 };
+    int *out = malloc(2 * INTS * sizeof *out), *in = calloc(INTS, sizeof *in);
+    MPI_Datatype every_other;
+    MPI_Type_vector(INTS, 1, 2, MPI_INT, &every_other);
+    MPI_Type_commit(&every_other);
+    for (int i = 0; i < 2 * INTS; i++) out[i] = i + rank;
+    MPI_Sendrecv(out, 1, every_other, right, 0, in, INTS, MPI_INT, left, 0, WORLD, MPI_STATUS_IGNORE);
+    for (int i = 0; i < INTS; i++) EXPECT(in[i] == 2 * i + left);
+    MPI_Type_free(&every_other);
+    free(out), free(in);
+}
+
 static void *converse(void *argument) {
     int tag = (int)(intptr_t)argument;
     for (int i = 0; i < COUNT(SIZES) - 1; i++) {
@@ -226,6 +240,7 @@ static void threads(void) {
 static const struct { const char *name; void (*run)(void); } CHECKS[] = {
     CHECK(point_to_point),  CHECK(order),       CHECK(probe),     CHECK(cancel), CHECK(truncation),
     CHECK(long_truncation), CHECK(collectives), CHECK(one_sided), CHECK(shared_window), CHECK(threads),
+    CHECK(strided),
 };
 
 static int is_wanted(const char *name, char **arguments) {

@@ -161,6 +161,19 @@ impl<'m, T> Slab<'m, T> {
         Some(value)
     }
 
+    /// Gives the value at `index` a new key, as if it had been removed and stored again.
+    pub fn renew(&mut self, index: u32) {
+        if let Some(slot) = self.slot_mut(index) {
+            slot.generation = slot.generation.wrapping_add(2);
+        }
+    }
+
+    /// How many times the slot of `key` has been renewed or reused since the key was made.
+    pub fn age(&self, key: Key) -> Option<u32> {
+        let steps = self.key(key.index()).generation().wrapping_sub(key.generation());
+        (self.at(key.index()).is_some() && steps.is_multiple_of(2)).then_some(steps / 2)
+    }
+
     /// The value at `index`, if there is one.
     #[inline(always)]
     pub fn at(&self, index: u32) -> Option<&T> {

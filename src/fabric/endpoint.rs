@@ -1,8 +1,7 @@
 //! Endpoints, and what they are made with: completion queues, counters and address vectors.
 
-use core::time::Duration;
-
 use barewire_fabric::{EndpointConfig, EndpointKind};
+use barewire_transport::admission::JobKey;
 
 use super::{Address, CompletionQueue, Count, Counter, Endpoint, Operation, Peer, Worker};
 use crate::Error;
@@ -46,6 +45,26 @@ impl<'a, 'm> EndpointOptions<'a, 'm> {
     /// Its UDP port number. By default, or with 0, one that is free is picked.
     pub const fn service(mut self, service: u16) -> Self {
         self.0.service = service;
+        self
+    }
+
+    /// Admits only callers that have inserted its own [`Address`], or that address's bytes. This changes
+    /// nothing if it has a [`service`](Self::service), which makes it a server, or a job key.
+    pub const fn private(mut self) -> Self {
+        self.0.is_private = true;
+        self
+    }
+
+    /// Gives it a [job key](super::WorkerPlan::job_key) of its own, in place of the worker's.
+    pub fn job_key(mut self, secret: &[u8]) -> Self {
+        self.0.job_key = Some(JobKey::new(secret));
+        self
+    }
+
+    /// Has a reliable endpoint watch its peers, and give an [event](Worker::next_event) for each that
+    /// closes, restarts or fails.
+    pub const fn report_lost_peers(mut self) -> Self {
+        self.0.reports_losses = true;
         self
     }
 
@@ -104,7 +123,16 @@ impl<'m> Worker<'m> {
 
     /// Opens an endpoint.
     pub fn endpoint(&mut self, options: EndpointOptions<'_, 'm>) -> Result<Endpoint, Error> {
-        Ok(self.inner.open(&options.0)?)
+        let opened = self.inner.open(&options.0);
+        #[cfg(feature = "std")]
+        let opened = opened.or_else(|why| match self.vacate(why) {
+            true => self.inner.open(&options.0),
+            false => Err(why),
+        });
+        let endpoint = opened?;
+        #[cfg(feature = "std")]
+        self.holdings.presence.set(endpoint, self.inner.address(endpoint).ok());
+        Ok(endpoint)
     }
 
     /// Where others reach `endpoint`.
@@ -119,16 +147,6 @@ impl<'m> Worker<'m> {
         queue: &CompletionQueue<'m>,
     ) -> Result<(), Error> {
         Ok(self.inner.report_to(endpoint, &queue.inner)?)
-    }
-
-    /// Waits up to `linger` for what `endpoint` has sent, then closes it and removes its peers. Each
-    /// operation that is left completes as [cancelled](super::Failure::Cancelled).
-    pub fn close(&mut self, endpoint: Endpoint, linger: Duration) -> Result<(), Error> {
-        if !linger.is_zero() {
-            // A port that has failed has nothing left to wait for.
-            let _ = self.drain_endpoint(Some(endpoint), linger);
-        }
-        Ok(self.inner.close(endpoint)?)
     }
 
     /// Opens a counter, at zero.

@@ -17,6 +17,7 @@ use barewire_transport::inet;
 
 use super::backend::Backend;
 use super::plan::{inet_config, on_queue, payload_of};
+use super::presence::Presence;
 use super::{Address, Worker, WorkerPlan};
 use crate::{Arena, Error, ErrorKind, Port, PortKind, PortSpec, Queue};
 
@@ -26,11 +27,16 @@ pub(super) struct Holdings {
     arena: Option<Arc<Arena>>,
     /// The process that made the worker.
     pub process: u32,
+    /// Its port, if it owns that and so can outlive its handle.
+    pub port: Option<PortSpec>,
+    pub presence: Presence,
 }
 
 impl Holdings {
-    pub fn none() -> Self {
-        Self { memory: None, arena: None, process: std::process::id() }
+    /// Those of a worker that owns nothing yet, and may have so many `endpoints`.
+    pub fn new(endpoints: usize) -> Self {
+        let (process, presence) = (std::process::id(), Presence::new(endpoints));
+        Self { memory: None, arena: None, process, port: None, presence }
     }
 }
 
@@ -44,11 +50,13 @@ impl Worker<'_> {
 impl WorkerPlan {
     /// Opens the port that `spec` names, of any kind, and makes a worker that owns it.
     pub fn open<'m>(&self, spec: &PortSpec) -> Result<Worker<'m>, Error> {
-        match spec.kind() {
+        let mut worker = match spec.kind() {
             PortKind::Udp => self.open_sockets(spec),
             PortKind::Shm => self.open_nowhere(spec),
             _ => self.open_frames(spec),
-        }
+        }?;
+        worker.holdings.port = Some(spec.clone());
+        Ok(worker)
     }
 
     fn open_nowhere<'m>(&self, spec: &PortSpec) -> Result<Worker<'m>, Error> {
@@ -66,7 +74,7 @@ impl WorkerPlan {
             // SAFETY: the descriptor is open for as long as the worker is, and is borrowed for less.
             let network = worker.descriptor().map(|it| unsafe { BorrowedFd::borrow_raw(it) });
             let limits = (self.limits.endpoints, self.limits.peers);
-            let board = shm::Exchange::new(limits, self.settings.job_key, network);
+            let board = shm::Exchange::new(limits, network);
             let failed = |why| Error::new(ErrorKind::Host, why).about("setting up shared memory");
             worker.inner.share_memory(board.map_err(failed)?);
         }

@@ -80,6 +80,9 @@
 //! ```
 
 mod backend;
+#[cfg(feature = "std")]
+mod background;
+mod closing;
 mod connection;
 mod endpoint;
 #[cfg(feature = "std")]
@@ -87,6 +90,8 @@ mod linux;
 mod memory;
 mod plan;
 mod post;
+#[cfg(feature = "std")]
+mod presence;
 mod queue;
 mod receive;
 #[cfg(feature = "std")]
@@ -162,7 +167,7 @@ pub use barewire_fabric::Atomic;
 /// # Ok::<(), barewire::Error>(())
 /// ```
 pub use barewire_fabric::Completion;
-/// News of a connected endpoint's peer.
+/// News of a connected endpoint's peer, or of a reliable one that is [lost](EndpointOptions::report_lost_peers).
 ///
 /// ```
 /// use std::time::Duration;
@@ -187,6 +192,8 @@ pub use barewire_fabric::{
     Refused, Region, RemoteAddress, Sender, Statistics,
 };
 
+#[cfg(feature = "std")]
+pub(crate) use self::background::vacate_port;
 pub use self::endpoint::EndpointOptions;
 #[cfg(feature = "std")]
 pub use self::linux::{Location, locate, locations, resolve};

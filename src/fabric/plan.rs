@@ -7,8 +7,8 @@ use core::time::Duration;
 use barewire_fabric::{self as fabric, Limits, Settings, Tables};
 use barewire_firmware_if::ethernet::STANDARD_MTU;
 use barewire_queues::Carver;
+use barewire_transport::admission::JobKey;
 use barewire_transport::inet::{self, Stack};
-use barewire_transport::reliable::JobKey;
 
 use super::Worker;
 use super::backend::{Backend, Board};

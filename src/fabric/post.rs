@@ -151,6 +151,12 @@ impl<'w, 'm> Transmit<'w, 'm> {
         self.flag(Flags::FENCE)
     }
 
+    /// Has a send complete only once a receive has matched it, and not when the peer has stored it.
+    #[inline(always)]
+    pub fn until_matched(self) -> Self {
+        self.flag(Flags::MATCH)
+    }
+
     /// Says that more posts or a poll will follow at once, so that this one can wait for them.
     #[inline(always)]
     pub fn more(self) -> Self {

@@ -48,9 +48,12 @@ impl<'m> Worker<'m> {
         self.receive(endpoint, &[] as &[RawBuffer]).claimed(claim).flag(Flags::DISCARD)
     }
 
-    /// Cancels a receive of `endpoint` that has `context` and has matched nothing, and says whether
-    /// there was one. It completes as [cancelled](Failure::Cancelled), its buffer untouched.
-    /// If several have that context, it may be any one of them.
+    /// Cancels an operation of `endpoint` that has `context`, and says whether there was one. If several
+    /// have that context, it is a receive if any is.
+    ///
+    /// It completes at once as [cancelled](Failure::Cancelled), whatever its peer is doing. A receive can be
+    /// cancelled until it has matched, and its buffer is untouched. The completion of any other says whether it
+    /// [may have taken effect](super::Completion::may_have_taken_effect). A silent one needs a context other than 0.
     pub fn cancel(&mut self, endpoint: Endpoint, context: u64) -> bool {
         self.inner.cancel(endpoint, context)
     }

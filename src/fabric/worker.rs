@@ -1,6 +1,7 @@
 //! Polling a worker, and waiting on it.
 
 use core::fmt;
+use core::mem::ManuallyDrop;
 use core::time::Duration;
 
 use barewire_transport::datagram::Network;
@@ -12,14 +13,18 @@ use crate::{Counters, Error, Fault};
 /// How long a wait polls before it sleeps, since waking takes longer than a short round trip.
 const SPIN: Duration = Duration::from_micros(50);
 /// The longest sleep of a wait for something that no packet announces.
-const NAP: Duration = Duration::from_millis(1);
-/// How long a worker that is dropped waits for what it has sent to leave.
-const LINGER: Duration = Duration::from_secs(1);
+pub(super) const NAP: Duration = Duration::from_millis(1);
 
 /// Endpoints on one queue of a port, and everything that is posted on them.
 ///
 /// It does nothing unless it is called: [`poll`](Self::poll) it, or wait on it. It can move between
-/// threads; to use more cores, use more workers. Once it is made, it never allocates.
+/// threads; to use more cores, use more workers. Posting and polling never allocate.
+///
+/// Dropping it loses nothing that it has accepted. Sends, writes and atomics that peers have yet to take
+/// are still delivered, until nothing has moved for the [silence limit](super::WorkerPlan::silence_limit).
+/// A worker that [owns its port](Self::open) does that on a thread of its own, which the process waits
+/// for when it exits. Any other does it before the drop returns. What is given up is reported to the
+/// `log` crate's logger, or else to standard error.
 ///
 /// `'m` is how long the memory that it borrows lasts, so buffers that are posted by reference must
 /// be declared before it, and before its [`Port`](crate::Port) if it has one.
@@ -40,7 +45,8 @@ const LINGER: Duration = Duration::from_secs(1);
 /// # Ok::<(), barewire::Error>(())
 /// ```
 pub struct Worker<'m> {
-    pub(super) inner: barewire_fabric::Worker<'m, Backend<'m>, Board>,
+    /// [Dropping](super::closing) the worker may move this to another thread.
+    pub(super) inner: ManuallyDrop<barewire_fabric::Worker<'m, Backend<'m>, Board>>,
     #[cfg(feature = "std")]
     pub(super) holdings: super::linux::Holdings,
 }
@@ -48,9 +54,9 @@ pub struct Worker<'m> {
 impl<'m> Worker<'m> {
     pub(super) fn new(inner: barewire_fabric::Worker<'m, Backend<'m>, Board>) -> Self {
         Self {
-            inner,
             #[cfg(feature = "std")]
-            holdings: super::linux::Holdings::none(),
+            holdings: super::linux::Holdings::new(inner.limits().endpoints),
+            inner: ManuallyDrop::new(inner),
         }
     }
 
@@ -59,7 +65,11 @@ impl<'m> Worker<'m> {
     /// If the port fails, each operation completes with [`Failure::Device`](super::Failure::Device),
     /// and this keeps giving the fault.
     pub fn poll(&mut self) -> Result<usize, Fault> {
-        self.inner.poll(Backend::now)
+        self.inner.poll(|network| {
+            #[cfg(feature = "std")]
+            self.holdings.presence.note_thread();
+            network.now()
+        })
     }
 
     /// Polls, and if nothing happened sleeps until something may have, or `timeout` passes. Says how
@@ -72,7 +82,8 @@ impl<'m> Worker<'m> {
     }
 
     fn sleep(&mut self, timeout: Duration) -> Result<(), Fault> {
-        self.inner.rest(self.inner.network().now(), timeout, Backend::sleep)
+        let now = self.inner.network().now();
+        self.inner.rest(now, timeout, Backend::sleep)
     }
 
     /// A descriptor for an event loop, the same for the worker's life. After [`arm`](Self::arm), it
@@ -90,9 +101,10 @@ impl<'m> Worker<'m> {
     /// posts or polls undoes it.
     pub fn arm(&mut self) -> Result<Duration, Fault> {
         match self.poll()? {
-            0 => self
-                .inner
-                .rest(self.inner.network().now(), Duration::MAX, |net, _, most| net.arm(most)),
+            0 => {
+                let now = self.inner.network().now();
+                self.inner.rest(now, Duration::MAX, |net, _, most| net.arm(most))
+            }
             _ => Ok(Duration::ZERO),
         }
     }
@@ -123,7 +135,6 @@ impl<'m> Worker<'m> {
 
     /// Waits up to `timeout` for everything that was sent to leave, and if it is reliable to be taken.
     /// Says whether it has.
-    /// Dropping the worker does this for up to a second.
     pub fn drain(&mut self, timeout: Duration) -> Result<bool, Fault> {
         self.drain_endpoint(None, timeout)
     }
@@ -136,7 +147,7 @@ impl<'m> Worker<'m> {
         self.wait_in_naps(timeout, NAP, &mut |it| it.inner.is_drained(endpoint) == Ok(true))
     }
 
-    fn wait_in_naps(
+    pub(super) fn wait_in_naps(
         &mut self,
         timeout: Duration,
         longest_nap: Duration,
@@ -184,21 +195,6 @@ impl<'m> Worker<'m> {
     /// The bytes of the longest inject.
     pub fn max_inject(&self) -> usize {
         self.inner.limits().inject_size
-    }
-}
-
-impl Drop for Worker<'_> {
-    fn drop(&mut self) {
-        // A forked child must leave its parent's traffic alone.
-        #[cfg(feature = "std")]
-        if self.holdings.process != std::process::id() {
-            return;
-        }
-        let _ = self.drain(LINGER);
-        self.inner.close_all();
-        let _ = self.wait_in_naps(LINGER, NAP, &mut |it| {
-            !it.inner.is_closing() && it.inner.is_drained(None) == Ok(true)
-        });
     }
 }
 

@@ -48,6 +48,7 @@ impl<'m> Port<'m> {
     pub fn open(spec: &PortSpec, arena: &'m Arena) -> Result<Self, Error> {
         use crate::PortKind;
 
+        crate::fabric::vacate_port(spec.kind());
         let refusal = |why| Err(Error::new(ErrorKind::Unsupported, why).about(spec.kind()));
         let config = spec.config(linux::random_mac());
         let opened = match spec.kind() {

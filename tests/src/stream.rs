@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 
 use barewire_hal_core::Instant;
 use barewire_queues::Carver;
+use barewire_transport::admission::{Callee, Credentials, JobKey, Life, Secret};
 use barewire_transport::datagram::{
     Bounce, Datagram, Network, Receiver, Route, Socket, Traffic, Verdict,
 };
@@ -127,6 +128,12 @@ impl Engine for Streams {
         self.partners[peer.0 as usize].is_awaited
     }
 
+    fn callee(&self, _: Peer) -> Callee {
+        Callee::default()
+    }
+
+    fn opened(&mut self, _: Peer, _: Life) {}
+
     fn failed(&mut self, peer: Peer, why: Failure) {
         let partner = &mut self.partners[peer.0 as usize];
         (partner.lanes, partner.is_awaited) = Default::default();
@@ -189,7 +196,16 @@ impl<N: Network> Node<N> {
     pub fn new(mut network: N, service: u16, config: &Config) -> Self {
         let socket = network.open(service, Traffic::Reliable).unwrap();
         let link = carve_for_good(|carver| Reliable::new(carver, config, network.max_payload()));
-        Self { network, link, engine: Streams::default(), socket }
+        let mut node = Self { network, link, engine: Streams::default(), socket };
+        let secret = Secret::from_bits(config.seed as u64 + 1);
+        node.link.listen(socket, Credentials { job_key: JobKey::NONE, secret, is_private: false });
+        node
+    }
+
+    /// Has it talk only to nodes that have `job_key` too.
+    pub fn set_job_key(&mut self, job_key: JobKey) {
+        let credentials = Credentials { job_key, ..*self.link.credentials(self.socket) };
+        self.link.listen(self.socket, credentials);
     }
 
     /// Where others reach it.
@@ -225,7 +241,7 @@ impl<N: Network> Node<N> {
     pub fn close(&mut self, address: SocketAddr) {
         let peer = self.engine.peers.remove(&address).unwrap();
         self.engine.partners[peer.0 as usize] = Partner::default();
-        self.link.detach(peer, &mut self.network);
+        self.link.detach(peer, false, &mut self.network);
         self.network.flush().unwrap();
     }
 

@@ -12,6 +12,7 @@
 #[cfg(test)]
 extern crate std;
 
+pub mod admission;
 pub mod datagram;
 pub mod inet;
 pub mod link;

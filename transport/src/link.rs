@@ -10,6 +10,8 @@ use core::ops::{Add, Sub};
 pub use barewire_dma::borrowed::{Room, View};
 use zerocopy::FromZeros;
 
+use crate::admission::{Callee, Life};
+
 /// The least room that a link offers a fragment.
 pub const LEAST_ROOM: usize = 256;
 
@@ -96,6 +98,9 @@ pub enum Failure {
     /// It said that it was closing.
     #[error("the peer closed its endpoint")]
     Closed,
+    /// It closed, and gave up on operations that we had not taken in full.
+    #[error("the peer closed its endpoint before all that it had sent arrived")]
+    Abandoned,
     /// It no longer knows the connection, or has started another.
     #[error("the peer restarted, or gave up on this connection")]
     Reset,
@@ -108,18 +113,26 @@ pub enum Failure {
     /// It said nothing for the whole of the limit.
     #[error("the peer was silent for the whole time limit; check that it is running and polling")]
     Silent,
-    /// As [`Silent`](Self::Silent), and its address never resolved.
+    /// Its address never resolved.
     #[error("no reply to ARP; check the address, the cable and that the peer is polling")]
     NoArpReply,
-    /// As [`Silent`](Self::Silent), and the network said that it could not be reached.
+    /// The network says that it cannot be reached.
     #[error("the peer's host is unreachable; check the address and the routes")]
     Unreachable,
+    /// A firewall or a route rejects what we send it.
+    #[error("traffic to the peer is administratively prohibited; check firewalls and routes")]
+    Prohibited,
     /// Small packets reach it, and those of the least usable size do not.
     #[error("the path's MTU is under 576 bytes, the least that reliable endpoints need")]
     Mtu,
     /// It has another job key.
     #[error("the peer has another job key")]
     JobKey,
+    /// It is not the endpoint that its address names, or the address lacks a secret that it demands.
+    #[error(
+        "the endpoint at that address is another one, or takes only callers that have its address bytes"
+    )]
+    Secret,
     /// It is on this host, and runs as another user.
     #[error("the peer belongs to another user, and memory is shared only with one's own")]
     OtherUser,
@@ -157,6 +170,13 @@ pub trait Engine {
     /// Whether an operation waits for `peer` to send something. The link asks when all is quiet, and
     /// while the answer is yes it checks that the peer is alive.
     fn is_waiting(&self, peer: Peer) -> bool;
+
+    /// Whom a call to `peer` is for.
+    fn callee(&self, peer: Peer) -> Callee;
+
+    /// A connection with `life` has opened, from either side. Nothing has been pulled or delivered
+    /// on it yet.
+    fn opened(&mut self, peer: Peer, life: Life);
 
     /// Both lanes are empty again in both directions, and every ticket is void. The peer stays
     /// attached, and what is pulled next goes on a new connection.

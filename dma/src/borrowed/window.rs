@@ -18,6 +18,12 @@ impl Loan<'_> {
         is_inside.then(|| unsafe { bytes.cast().add(range.start) })
     }
 
+    /// Where in memory a `range` of it is, if it is one run of bytes and has them.
+    #[inline]
+    pub fn addresses(&self, range: Range<usize>) -> Option<Range<usize>> {
+        self.place(&range).map(|start| start.addr().get()..start.addr().get() + range.len())
+    }
+
     /// A `range` of it to copy out of, if it is one run of bytes and has them.
     #[inline(always)]
     pub fn view(&self, range: Range<usize>) -> Option<View<'_>> {

@@ -1,11 +1,14 @@
 //! Pairing messages with receives: the two sides that can be kept waiting, and the rule.
 
-mod keys;
+mod backlog;
+mod masks;
 mod posted;
 mod store;
 
+pub use self::backlog::{Backlog, Label};
+pub use self::masks::Class;
 pub use self::posted::{Anchor, Found, Many, Posted, Receives};
-pub use self::store::Store;
+pub use self::store::{Credit, Store, Stored};
 use crate::{Endpoint, Peer};
 
 /// What is known of a message apart from its bytes.
@@ -67,10 +70,24 @@ impl Filter {
 
     #[inline(always)]
     pub(crate) fn accepts(&self, message: &Envelope) -> bool {
-        let tags_agree = match (self.tag, message.tag) {
+        self.accepts_tag(message.tag) && self.source.is_none_or(|it| it.names(message.peer))
+    }
+
+    #[inline(always)]
+    pub(crate) fn accepts_tag(&self, tag: Option<u64>) -> bool {
+        match (self.tag, tag) {
             (Some(wanted), Some(tag)) => (wanted ^ tag) & !self.ignore == 0,
             (wanted, tag) => wanted.is_none() && tag.is_none(),
-        };
-        tags_agree && self.source.is_none_or(|source| source == message.peer)
+        }
     }
+}
+
+/// The hash key of the messages in `scope` that come from `source`, if it matters, and whose tags
+/// differ from `tag` only in the bits of `ignore`.
+#[inline(always)]
+fn key(scope: u32, source: Option<u32>, tag: Option<u64>, ignore: u64) -> u64 {
+    let scope = source.map_or(0, |index| u64::from(index) + 1) << 32 | u64::from(scope);
+    // Plain messages share their key with a tag that is unlikely to be used.
+    let tag = tag.map_or(0x5851_f42d_4c95_7f2d, |tag| tag & !ignore);
+    tag.wrapping_add(scope.wrapping_mul(0xd6e8_feb8_6659_fd93))
 }

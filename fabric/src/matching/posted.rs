@@ -1,14 +1,15 @@
 //! Receives that wait for a message.
 //!
-//! One that has a [key](Keys) is in a hash table, under its source if it names one. Only those with a
-//! wide mask are in a list that has to be searched. Each has a serial number, and the oldest match wins.
+//! Each is in a hash table, under its [class](Class), and its source if it names one. Only those whose
+//! mask got no class are in a list that has to be searched. Each has a serial number, and the oldest
+//! match wins.
 
 use barewire_dma::borrowed::Loan;
 use barewire_queues::{Carver, Slab};
 
-use super::keys::Keys;
-use super::{Envelope, Filter};
-use crate::finder::{FEW, Finder, Search};
+use super::masks::{Class, Masks};
+use super::{Envelope, Filter, key};
+use crate::finder::{Finder, Search};
 use crate::list::{Buckets, Fifo, Link, Place, queued};
 use crate::{Completion, Endpoint, Limits, Operation, Peer};
 
@@ -21,6 +22,8 @@ pub struct Posted<'m> {
     pub filter: Filter,
     pub serial: u64,
     pub silent: bool,
+    /// While it waits.
+    pub class: Class,
     pub many: Option<Many>,
     pub next: Link,
     /// The one before it in its list. The first has any value here, so that taking it touches no other.
@@ -47,20 +50,20 @@ impl Many {
     }
 }
 
-/// That with which a receive ends.
+/// The object whose end fails a receive.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Anchor {
-    /// The peer that it names.
-    Peer(Peer),
+    /// The index of the peer that it names.
+    Peer(u32),
     /// Its endpoint, if it names none.
     Endpoint(Endpoint),
 }
 
 impl Anchor {
-    /// No handle is the complement of another, since their generations are odd.
+    /// No handle is as small as an index.
     fn key(self) -> u64 {
         match self {
-            Self::Peer(peer) => !peer.to_bits(),
+            Self::Peer(peer) => peer.into(),
             Self::Endpoint(endpoint) => endpoint.to_bits(),
         }
     }
@@ -68,7 +71,7 @@ impl Anchor {
 
 impl<'m> Posted<'m> {
     fn anchor(&self) -> Anchor {
-        self.filter.source.map_or(Anchor::Endpoint(self.endpoint), Anchor::Peer)
+        self.filter.source.map_or(Anchor::Endpoint(self.endpoint), |it| Anchor::Peer(it.index()))
     }
 
     /// Whether it can still match a message.
@@ -114,9 +117,9 @@ fn older(a: Option<Found>, b: Option<Found>) -> Option<Found> {
 
 pub struct Receives<'m> {
     pub slab: Slab<'m, Posted<'m>>,
-    keys: Keys,
+    masks: Masks,
     hashed: Buckets<'m, Fifo>,
-    /// For each endpoint, those with no key. A datagram endpoint's are all here.
+    /// For each endpoint, those that are not hashed. A datagram endpoint's are all here.
     listed: &'m mut [Fifo],
     by_context: Finder<'m, Posted<'m>>,
     by_anchor: Finder<'m, Posted<'m>>,
@@ -127,10 +130,12 @@ impl<'m> Receives<'m> {
     pub fn new(carver: &mut Carver<'m>, limits: &Limits) -> Self {
         Self {
             slab: carver.slab(limits.receives),
-            keys: Keys::default(),
+            masks: Masks::new(),
             hashed: Buckets::new(carver, 2 * limits.receives),
             listed: carver.zeroed(limits.endpoints),
-            by_context: Finder::new(carver, limits.receives, |it| tell(it.endpoint, it.context)),
+            by_context: Finder::new(carver, limits.receives, |it| {
+                context_key(it.endpoint, it.context)
+            }),
             by_anchor: Finder::new(carver, limits.receives, |it| it.anchor().key()),
             serial: 0,
         }
@@ -156,34 +161,27 @@ impl<'m> Receives<'m> {
         (list, &mut self.slab)
     }
 
-    /// Gets ready for a receive with `filter`, which is not in the slab yet.
+    /// The key of the receives of `class` for `tag` and `source`, unless they are listed.
     #[inline(always)]
-    pub fn expect(&mut self, filter: &Filter) {
-        if let Some(keys) = self.keys.widened_for(filter).filter(|_| self.slab.len() <= FEW) {
-            self.change_keys(keys);
-        }
-    }
-
-    #[cold]
-    fn change_keys(&mut self, keys: Keys) {
-        let mut left: heapless::Vec<u32, FEW> =
-            self.slab.iter().filter(|(_, it)| it.is_waiting()).map(|(index, _)| index).collect();
-        left.iter().for_each(|&index| self.withdraw(index));
-        self.keys = keys;
-        while let Some(oldest) = (0..left.len()).min_by_key(|&at| self.slab[left[at]].serial) {
-            let index = left.swap_remove(oldest);
-            let Posted { endpoint, filter, .. } = self.slab[index];
-            self.enlist(index, endpoint, &filter);
-        }
+    fn key(
+        &self,
+        class: Class,
+        endpoint: Endpoint,
+        tag: Option<u64>,
+        source: Option<Peer>,
+    ) -> Option<u64> {
+        let (scope, mask) = (class.scope(endpoint.0.index()), self.masks.mask(class));
+        (class != Class::LISTED).then_some(key(scope, source.map(Peer::index), tag, mask))
     }
 
     /// Puts a receive of the slab behind the others.
     #[inline(always)]
     pub fn enlist(&mut self, index: u32, endpoint: Endpoint, filter: &Filter) {
-        let (list, slab) = self.list(endpoint, self.keys.of_filter(endpoint, filter));
-        if let Some(last) = list.last() {
-            slab[index].before = Link::to(last);
-        }
+        let class = self.masks.add(filter);
+        let (list, slab) =
+            self.list(endpoint, self.key(class, endpoint, filter.tag, filter.source));
+        let posted = &mut slab[index];
+        (posted.class, posted.before) = (class, list.last().map_or(Link::NONE, Link::to));
         list.push(slab, index);
         self.by_context.note(&self.slab, index);
         self.by_anchor.note(&self.slab, index);
@@ -199,12 +197,13 @@ impl<'m> Receives<'m> {
             slab[after].before = place.before;
         }
         list.unlink(slab, place);
+        self.masks.remove(self.slab[place.index].class);
     }
 
     /// As [`delist`](Self::delist), when only the index is known.
     pub fn withdraw(&mut self, index: u32) {
-        let Posted { endpoint, filter, before, serial, .. } = self.slab[index];
-        let key = self.keys.of_filter(endpoint, &filter);
+        let Posted { endpoint, filter, before, serial, class, .. } = self.slab[index];
+        let key = self.key(class, endpoint, filter.tag, filter.source);
         let place = self.list(endpoint, key).0.place_of(index, before);
         self.delist(endpoint, Found { key, place, serial });
     }
@@ -215,10 +214,11 @@ impl<'m> Receives<'m> {
         self.slab.len() > 2048
     }
 
-    /// Starts fetching the receive that a message with `tag` is likely to match.
+    /// Starts fetching the receive of `class` that a message with `tag` is likely to match.
     #[inline(always)]
-    pub fn prefetch(&self, endpoint: Endpoint, tag: u64, source: Option<Peer>) {
-        if let Some(first) = self.hashed.at(self.keys.of(endpoint, Some(tag), source)).first() {
+    pub fn prefetch(&self, class: Class, endpoint: Endpoint, tag: u64, source: Option<Peer>) {
+        let key = self.key(class, endpoint, Some(tag), source);
+        if let Some(first) = key.and_then(|key| self.hashed.at(key).first()) {
             self.slab.prefetch(first);
         }
     }
@@ -227,49 +227,59 @@ impl<'m> Receives<'m> {
     #[inline(always)]
     pub fn pop(&mut self, endpoint: Endpoint) -> Option<Posted<'m>> {
         let (list, slab) = self.list(endpoint, None);
-        list.pop(slab).and_then(|index| slab.remove(index))
+        let posted = list.pop(slab).and_then(|index| slab.remove(index))?;
+        self.masks.remove(Class::LISTED);
+        Some(posted)
     }
 
     /// The oldest receive that accepts `message`. `is_directed` says whether any names its sender.
     #[inline(always)]
     pub fn find(&self, endpoint: Endpoint, message: &Envelope, is_directed: bool) -> Option<Found> {
-        let key = |source| Some(self.keys.of(endpoint, message.tag, source));
-        let mut oldest = self.search(endpoint, message, key(None));
-        if is_directed {
-            oldest = older(oldest, self.search(endpoint, message, key(Some(message.peer))));
+        let search = |class, source| {
+            self.search(endpoint, message, self.key(class, endpoint, message.tag, source))
+        };
+        let oldest_of = |class| {
+            let directed = if is_directed { search(class, Some(message.peer)) } else { None };
+            older(search(class, None), directed)
+        };
+        match message.tag {
+            None => oldest_of(Class::PLAIN),
+            Some(_) => self.masks.tagged().map(oldest_of).fold(search(Class::LISTED, None), older),
         }
-        older(oldest, self.search(endpoint, message, None))
     }
 
-    /// Whether `endpoint` has a receive with no key.
+    /// The class of every receive that a tagged message to `endpoint` can match, if that is one.
     #[inline(always)]
-    pub fn has_listed(&self, endpoint: Endpoint) -> bool {
-        !self.listed[endpoint.0.index() as usize].is_empty()
+    pub fn sole_class(&mut self, endpoint: Endpoint) -> Option<Class> {
+        self.masks.sole().filter(|_| self.listed[endpoint.0.index() as usize].is_empty())
     }
 
-    /// What [`take`](Self::take) does for a message of `len` bytes with `tag`, if none is
-    /// [listed](Self::has_listed), there is no choice between lists, and the first receive will do.
+    /// What [`take`](Self::take) does for a message of `len` bytes with `tag`, if `class` is the
+    /// [sole](Self::sole_class) one, there is no choice between lists, and the first receive will do.
     #[inline(always)]
     pub fn take_first(
         &mut self,
+        class: Class,
         endpoint: Endpoint,
         (peer, tag, len): (Peer, u64, usize),
         directed: &mut u32,
     ) -> Option<Posted<'m>> {
-        let mut list = self.hashed.at_mut(self.keys.of(endpoint, Some(tag), None));
+        let (scope, mask) = (class.scope(endpoint.0.index()), self.masks.mask(class));
+        let mut list = self.hashed.at_mut(key(scope, None, Some(tag), mask));
         let mut source = None;
         if *directed > 0 {
             list.is_empty().then_some(())?;
             source = Some(peer);
-            list = self.hashed.at_mut(self.keys.of(endpoint, Some(tag), source));
+            list = self.hashed.at_mut(key(scope, Some(peer.index()), Some(tag), mask));
         }
         let index = list.first()?;
         let it = self.slab.at(index)?;
         let is_plain = it.many.is_none() && it.filter.source == source && len <= it.room;
-        let has_tag = it.filter.tag.is_some_and(|wanted| (wanted ^ tag) & !it.filter.ignore == 0);
+        let has_tag = it.filter.tag.is_some_and(|wanted| (wanted ^ tag) & !mask == 0);
         (is_plain && has_tag && it.endpoint == endpoint).then_some(())?;
         let posted = self.slab.remove(index)?;
         list.skip_to(posted.next);
+        self.masks.remove(class);
         *directed -= u32::from(source.is_some());
         Some(posted)
     }
@@ -311,7 +321,7 @@ impl<'m> Receives<'m> {
     /// A receive that waits on `endpoint` with `context`. Of a few, it is the oldest.
     pub fn with_context(&mut self, endpoint: Endpoint, context: u64) -> Option<u32> {
         let Self { slab, by_context, .. } = self;
-        let mut search = by_context.search(slab, tell(endpoint, context));
+        let mut search = by_context.search(slab, context_key(endpoint, context));
         let are_few = search.is_scan;
         let mut found = core::iter::from_fn(|| by_context.next(slab, &mut search))
             .filter(|&it| slab[it].is_waiting() && slab[it].endpoint == endpoint);
@@ -329,16 +339,19 @@ impl<'m> Receives<'m> {
         core::iter::from_fn(|| by_anchor.next(slab, search)).find(|&it| slab[it].is_waiting())
     }
 
-    /// If the receive `index` waits, the first in its list that has the same anchor.
+    /// If the receive `index` waits, the first in its list that has the same source and anchor.
     pub fn first_beside(&mut self, index: u32) -> Option<u32> {
         let posted = self.slab.at(index).filter(|it| it.is_waiting())?;
-        let (endpoint, filter, anchor) = (posted.endpoint, posted.filter, posted.anchor());
-        let (list, slab) = self.list(endpoint, self.keys.of_filter(endpoint, &filter));
-        Some(list.find(slab, |_, it| it.anchor() == anchor)?.index)
+        let Posted { endpoint, filter, class, .. } = *posted;
+        let kin = |it: &Posted| (it.anchor(), it.filter.source.map(Peer::stamp));
+        let own = kin(posted);
+        let (list, slab) =
+            self.list(endpoint, self.key(class, endpoint, filter.tag, filter.source));
+        Some(list.find(slab, |_, it| kin(it) == own)?.index)
     }
 }
 
 /// A key that tells apart the contexts of one endpoint.
-fn tell(endpoint: Endpoint, context: u64) -> u64 {
+fn context_key(endpoint: Endpoint, context: u64) -> u64 {
     context ^ endpoint.to_bits().reverse_bits()
 }

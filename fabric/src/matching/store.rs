@@ -1,26 +1,19 @@
 //! Messages that came before their receives: the unexpected store.
 //!
-//! Each is in up to three lists, all in order of arrival, so that only a receive with a wide mask has
-//! to search. With many messages the cost is in cache misses, so a hash table is kept only once a receive
-//! has needed it, and a very short message stays in its record.
+//! With many messages the cost is in cache misses, so a very short one stays in its record.
 
 use barewire_dma::borrowed::{Room, View};
 use barewire_queues::{Carver, Slab};
 
-use super::keys::Keys;
-use super::{Envelope, Filter};
+use super::{Backlog, Envelope, Filter, Label};
 use crate::finder::Finder;
-use crate::list::{Buckets, Chain, Chained, Fifo, Link, Neighbours, queued};
-use crate::{Endpoint, Limits, Peer};
+use crate::list::{Fifo, Link, queued};
+use crate::{Endpoint, Limits};
 
 /// The unit in which bytes are stored.
 const CELL: usize = 256;
 /// The longest message that needs no cell.
 const INLINE: usize = 16;
-
-const BY_ENDPOINT: usize = 0;
-const BY_TAG: usize = 1;
-const BY_TAG_AND_SOURCE: usize = 2;
 
 pub struct Stored {
     pub endpoint: Endpoint,
@@ -33,8 +26,9 @@ pub struct Stored {
     pub filled: u32,
     /// It is in no list, and waits for the receive that has its claim.
     pub is_claimed: bool,
+    /// Its sender waits for a grant.
+    pub needs_grant: bool,
     bytes: Bytes,
-    neighbours: [Neighbours; 3],
 }
 
 enum Bytes {
@@ -48,22 +42,41 @@ const fn cells_for(eager: usize) -> usize {
 }
 
 impl Stored {
-    /// Whether its sender has more of it to send.
+    /// Whether its sender has more of it to send, or waits for it to match.
     pub fn is_partial(&self) -> bool {
-        u64::from(self.filled) < self.envelope.len
+        self.needs_grant || u64::from(self.filled) < self.envelope.len
+    }
+
+    #[inline(always)]
+    fn label(&self) -> Label {
+        let Envelope { peer, tag, .. } = self.envelope;
+        Label { scope: self.endpoint.0.index(), source: peer.index(), tag }
     }
 }
 
-impl Chained for Stored {
-    #[inline(always)]
-    fn neighbours(&self, chain: usize) -> Neighbours {
-        self.neighbours[chain]
+/// An amount of room in a store.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Credit {
+    pub messages: u32,
+    pub cells: u32,
+}
+
+impl Credit {
+    /// What a message with `eager` bytes takes, in any peer's store.
+    pub const fn of(eager: usize) -> Self {
+        Self { messages: 1, cells: cells_for(eager) as u32 }
     }
 
-    #[inline(always)]
-    fn neighbours_mut(&mut self, chain: usize) -> &mut Neighbours {
-        &mut self.neighbours[chain]
+    /// What is left after `cost`, if that fits.
+    pub fn less(self, cost: Self) -> Option<Self> {
+        let messages = self.messages.checked_sub(cost.messages)?;
+        Some(Self { messages, cells: self.cells.checked_sub(cost.cells)? })
     }
+}
+
+/// The key of the message that the peer with index `sender` calls `id`.
+fn name(sender: u32, id: u32) -> u64 {
+    u64::from(sender) << 32 | u64::from(id)
 }
 
 struct Cell(Link);
@@ -71,17 +84,18 @@ queued!(Cell, 0, 0);
 
 pub struct Store<'m> {
     pub slab: Slab<'m, Stored>,
-    by_endpoint: &'m mut [Chain],
-    keys: Keys,
-    hashed: [Buckets<'m, Chain>; 2],
-    /// Which of the lists are kept.
-    is_kept: [bool; 3],
+    /// Those that are not claimed, for each endpoint.
+    backlog: Backlog<'m, 8>,
     by_sender: Finder<'m, Stored>,
     by_addressee: Finder<'m, Stored>,
+    /// Those that need a grant. A sender reuses the ids of the rest.
+    by_name: Finder<'m, Stored>,
     cells: Slab<'m, Cell>,
     bytes: &'m mut [[u8; CELL]],
     /// The cells that stored messages have, or will need for the rest of their eager bytes.
     reserved: usize,
+    /// The room that is promised to peers which hold messages.
+    lent: Credit,
     /// A message has left since this was last cleared.
     pub has_shrunk: bool,
 }
@@ -91,15 +105,17 @@ impl<'m> Store<'m> {
         let (cells, messages) = (limits.stored_bytes / CELL, limits.stored_messages);
         Self {
             slab: carver.slab(messages),
-            by_endpoint: carver.zeroed(limits.endpoints),
-            keys: Keys::default(),
-            hashed: [(); 2].map(|()| Buckets::new(carver, messages)),
-            is_kept: [true, false, false],
-            by_sender: Finder::new(carver, messages, |it| it.envelope.peer.to_bits()),
+            backlog: Backlog::new(carver, limits.endpoints, messages),
+            by_sender: Finder::new(carver, messages, |it| it.envelope.peer.index().into()),
+            by_name: Finder::new(carver, messages, |it| match it.needs_grant {
+                true => name(it.envelope.peer.index(), it.id),
+                false => u64::MAX,
+            }),
             by_addressee: Finder::new(carver, messages, |it| it.envelope.endpoint.to_bits()),
             cells: carver.slab(cells),
             bytes: carver.zeroed(cells),
             reserved: 0,
+            lent: Credit::default(),
             has_shrunk: false,
         }
     }
@@ -112,6 +128,28 @@ impl<'m> Store<'m> {
         self.slab.len() <= self.slab.capacity() / 2 && self.reserved <= self.cells.capacity() / 2
     }
 
+    fn room(&self) -> Credit {
+        let cells = self.cells.capacity() - self.reserved - self.lent.cells as usize;
+        Credit { messages: self.slab.room() as u32 - self.lent.messages, cells: cells as u32 }
+    }
+
+    /// Promises a peer `least` or more, if the store is half empty. The peer may never use it, so it
+    /// gets a quarter of what is left.
+    pub fn lend(&mut self, least: Credit) -> Option<Credit> {
+        let room =
+            Some(self.room()).filter(|it| self.is_half_empty() && it.less(least).is_some())?;
+        let loan =
+            Credit { messages: room.messages.div_ceil(4), cells: least.cells.max(room.cells / 4) };
+        self.lent.messages += loan.messages;
+        self.lent.cells += loan.cells;
+        Some(loan)
+    }
+
+    /// Takes back room that was lent.
+    pub fn repay(&mut self, credit: Credit) {
+        self.lent = self.lent.less(credit).unwrap_or_default();
+    }
+
     /// Makes room for a message and its `eager` bytes, if there is that much.
     pub fn add(
         &mut self,
@@ -119,10 +157,11 @@ impl<'m> Store<'m> {
         envelope: Envelope,
         id: u32,
         eager: usize,
+        needs_grant: bool,
     ) -> Option<u32> {
-        let reserved = self.reserved + cells_for(eager);
-        let vacancy = self.slab.vacancy().filter(|_| reserved <= self.cells.capacity())?;
-        self.reserved = reserved;
+        self.room().less(Credit::of(eager))?;
+        let vacancy = self.slab.vacancy()?;
+        self.reserved += cells_for(eager);
         let stored = Stored {
             endpoint,
             envelope,
@@ -135,10 +174,11 @@ impl<'m> Store<'m> {
             } else {
                 Bytes::Cells(Fifo::default())
             },
-            neighbours: Default::default(),
+            needs_grant,
         };
         let index = vacancy.fill(stored).0.index();
-        self.each_chain(index, Chain::push);
+        self.backlog.push(index, self.slab[index].label());
+        self.by_name.note(&self.slab, index);
         self.by_sender.note(&self.slab, index);
         self.by_addressee.note(&self.slab, index);
         Some(index)
@@ -175,48 +215,24 @@ impl<'m> Store<'m> {
     }
 
     fn search(&mut self, endpoint: Endpoint, filter: &Filter) -> Option<u32> {
-        let by = if filter.source.is_some() { BY_TAG_AND_SOURCE } else { BY_TAG };
-        if let Some(keys) = self.keys.widened_for(filter) {
-            [BY_TAG, BY_TAG_AND_SOURCE].into_iter().for_each(|by| self.keep(by, false));
-            self.keys = keys;
-        }
-        let (chain, by) = match self.keys.of_filter(endpoint, filter) {
-            Some(key) => {
-                self.keep(by, true);
-                (*self.hashed[by - BY_TAG].at(key), by)
-            }
-            None => (self.by_endpoint[endpoint.0.index() as usize], BY_ENDPOINT),
+        let Self { backlog, slab, .. } = self;
+        let label_of = |index| {
+            slab.prefetch(index);
+            slab[index].label()
         };
-        chain.iter(&self.slab, by).find(|&index| {
-            self.slab.prefetch(index);
-            let stored = &self.slab[index];
-            stored.endpoint == endpoint && filter.accepts(&stored.envelope)
-        })
+        backlog.find(endpoint.0.index(), filter, label_of, |it| filter.accepts(&slab[it].envelope))
     }
 
-    #[inline(always)]
-    fn keep(&mut self, by: usize, is_kept: bool) {
-        if self.is_kept[by] != is_kept {
-            self.is_kept[by] = is_kept;
-            self.on_every_chain(by, if is_kept { Chain::push } else { Chain::unlink });
-        }
-    }
-
-    #[cold]
-    fn on_every_chain(&mut self, by: usize, act: Act) {
-        for endpoint in 0..self.by_endpoint.len() {
-            let mut next = self.by_endpoint[endpoint].first();
-            while let Some(index) = next {
-                self.on_chain(index, by, act);
-                next = Chain::after(&self.slab, BY_ENDPOINT, index);
-            }
-        }
+    /// The message that waits for a grant, and that the peer with index `sender` calls `id`.
+    pub fn named(&mut self, sender: u32, id: u32) -> Option<u32> {
+        let mut search = self.by_name.search(&self.slab, name(sender, id));
+        self.by_name.next(&self.slab, &mut search)
     }
 
     /// Hides a message from every filter.
     pub fn claim(&mut self, index: u32) {
         if !core::mem::replace(&mut self.slab[index].is_claimed, true) {
-            self.each_chain(index, Chain::unlink);
+            self.backlog.remove(index, self.slab[index].label());
         }
     }
 
@@ -240,8 +256,8 @@ impl<'m> Store<'m> {
     }
 
     /// Removes the messages that `peer` has not sent in full.
-    pub fn discard_partial(&mut self, peer: Peer) {
-        let mut search = self.by_sender.search(&self.slab, peer.to_bits());
+    pub fn discard_partial(&mut self, peer: u32) {
+        let mut search = self.by_sender.search(&self.slab, peer.into());
         while let Some(index) = self.by_sender.next(&self.slab, &mut search) {
             if self.slab[index].is_partial() {
                 self.remove(index, |_, _| {});
@@ -256,27 +272,4 @@ impl<'m> Store<'m> {
             self.remove(index, |_, _| {});
         }
     }
-
-    #[inline(always)]
-    fn each_chain(&mut self, index: u32, act: Act) {
-        for by in [BY_ENDPOINT, BY_TAG, BY_TAG_AND_SOURCE] {
-            if self.is_kept[by] {
-                self.on_chain(index, by, act);
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn on_chain(&mut self, index: u32, by: usize, act: Act) {
-        let Stored { endpoint, envelope: Envelope { tag, peer, .. }, .. } = self.slab[index];
-        let chain = match by {
-            BY_ENDPOINT => &mut self.by_endpoint[endpoint.0.index() as usize],
-            BY_TAG => self.hashed[0].at_mut(self.keys.of(endpoint, tag, None)),
-            _ => self.hashed[1].at_mut(self.keys.of(endpoint, tag, Some(peer))),
-        };
-        act(chain, &mut self.slab, by, index);
-    }
 }
-
-/// [`Chain::push`] or [`Chain::unlink`].
-type Act = fn(&mut Chain, &mut Slab<Stored>, usize, u32);

@@ -11,6 +11,7 @@ use super::outbound::{Marks, Outbound, Owner};
 use super::wire::{Kind, PREFIX};
 use crate::engine::Engine;
 use crate::list::{Fifo, Link, queued};
+use crate::peers::Status;
 use crate::reports::Slot;
 use crate::{Endpoint, EndpointKind, Failure, Limits, Peer, SetupError};
 
@@ -43,7 +44,7 @@ impl Connection {
     }
 }
 
-/// What has become of a connection.
+/// What has become of a connection, or of a peer of an endpoint that reports losses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ConnectionEventKind {
@@ -53,7 +54,7 @@ pub enum ConnectionEventKind {
     Connected,
     /// The peer rejected it, was not listening, or had a full backlog.
     Rejected,
-    /// The peer shut it down, or closed its endpoint.
+    /// The peer shut it down or closed its endpoint, and all that it had sent has come.
     Shutdown,
     /// It ended, or never opened, for this reason.
     Failed(Failure),
@@ -96,23 +97,45 @@ impl ConnectionEvent {
 struct Queued(ConnectionEvent, Link);
 queued!(Queued, 0, 1);
 
-/// It never overruns: a peer is held back while it is full, and a failure waits in its peer's record.
+/// The end of a peer, which waits to be read.
+#[derive(Clone, Copy)]
+struct Ending {
+    peer: Peer,
+    kind: ConnectionEventKind,
+}
+
+/// It never overruns: a peer is held back while it is full, and each has a place for its ending.
 pub struct Events<'m> {
     slab: Slab<'m, Queued>,
     order: Fifo,
-    /// How many peers have an [`ending`](crate::peers::PeerState::ending), and where to look next.
-    pub endings: usize,
+    endings: Slab<'m, Ending>,
+    /// For each peer that has an ending, where that is.
+    ending_of: &'m mut [u16],
+    /// Where to look for the next.
     hand: u32,
 }
 
 impl<'m> Events<'m> {
     pub fn new(carver: &mut Carver<'m>, limits: &Limits) -> Self {
-        Self { slab: carver.slab(limits.events), order: Fifo::default(), endings: 0, hand: 0 }
+        Self {
+            slab: carver.slab(limits.events),
+            order: Fifo::default(),
+            endings: carver.slab(limits.peers),
+            ending_of: carver.zeroed(limits.peers),
+            hand: 0,
+        }
     }
 
     #[inline(always)]
     pub const fn is_empty(&self) -> bool {
-        self.slab.is_empty() && self.endings == 0
+        self.slab.is_empty() && self.endings.is_empty()
+    }
+
+    /// Queues an event, if there is room.
+    fn push(&mut self, event: ConnectionEvent) {
+        if let Ok(key) = self.slab.insert(Queued(event, Link::NONE)) {
+            self.order.push(&mut self.slab, key.index());
+        }
     }
 }
 
@@ -123,34 +146,61 @@ impl Engine<'_> {
     }
 
     fn take_event(&mut self) -> Option<ConnectionEvent> {
-        let Events { slab, order, endings, hand } = &mut self.events;
+        let Events { slab, order, endings, hand, .. } = &mut self.events;
         if let Some(index) = order.pop(slab) {
             return slab.remove(index).map(|queued| queued.0);
         }
-        while *endings > 0 {
-            *hand = (*hand + 1) % self.peers.slab.indices().end;
-            if let Some(why) = self.peers.slab.at_mut(*hand).and_then(|it| it.ending.take()) {
-                *endings -= 1;
-                let peer = *hand;
-                return Some(self.event(peer, why, &[]));
-            }
+        while endings.at(*hand).is_none() {
+            *hand = (*hand + 1) % endings.indices().end;
         }
-        None
+        let peer = endings[*hand].peer.index();
+        self.discard_ending(peer)
+    }
+
+    /// Keeps the news that the present life or connection of `peer` has ended.
+    pub(super) fn announce_ending(&mut self, peer: u32, kind: ConnectionEventKind) {
+        if let Some(unread) = self.discard_ending(peer) {
+            self.events.push(unread);
+        }
+        if let Ok(key) = self.events.endings.insert(Ending { peer: self.peers.stamped(peer), kind })
+        {
+            self.events.ending_of[peer as usize] = key.index() as u16;
+            self.peers.slab[peer].status.insert(Status::ENDING);
+        }
+    }
+
+    /// Takes the news of an end of `peer`, if that is unread.
+    pub(super) fn discard_ending(&mut self, peer: u32) -> Option<ConnectionEvent> {
+        self.has_ending(peer).then_some(())?;
+        self.peers.slab[peer].status.remove(Status::ENDING);
+        let ending = self.events.endings.remove(self.events.ending_of[peer as usize].into())?;
+        Some(ConnectionEvent { peer: ending.peer, ..self.event(peer, ending.kind, &[]) })
+    }
+
+    fn has_ending(&self, peer: u32) -> bool {
+        self.peers.slab[peer].status.contains(Status::ENDING)
     }
 
     fn event(&self, peer: u32, kind: ConnectionEventKind, data: &[u8]) -> ConnectionEvent {
         let (endpoint, data) =
             (self.peers.slab[peer].endpoint, data.try_into().unwrap_or_default());
-        ConnectionEvent { kind, peer: self.peers.handle(peer), endpoint, data }
+        ConnectionEvent { kind, peer: self.peers.stamped(peer), endpoint, data }
     }
 
     /// Changes a connection's state, and queues the event, for which there is room.
     fn announce(&mut self, peer: u32, state: Connection, kind: ConnectionEventKind, data: &[u8]) {
-        self.set_connection(peer, state);
-        let event = self.event(peer, kind, data);
-        if let Ok(key) = self.events.slab.insert(Queued(event, Link::NONE)) {
-            self.events.order.push(&mut self.events.slab, key.index());
+        // Each connection is a peer of its own. All that the last one sent has come by now.
+        if matches!(
+            (self.peers.slab[peer].connection, state),
+            (Connection::Connecting, Connection::Connected) | (_, Connection::Requested)
+        ) {
+            if self.peers.slab[peer].status.contains(Status::USED) {
+                self.restamp(peer, Failure::NotConnected);
+            }
+            self.peers.slab[peer].status.insert(Status::USED);
         }
+        self.set_connection(peer, state);
+        self.events.push(self.event(peer, kind, data));
     }
 
     pub(super) fn set_connection(&mut self, peer: u32, to: Connection) {
@@ -167,8 +217,11 @@ impl Engine<'_> {
         if data.len() > MOST_DATA {
             return Err(Failure::TooLong { most: MOST_DATA as u32 });
         }
-        self.reports.take(slot)?;
+        if slot == Slot::Send { self.take_send_slot(peer) } else { self.reports.take(slot) }?;
         let talk = self.talk(peer);
+        if slot == Slot::Send {
+            self.talks.add_send(talk);
+        }
         let index = self.outbound.add(|| Outbound {
             len: data.len(),
             eager: data.len(),
@@ -183,7 +236,7 @@ impl Engine<'_> {
 
     pub fn connect(&mut self, peer: u32, data: &[u8]) -> Result<(), SetupError> {
         match self.peers.slab[peer].connection {
-            Connection::None | Connection::ShutDown if self.peers.slab[peer].ending.is_none() => {
+            Connection::None | Connection::ShutDown if !self.has_ending(peer) => {
                 self.greet(peer, Kind::Connect, data, Slot::Send)?;
                 self.set_connection(peer, Connection::Connecting);
                 Ok(())
@@ -228,21 +281,27 @@ impl Engine<'_> {
     }
 
     pub fn shutdown(&mut self, peer: Peer) -> Result<(), SetupError> {
-        match self.peers.get(peer)?.connection {
-            Connection::Connected => self.greet(peer.0.index(), Kind::Shutdown, &[], Slot::Send)?,
+        match self.connection_of(peer)? {
+            Connection::Connected => self.greet(peer.index(), Kind::Shutdown, &[], Slot::Send)?,
             Connection::ShutDown => {}
             _ => return Err(Failure::NotConnected.into()),
         }
-        self.set_connection(peer.0.index(), Connection::ShutDown);
+        self.set_connection(peer.index(), Connection::ShutDown);
         Ok(())
     }
 
+    /// The state of the connection that `peer` names.
+    fn connection_of(&self, peer: Peer) -> Result<Connection, Failure> {
+        let state = self.peers.entry(peer)?;
+        Ok(if self.peers.is_current(peer) { state.connection } else { Connection::None })
+    }
+
     fn requested(&self, peer: Peer) -> Result<u32, SetupError> {
-        let is_requested = self.peers.get(peer)?.connection == Connection::Requested;
+        let is_requested = self.connection_of(peer)? == Connection::Requested;
         let error = SetupError::Invalid(
             "the peer is not asking to connect: it has been answered, or has gone",
         );
-        is_requested.then_some(peer.0.index()).ok_or(error)
+        is_requested.then_some(peer.index()).ok_or(error)
     }
 
     /// Whether operations of an earlier connection are under way, which tie `peer` to its endpoint.
@@ -250,7 +309,7 @@ impl Engine<'_> {
         self.talk_with(peer).map(|talk| &self.talks.slab[talk]).is_some_and(|it| {
             let is_users = |_, op: &Outbound| matches!(op.owner, Owner::User(_));
             (it.lingering, it.owed, it.answers) != (0, 0, 0)
-                || it.is_holding()
+                || it.holding.is_on()
                 || it.requests.queue.find(&self.outbound.slab, is_users).is_some()
         })
     }
@@ -304,7 +363,7 @@ impl Engine<'_> {
     }
 
     fn await_event(&self, peer: u32) -> Step {
-        let has_room = self.events.slab.room() > 0 && self.peers.slab[peer].ending.is_none();
+        let has_room = self.events.slab.room() > 0 && !self.has_ending(peer);
         has_room.then_some(()).ok_or(Delivery::Later)
     }
 }

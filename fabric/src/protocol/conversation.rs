@@ -3,13 +3,18 @@
 use barewire_queues::{Carver, Slab};
 use barewire_transport::link::Seq;
 
+use super::holding::Holding;
+use super::outbound::Marks;
 use super::wire::Kind;
 use crate::engine::Engine;
-use crate::list::{Chain, Chained, Fifo, Link, Neighbours};
+use crate::list::{Chain, Fifo, Link, Neighbours};
+use crate::matching::Credit;
+use crate::peers::Status;
 use crate::{Endpoint, Limits, Peer, Region};
 
 pub const REQUESTS: usize = 0;
 pub const REPLIES: usize = 1;
+pub const WITHDRAWALS: usize = 2;
 
 /// The operations that have bytes on one lane, until those are acknowledged.
 #[derive(Clone, Copy, Default)]
@@ -29,28 +34,27 @@ impl<const LANE: usize> Outbox<LANE> {
     }
 }
 
-/// How our messages go out. [`holding`](super::holding) tells the story.
+/// How our messages go out. [`offering`](super::offering) has the rules.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Sending {
     #[default]
     Freely,
     /// The peer keeps none, so only headers go.
     Headers,
-    /// The peer wants the held ones again, so nothing goes until all is acknowledged.
-    Draining,
+    /// The peer has yet to be told which held message it has sought, if any. Nothing starts meanwhile.
+    Answering(Link),
+    /// The peer has this room for held ones, so nothing starts until all is acknowledged.
+    Draining(Credit),
     /// As many as this are back in the outbox, and the peer has yet to be told.
     Resuming(u32),
 }
 
-/// What becomes of the peer's messages.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Taking {
-    #[default]
-    All,
-    /// None is stored, and only receives with a serial number below this can match.
-    Matches(u64),
-    /// We are to ask for a sweep, or have, and take none until it starts.
-    None { has_asked: bool },
+/// Whether the peer knows that our endpoint has closed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Closing {
+    No,
+    Untold,
+    Told,
 }
 
 /// A record that must reach the peer before we acknowledge its request lane any further.
@@ -84,6 +88,7 @@ pub struct Inbound {
 }
 
 pub struct Conversation {
+    /// It names the peer's present life.
     pub peer: Peer,
     pub endpoint: Endpoint,
     /// That endpoint's.
@@ -93,8 +98,13 @@ pub struct Conversation {
     pub replies: Outbox<REPLIES>,
     /// Operations that have left `requests`, and are not complete.
     pub lingering: u32,
-    /// Those of them that are messages which the peer has refused.
-    pub held: Fifo<REQUESTS>,
+    /// How many slots of the limit on sends its operations have.
+    pub sends: u32,
+    /// Cancelled messages whose `Withdraw`s the peer has yet to confirm, in the order sent.
+    pub withdrawals: Fifo<WITHDRAWALS>,
+    /// Operations that are still to be delivered, though their endpoint has closed.
+    pub orphans: u32,
+    pub closing: Closing,
     pub sending: Sending,
     /// The poll after which a send last left at once.
     pub hurried_in: u32,
@@ -107,23 +117,23 @@ pub struct Conversation {
     pub taken: usize,
     pub inbound: Inbound,
     pub objection: Option<Objection>,
-    /// Arrivals whose grants have yet to be pulled.
-    pub grants: Fifo,
+    /// The arrivals that the peer owes bytes to, and those of them whose grants have yet to be pulled.
+    pub arrivals: Chain,
+    pub grants: Chain,
+    /// How many of them are in multi-receives.
+    pub notices: u32,
     /// Arrivals, and stored messages, that the peer owes bytes to.
     pub owed: u32,
-    pub taking: Taking,
-    /// How many messages of the sweep are still to come.
-    pub sweep_left: u32,
-    /// Another sweep is wanted once this one has ended.
-    pub sweep_again: bool,
-    neighbours: Neighbours,
+    /// How many of the peer's `Withdraw`s we have yet to confirm.
+    pub withdrawn: u32,
+    pub holding: Holding,
 }
 
 impl Conversation {
-    /// Whether the peer holds messages for us, as far as we know.
+    /// The handle that an operation with `marks` was posted to.
     #[inline(always)]
-    pub fn is_holding(&self) -> bool {
-        self.taking != Taking::All || self.sweep_left > 0
+    pub fn peer_of(&self, marks: Marks) -> Peer {
+        if marks.contains(Marks::PINNED) { self.peer } else { Peer::new(self.peer.key(), 0) }
     }
 
     /// Whether its next request is a new one, and can be taken as it comes.
@@ -132,7 +142,7 @@ impl Conversation {
         self.taken == 0
             && self.inbound.offset == self.inbound.end
             && self.objection.is_none()
-            && !self.is_holding()
+            && !self.holding.is_on()
     }
 
     /// Whether it has any operation, ours or an answer, that the peer has yet to take or finish.
@@ -144,31 +154,43 @@ impl Conversation {
         !self.is_sending()
             && self.owed == 0
             && self.sending == Sending::Freely
+            && (self.withdrawn, self.holding.keeps) == (0, 0)
             && self.is_undisturbed()
-    }
-}
-
-impl Chained for Conversation {
-    fn neighbours(&self, _: usize) -> Neighbours {
-        self.neighbours
-    }
-
-    fn neighbours_mut(&mut self, _: usize) -> &mut Neighbours {
-        &mut self.neighbours
     }
 }
 
 pub struct Conversations<'m> {
     pub slab: Slab<'m, Conversation>,
-    /// Those that are [holding](Conversation::is_holding).
-    pub holding: Chain,
+    /// Those whose peers hold messages for us.
+    pub holders: Chain,
+    pub holder_links: &'m mut [Neighbours],
+    /// How many have any sends.
+    pub senders: usize,
     /// The next that may be reclaimed.
     hand: u32,
 }
 
 impl<'m> Conversations<'m> {
     pub fn new(carver: &mut Carver<'m>, limits: &Limits) -> Self {
-        Self { slab: carver.slab(limits.peers), holding: Chain::default(), hand: 0 }
+        let (slab, holder_links) = (carver.slab(limits.peers), carver.zeroed(limits.peers));
+        Self { slab, holders: Chain::default(), holder_links, senders: 0, hand: 0 }
+    }
+
+    /// Notes that an operation of `talk` has taken a slot of the limit on sends.
+    #[inline(always)]
+    pub fn add_send(&mut self, talk: u32) -> &mut Conversation {
+        let it = &mut self.slab[talk];
+        self.senders += usize::from(it.sends == 0);
+        it.sends += 1;
+        it
+    }
+
+    /// Notes that `count` have ended, which is at least one.
+    #[inline(always)]
+    pub fn end_sends(&mut self, talk: u32, count: u32) {
+        let it = &mut self.slab[talk];
+        it.sends -= count;
+        self.senders -= usize::from(it.sends == 0);
     }
 }
 
@@ -193,15 +215,18 @@ impl Engine<'_> {
             (0..2).for_each(|_| self.reclaim_talk());
         }
         let state = &mut self.peers.slab[peer];
-        state.has_departed = false;
+        state.status.remove(Status::DEPARTED);
         let conversation = Conversation {
             endpoint: state.endpoint,
             inbox: self.endpoints.slab[state.endpoint.0.index()].inbox,
-            peer: self.peers.handle(peer),
+            peer: self.peers.stamped(peer),
             requests: Outbox::default(),
             replies: Outbox::default(),
             lingering: 0,
-            held: Fifo::default(),
+            sends: 0,
+            withdrawals: Fifo::default(),
+            orphans: 0,
+            closing: Closing::No,
             sending: Sending::Freely,
             hurried_in: self.polls.wrapping_sub(1),
             queued: 0,
@@ -209,12 +234,12 @@ impl Engine<'_> {
             taken: 0,
             inbound: Inbound::default(),
             objection: None,
-            grants: Fifo::default(),
+            arrivals: Chain::default(),
+            grants: Chain::default(),
+            notices: 0,
             owed: 0,
-            taking: Taking::All,
-            sweep_left: 0,
-            sweep_again: false,
-            neighbours: Neighbours::default(),
+            withdrawn: 0,
+            holding: Holding::default(),
         };
         let talk = self.talks.slab.insert(conversation).ok().expect("there is one for each peer");
         self.peers.slab[peer].talk = Link::to(talk.index());
@@ -228,13 +253,13 @@ impl Engine<'_> {
         if slab.at(*hand).is_some_and(Conversation::is_idle)
             && let Some(idle) = slab.remove(*hand)
         {
-            self.peers.slab[idle.peer.0.index()].talk = Link::NONE;
+            self.peers.slab[idle.peer.index()].talk = Link::NONE;
         }
     }
 
     /// Has the link look at a conversation in the next poll.
     #[inline]
     pub(super) fn wake(&mut self, talk: u32) {
-        self.peers.wake(self.talks.slab[talk].peer.0.index());
+        self.peers.wake(self.talks.slab[talk].peer.index());
     }
 }

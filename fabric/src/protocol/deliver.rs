@@ -2,8 +2,8 @@
 
 use barewire_transport::link::{Delivery, Lane, View};
 
-use super::conversation::{Inbound, Objection, Target};
-use super::wire::{Header, Kind};
+use super::conversation::{Closing, Inbound, Objection, Target};
+use super::wire::{Header, Kind, VOID};
 use crate::engine::Engine;
 
 /// How a record went. If it must wait until [`Later`](Delivery::Later), it has had no effect.
@@ -18,7 +18,7 @@ pub fn valid<T>(value: Option<T>) -> Step<T> {
 impl Engine<'_> {
     #[inline(always)]
     pub(super) fn take_fragment(&mut self, peer: u32, lane: Lane, fragment: View) -> Step {
-        valid(self.peers.slab.at_mut(peer))?.is_known = true;
+        valid(self.peers.slab.at(peer))?;
         let talk = self.talk(peer);
         match lane {
             Lane::Request => {
@@ -58,16 +58,25 @@ impl Engine<'_> {
     #[inline(always)]
     fn take_request(&mut self, talk: u32, header: &Header, payload: View) -> Step {
         let it = &self.talks.slab[talk];
-        let (is_between, peer) = (it.inbound.offset == it.inbound.end, it.peer.0.index());
+        let (is_between, peer) = (it.inbound.offset == it.inbound.end, it.peer.index());
         let is_open = self.peers.slab[peer].takes_traffic;
         match header.kind {
             Kind::Message if is_between && is_open => self.take_message(talk, header, payload),
-            Kind::More if !is_between => self.take_more(talk, payload),
+            // What it sends now could never be received, so it must not be acknowledged.
+            _ if it.closing != Closing::No => Err(Delivery::Later),
+            Kind::More if !is_between => {
+                if header.flags & VOID != 0 {
+                    self.spoil_inbound(talk);
+                }
+                self.take_more(talk, payload)
+            }
+            Kind::Abort => self.take_abort(talk, header.id),
             _ if !is_between => Err(Delivery::Malformed),
             Kind::Write if is_open => self.take_write(talk, *header, payload),
             Kind::Read if is_open => self.take_read(talk, *header),
             Kind::Atomic | Kind::Fetch if is_open => self.take_atomic(talk, *header, payload),
-            Kind::Resume => self.take_resume(talk, header.id),
+            Kind::Resume => self.take_resume(talk, header),
+            Kind::Found => self.take_found(talk, header),
             kind => self.take_greeting(peer, kind, payload),
         }
     }
@@ -95,12 +104,17 @@ impl Engine<'_> {
         while !rest.is_empty() {
             let (header, payload) = valid(Header::read(&mut rest))?;
             match header.kind {
-                Kind::Granted => self.take_granted(talk, header.id, payload),
+                Kind::Granted => self.take_granted(talk, &header, payload),
                 Kind::Result | Kind::Revoked => self.take_result(talk, &header, payload),
                 Kind::Grant => self.take_grant(talk, &header),
                 Kind::Deny => self.take_denial(talk, header.id),
                 Kind::Refuse => self.take_refusal(talk, header.id),
-                Kind::Sweep => self.take_sweep(talk),
+                Kind::Sweep => self.take_sweep(talk, &header),
+                Kind::Seek => self.take_seek(talk, &header),
+                Kind::Keep => self.take_keep(talk, header.id),
+                Kind::Withdraw => self.take_withdraw(talk, header.id),
+                Kind::Withdrawn => self.take_withdrawn(talk, header.id),
+                Kind::Closing => self.take_closing(talk),
                 _ => Err(Delivery::Malformed),
             }?;
         }

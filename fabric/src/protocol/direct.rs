@@ -46,7 +46,7 @@ impl<'m> Engine<'m> {
             }
             _ => return None,
         }
-        let (operation, origin) = (request.operation, Origin::peer(it.peer, None, None));
+        let (operation, origin) = (request.operation, Origin::peer(it.peer_of(marks), None, None));
         let done = Completion::new(operation, it.endpoint, request.post.context, mem::take(loan));
         let outlet = self.endpoints.slab[it.endpoint.0.index()].outlet(operation);
         let done = done.from(origin).moved(start, len, len as u64);

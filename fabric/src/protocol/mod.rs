@@ -10,16 +10,22 @@
 //! | [`start`]: a post becomes an operation | [`deliver`]: a fragment becomes records |
 //! | [`pull`]: operations become fragments | [`message`], [`receive`]: matching, from each side |
 //! | [`retire`]: acknowledgements end them | [`arrival`]: a matched message's bytes, and grants |
-//! | [`holding`]: when the peer's store is full | [`remote`]: writes, reads and atomics |
-//! | [`direct`]: on a mapped window, nothing goes | |
+//! | [`offering`]: when the peer's store is full | [`holding`]: when ours is |
+//! | [`cancel`], [`closing`]: the application has done with them | [`remote`]: writes, reads and atomics |
+//! | [`direct`]: on a mapped window, nothing goes | [`lives`]: a peer restarts, or stays away |
 
 mod arrival;
+mod cancel;
+mod closing;
 mod connection;
+mod control;
 mod conversation;
 mod deliver;
 mod direct;
 mod holding;
+mod lives;
 mod message;
+mod offering;
 mod outbound;
 mod peek;
 mod pull;
@@ -31,19 +37,24 @@ mod strangers;
 mod teardown;
 mod wire;
 
+use barewire_transport::admission::{Callee, Life};
 use barewire_transport::datagram::Route;
 use barewire_transport::link::{self, Delivery, Lane, Pulled, Room, Seq, Ticket, View};
 use barewire_transport::reliable::Directory;
 
-pub use self::arrival::Arrival;
+pub use self::arrival::Arrivals;
+pub use self::closing::{Closings, Copier, Undelivered};
 pub use self::connection::{Connection, ConnectionEvent, ConnectionEventKind, Events};
 pub use self::conversation::Conversations;
+pub use self::holding::Seekers;
+pub use self::lives::Absences;
 pub use self::outbound::Outbounds;
 pub use self::peek::{Claim, Probes};
 pub use self::start::{Admitted, Urgency};
 pub use self::strangers::Crowd;
 use crate::Path;
 use crate::engine::Engine;
+use crate::peers::Status;
 
 impl link::Engine for Engine<'_> {
     #[inline]
@@ -74,16 +85,28 @@ impl link::Engine for Engine<'_> {
 
     fn is_waiting(&self, peer: link::Peer) -> bool {
         self.peers.slab.at(peer.0).is_some_and(|state| {
-            let is_expected = state.directed > 0 || self.crowd.suspects(state);
-            (is_expected && state.is_known)
+            let is_watched = || self.endpoints.slab[state.endpoint.0.index()].reports_losses;
+            (state.status.contains(Status::OPEN) && (state.directed > 0 || is_watched()))
+                || state.status.contains(Status::SOUGHT)
+                || self.crowd.suspects(state)
                 || state.connection.is_live()
                 || state.talk.get().is_some_and(|talk| !self.talks.slab[talk].is_idle())
         })
     }
 
+    fn callee(&self, peer: link::Peer) -> Callee {
+        self.peers.callee(peer.0)
+    }
+
+    fn opened(&mut self, peer: link::Peer, life: Life) {
+        if self.peers.slab.at(peer.0).is_some() {
+            self.meet(peer.0, life);
+        }
+    }
+
     fn failed(&mut self, peer: link::Peer, why: link::Failure) {
         if self.peers.slab.at(peer.0).is_some() {
-            self.lose(peer.0, why.into());
+            self.lose(peer.0, why);
         }
     }
 }

@@ -4,10 +4,11 @@ use barewire_dma::borrowed::Loan;
 use barewire_queues::{Carver, Slab, Vacancy};
 use barewire_transport::link::Seq;
 
-use super::conversation::{Outbox, REPLIES, REQUESTS};
-use super::wire::{Header, Kind};
+use super::conversation::{Outbox, REPLIES, REQUESTS, WITHDRAWALS};
+use super::wire::{Header, Kind, WANTS_GRANT};
 use crate::finder::Finder;
 use crate::list::{Link, Queued, queued};
+use crate::matching::{Backlog, Label};
 use crate::reports::Slot;
 use crate::{Atomic, ConnectionEvent, Failure, Limits, Operation};
 
@@ -20,9 +21,9 @@ bitflags::bitflags! {
         const REPLYING = 1 << 1;
         /// The peer has yet to send its grant, or its result.
         const EXPECTING = 1 << 2;
-        /// It is a message that the peer has not kept.
-        const REFUSED = 1 << 3;
-        /// It is in its conversation's list of those.
+        /// Some of it has been pulled.
+        const STARTED = 1 << 3;
+        /// It is a message that the peer has not kept, and is among the held ones.
         const HELD = 1 << 4;
 
         /// It may not start until all before it are complete.
@@ -34,6 +35,14 @@ bitflags::bitflags! {
         const COPIED = 1 << 8;
         const TAGGED = 1 << 9;
         const HAS_DATA = 1 << 10;
+        /// It is a message that completes only once it has matched.
+        const MATCH = 1 << 11;
+        /// It is for one life of its peer.
+        const PINNED = 1 << 12;
+        /// It has been cancelled, and stays only until the peer is done with its id.
+        const CANCELLED = 1 << 13;
+        /// Its `Withdraw` has been pulled.
+        const WITHDRAWN = 1 << 14;
 
         const UNFINISHED = Self::REQUESTING.bits() | Self::REPLYING.bits() | Self::EXPECTING.bits();
     }
@@ -48,6 +57,8 @@ pub enum Owner {
     Connection(Slot),
     /// A peer's: the answer to its read, or to its atomic.
     Peer,
+    /// The application's until it was cancelled, or its endpoint closed. It has had its completion.
+    Nobody,
 }
 
 pub struct Outbound<'m> {
@@ -71,7 +82,9 @@ pub struct Outbound<'m> {
     pub talk: u32,
     /// On each lane, the last fragment that has any of it.
     pub seq: [Seq; 2],
-    pub next: [Link; 2],
+    pub next: [Link; 3],
+    /// The one before it on the request lane, unless it is the first.
+    pub before: Link,
     pub kind: Kind,
     pub owner: Owner,
     pub marks: Marks,
@@ -79,6 +92,7 @@ pub struct Outbound<'m> {
 }
 queued!(Outbound<'_>, REQUESTS, next[REQUESTS]);
 queued!(Outbound<'_>, REPLIES, next[REPLIES]);
+queued!(Outbound<'_>, WITHDRAWALS, next[WITHDRAWALS]);
 
 impl Outbound<'_> {
     /// One with no bytes and no options.
@@ -97,7 +111,8 @@ impl Outbound<'_> {
             extra: 0,
             talk,
             seq: [Seq(0); 2],
-            next: [Link::NONE; 2],
+            next: [Link::NONE; 3],
+            before: Link::NONE,
             kind,
             owner,
             marks: Marks::empty(),
@@ -111,6 +126,7 @@ impl Outbound<'_> {
         let mut header = Header::new(self.kind, id);
         header.tag = self.marks.contains(Marks::TAGGED).then_some(self.tag);
         header.data = self.marks.contains(Marks::HAS_DATA).then_some(self.data);
+        header.flags = if self.marks.contains(Marks::MATCH) { WANTS_GRANT } else { 0 };
         let total = Some(self.len as u64);
         match self.kind {
             Kind::Message if is_split || self.eager < self.len => {
@@ -128,6 +144,15 @@ impl Outbound<'_> {
         header
     }
 
+    /// What it is found by, if it is a held message.
+    pub fn label(&self) -> Label {
+        Label {
+            scope: self.talk,
+            source: 0,
+            tag: self.marks.contains(Marks::TAGGED).then_some(self.tag),
+        }
+    }
+
     pub fn is_flush(&self) -> bool {
         self.owner == Owner::User(Operation::Flush)
     }
@@ -136,6 +161,9 @@ impl Outbound<'_> {
 pub struct Outbounds<'m> {
     pub slab: Slab<'m, Outbound<'m>>,
     pub by_talk: Finder<'m, Outbound<'m>>,
+    pub by_context: Finder<'m, Outbound<'m>>,
+    /// The messages that peers have refused, for each conversation.
+    pub held: Backlog<'m, 4>,
     /// Each one's room for bytes that are copied: an inject, operands, a result, connection data.
     scratch: &'m mut [u8],
     stride: usize,
@@ -143,11 +171,13 @@ pub struct Outbounds<'m> {
 
 impl<'m> Outbounds<'m> {
     pub fn new(carver: &mut Carver<'m>, limits: &Limits) -> Self {
-        let capacity = limits.sends + limits.replies;
+        let capacity = limits.sends + limits.replies + limits.spare();
         let stride = limits.inject_size.max(2 * Atomic::MOST_BYTES).max(ConnectionEvent::MOST_DATA);
         Self {
             slab: carver.slab(capacity),
             by_talk: Finder::new(carver, capacity, |it| it.talk.into()),
+            by_context: Finder::new(carver, capacity, |it| it.context),
+            held: Backlog::new(carver, limits.peers, capacity),
             scratch: carver.zeroed(capacity.saturating_mul(stride)),
             stride,
         }
@@ -179,6 +209,7 @@ impl<'m> Outbounds<'m> {
     pub fn add(&mut self, make: impl FnOnce() -> Outbound<'m>) -> u32 {
         let index = self.vacancy().fill(make()).0.index();
         self.by_talk.note(&self.slab, index);
+        self.by_context.note(&self.slab, index);
         index
     }
 
@@ -188,12 +219,47 @@ impl<'m> Outbounds<'m> {
     where
         Outbound<'m>: Queued<LANE>,
     {
+        if LANE == REQUESTS {
+            self.slab[index].before = outbox.queue.last().map_or(Link::NONE, Link::to);
+        }
         outbox.queue.push(&mut self.slab, index);
         let was_dry = outbox.cursor == Link::NONE;
         if was_dry {
             outbox.cursor = Link::to(index);
         }
         was_dry
+    }
+
+    /// Takes an operation that has not started out of `outbox`.
+    pub fn dequeue(&mut self, outbox: &mut Outbox<REQUESTS>, index: u32) {
+        let Outbound { before, next: [after, ..], .. } = self.slab[index];
+        outbox.queue.unlink(&mut self.slab, outbox.queue.place_of(index, before));
+        if let Some(after) = after.get() {
+            self.slab[after].before = before;
+        }
+        if outbox.cursor == Link::to(index) {
+            outbox.cursor = after;
+        }
+    }
+
+    /// Notes that the peer has not kept a message, which now waits for a grant.
+    pub fn hold(&mut self, index: u32) {
+        let op = &mut self.slab[index];
+        op.marks |= Marks::EXPECTING;
+        if !op.marks.contains(Marks::CANCELLED) {
+            op.marks |= Marks::HELD;
+            self.held.push(index, op.label());
+        }
+    }
+
+    /// Takes a message out of the held ones, if it is one.
+    #[inline]
+    pub fn release(&mut self, index: u32) {
+        let op = &mut self.slab[index];
+        if op.marks.contains(Marks::HELD) {
+            op.marks.remove(Marks::HELD);
+            self.held.remove(index, op.label());
+        }
     }
 
     /// The operation that a peer calls `id`, if that is one of this conversation and has `marks`.

@@ -1,15 +1,15 @@
 //! Looking at a message without receiving it, and setting it aside.
 //!
 //! A stored message is simply there to see. One that its sender [holds](super::holding) is not, so a
-//! peek that misses leaves a *probe*, which notes the first such message in the next sweep.
+//! peek that misses leaves a *probe*, which seeks as a receive does, and notes what it finds.
 
 use barewire_queues::{Carver, Key, Slab};
 
-use super::conversation::{Taking, Target};
+use super::holding::Seeker;
 use super::message::Offer;
 use crate::engine::Engine;
 use crate::matching::{Envelope, Filter};
-use crate::{Endpoint, Failure, Limits, Peer};
+use crate::{Endpoint, Failure, Limits};
 
 /// The right to receive one message, which no filter can match any more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -47,13 +47,17 @@ struct Probe {
     /// A peek has given what it has seen.
     is_shown: bool,
     is_claimed: bool,
-    /// The receive of its claim.
-    arrival: Option<u32>,
+    /// The sender has yet to be told of the claim.
+    owes_keep: bool,
 }
 
 impl Probe {
-    fn has_seen(&self, offer: &Offer) -> bool {
-        self.seen.is_some_and(|it| (it.envelope.peer, it.id) == (offer.envelope.peer, offer.id))
+    fn has_seen(&self, peer: u32, id: u32) -> bool {
+        self.seen.is_some_and(|it| (it.envelope.peer.index(), it.id) == (peer, id))
+    }
+
+    fn has_seen_any_of(&self, peer: u32) -> bool {
+        self.seen.is_some_and(|it| it.envelope.peer.index() == peer)
     }
 }
 
@@ -69,17 +73,48 @@ pub struct Probes<'m> {
 
 impl<'m> Probes<'m> {
     pub fn new(carver: &mut Carver<'m>, limits: &Limits) -> Self {
-        Self { slab: carver.slab(limits.receives.div_ceil(4).min(256)), next: None, misses: 0 }
+        Self { slab: carver.slab(Self::capacity(limits)), next: None, misses: 0 }
     }
 
-    /// Adds a probe, and says whether it could. In a full table peeks take turns, so an application
+    pub fn capacity(limits: &Limits) -> usize {
+        limits.receives.div_ceil(4).min(256)
+    }
+
+    /// The serial number, the endpoint and the filter of a probe that has seen nothing.
+    pub(super) fn wants(&self, index: u32) -> Option<(u64, Endpoint, Filter)> {
+        self.slab
+            .at(index)
+            .filter(|it| it.seen.is_none())
+            .map(|it| (it.serial, it.endpoint, it.filter))
+    }
+
+    pub(super) fn show(&mut self, index: u32, offer: Offer) {
+        self.slab[index].seen = Some(offer);
+    }
+
+    /// The id of a message of `peer` whose claim it has yet to be told of. It is taken to have been.
+    pub(super) fn next_keep(&mut self, peer: u32) -> Option<u32> {
+        let index = self.find(|it| it.owes_keep && it.has_seen_any_of(peer))?;
+        self.slab[index].owes_keep = false;
+        Some(self.slab[index].seen?.id)
+    }
+
+    /// Ends the probes that have seen a message which its sender has cancelled. Says how many claims
+    /// it need no longer be told of.
+    pub(super) fn withdraw(&mut self, peer: u32, id: u32) -> u32 {
+        let untold = self.find(|it| it.owes_keep && it.has_seen(peer, id));
+        self.remove(|it| it.has_seen(peer, id));
+        untold.is_some().into()
+    }
+
+    /// Adds a probe, and gives its index if it could. In a full table peeks take turns, so an application
     /// that goes round more filters than there are probes gets to each.
-    fn add(&mut self, probe: Probe, has_each_been_swept: impl FnOnce() -> bool) -> bool {
+    fn add(&mut self, probe: Probe, is_each_checked: bool) -> Option<u32> {
         let peek = (probe.endpoint, probe.filter);
         if self.slab.room() == 0 {
             let is_next = *self.next.get_or_insert(peek) == peek;
-            if !has_each_been_swept() {
-                return false;
+            if !is_each_checked {
+                return None;
             }
             self.misses += 1;
             let is_overdue = self.misses > PATIENCE;
@@ -92,11 +127,11 @@ impl<'m> Probes<'m> {
                 (self.next, self.misses) = (None, 0);
             }
         }
-        let is_added = self.slab.insert(probe).is_ok();
-        if is_added && self.next == Some(peek) {
+        let index = self.slab.insert(probe).ok()?.index();
+        if self.next == Some(peek) {
             (self.next, self.misses) = (None, 0);
         }
-        is_added
+        Some(index)
     }
 
     /// Shows a refused message to the probes from before `mark`, which saw all that came before it.
@@ -114,12 +149,12 @@ impl<'m> Probes<'m> {
 
     /// Ends the unclaimed probes that have seen a message which is no longer there to see.
     #[inline]
-    pub(super) fn forget(&mut self, offer: &Offer) {
-        self.remove(|probe| !probe.is_claimed && probe.has_seen(offer));
+    pub(super) fn forget(&mut self, peer: u32, id: u32) {
+        self.remove(|probe| !probe.is_claimed && probe.has_seen(peer, id));
     }
 
-    pub(super) fn forget_peer(&mut self, peer: Peer) {
-        self.remove(|probe| probe.seen.is_some_and(|it| it.envelope.peer == peer));
+    pub(super) fn forget_peer(&mut self, peer: u32) {
+        self.remove(|probe| probe.has_seen_any_of(peer));
     }
 
     pub fn forget_endpoint(&mut self, endpoint: Endpoint) {
@@ -169,7 +204,7 @@ impl Engine<'_> {
         filter: &Filter,
         claims: bool,
     ) -> Option<(Envelope, Claim)> {
-        if self.talks.holding.first().is_none() {
+        if self.talks.holders.first().is_none() {
             self.probes.remove(|probe| !probe.is_claimed);
             return None;
         }
@@ -182,18 +217,22 @@ impl Engine<'_> {
         let seen = self.probes.slab[index]
             .seen
             .filter(|it| self.find_receive(endpoint, &it.envelope).is_none())?;
-        self.probes.slab[index].is_shown = true;
+        let talk = self.talk(seen.envelope.peer.index());
+        // A sweep may be bringing it, and then it will be in the store.
+        (!self.talks.slab[talk].holding.is_sweeping()).then_some(())?;
+        let probe = &mut self.probes.slab[index];
+        probe.is_shown = true;
         if claims {
-            self.probes.slab[index].is_claimed = true;
-            self.probes.forget(&seen);
+            (probe.is_claimed, probe.owes_keep) = (true, true);
+            self.probes.forget(seen.envelope.peer.index(), seen.id);
+            self.talks.slab[talk].holding.keeps += 1;
+            self.lose_held(talk, seen.id);
+            self.wake(talk);
         }
         Some((seen.envelope, Claim(self.probes.slab.key(index).to_bits() | PROBE)))
     }
 
     fn add_probe(&mut self, endpoint: Endpoint, filter: &Filter) {
-        let talks = &self.talks.slab;
-        let is_settled =
-            |talk| matches!(talks[talk].taking, Taking::Matches(_)) && talks[talk].sweep_left == 0;
         let serial = self.receives.next_serial();
         let probe = Probe {
             endpoint,
@@ -202,20 +241,17 @@ impl Engine<'_> {
             seen: None,
             is_shown: false,
             is_claimed: false,
-            arrival: None,
+            owes_keep: false,
         };
-        if self.probes.add(probe, || self.talks.holding.iter(talks, 0).all(is_settled)) {
-            self.sweep_for(endpoint, filter);
+        let is_each_checked = self.probes.slab.room() == 0 && self.has_checked_all();
+        if let Some(index) = self.probes.add(probe, is_each_checked) {
+            self.seek(Seeker::probe(index));
         }
     }
 
     pub(super) fn check_claim(&self, endpoint: Endpoint, claim: Claim) -> Result<(), Failure> {
         let owner = if claim.is_held() {
-            self.probes
-                .slab
-                .get(claim.key())
-                .filter(|it| it.is_claimed && it.arrival.is_none())
-                .map(|it| it.endpoint)
+            self.probes.slab.get(claim.key()).filter(|it| it.is_claimed).map(|it| it.endpoint)
         } else {
             self.store.slab.get(claim.key()).filter(|it| it.is_claimed).map(|it| it.endpoint)
         };
@@ -227,7 +263,7 @@ impl Engine<'_> {
         let index = claim.key().index();
         let reserve = |this: &mut Self, envelope| {
             let (arrival, _) = this.reserve(posted, &envelope)?;
-            this.arrivals[arrival].completion.failure.take_if(|_| discards);
+            this.arrivals.slab[arrival].completion.failure.take_if(|_| discards);
             Some(arrival)
         };
         if !claim.is_held() {
@@ -235,27 +271,13 @@ impl Engine<'_> {
             if let Some(arrival) = reserve(self, envelope) {
                 self.unstore(index, arrival);
             }
-        } else if let Some(Offer { envelope, .. }) = self.probes.slab[index].seen {
-            self.probes.slab[index].arrival = reserve(self, envelope);
-            let talk = self.talk(envelope.peer.0.index());
-            self.sweep(talk);
+        } else if let Some(Probe { seen: Some(offer), owes_keep, .. }) =
+            self.probes.slab.remove(index)
+            && let Some(arrival) = reserve(self, offer.envelope)
+        {
+            let talk = self.talk(offer.envelope.peer.index());
+            self.talks.slab[talk].holding.keeps -= u32::from(owes_keep);
+            self.expect(arrival, Some(talk), &offer, 0);
         }
-    }
-
-    /// Deals with a message of a sweep, if it is one that has been claimed.
-    pub(super) fn divert_claimed(&mut self, talk: u32, offer: &Offer) -> Option<Target> {
-        let index = self.probes.find(|probe| probe.is_claimed && probe.has_seen(offer))?;
-        let Probe { seen, arrival, .. } = self.probes.slab[index];
-        // A peer that changes the message under its id gets no further with it.
-        Some(match arrival.filter(|_| seen.is_some_and(|it| it.envelope == offer.envelope)) {
-            Some(arrival) => {
-                self.probes.slab.remove(index);
-                self.expect(arrival, Some(talk), offer, 0)
-            }
-            None => {
-                self.refuse(talk, offer.id);
-                Target::Nowhere
-            }
-        })
     }
 }

@@ -1,15 +1,16 @@
 //! Writing fragments for the link.
 //!
-//! A fragment is one control record, or a run of records from consecutive operations of an outbox.
+//! A fragment is one [control record](super::control), or a run of records from consecutive operations of an outbox.
 //! A run depends only on where it starts and on its room, and its operations stay where they are until
 //! it is acknowledged. So its start is all the ticket needs, to write it again.
 
 use barewire_queues::Key;
 use barewire_transport::link::{LEAST_ROOM, Lane, Pulled, Room, Seq, Ticket};
 
-use super::conversation::{Conversation, Objection, Outbox, REPLIES, REQUESTS, Sending, Taking};
+use super::control::Control;
+use super::conversation::{Conversation, Outbox, REPLIES, REQUESTS, Sending};
 use super::outbound::{Marks, Outbound, Outbounds};
-use super::wire::{Header, Kind, LONGEST_HEADER};
+use super::wire::{Header, Kind, LONGEST_HEADER, VOID};
 use crate::engine::Engine;
 use crate::list::Link;
 use crate::regions::{Regions, Window};
@@ -17,8 +18,6 @@ use crate::{Atomic, Failure};
 
 /// A record's length has 16 bits.
 const MOST_ROOM: usize = u16::MAX as usize;
-/// Marks the ticket of a control record, which holds its prefix and the index of its arrival.
-const CONTROL: u64 = 1 << 63;
 
 // What cannot be split fits any fragment.
 const _: () = assert!(LONGEST_HEADER + 2 * Atomic::MOST_BYTES <= LEAST_ROOM);
@@ -30,15 +29,8 @@ impl Conversation {
         let is_clear =
             || self.requests.oldest_sent().is_none() && self.lingering == 0 && !op.is_flush();
         self.requests.offset > 0
-            || (self.sending != Sending::Draining
+            || (matches!(self.sending, Sending::Freely | Sending::Headers)
                 && (!op.marks.contains(Marks::FENCED) || is_clear()))
-    }
-
-    #[inline(always)]
-    fn has_control(&self) -> bool {
-        self.objection.is_some_and(|it| it.sent_as.is_none())
-            || !self.grants.is_empty()
-            || self.taking == Taking::None { has_asked: false }
     }
 }
 
@@ -50,7 +42,7 @@ impl Engine<'_> {
             Lane::Reply => it.replies.cursor != Link::NONE || it.has_control(),
             Lane::Request => {
                 it.requests.cursor.get().is_some_and(|op| it.may_send(&self.outbound.slab[op]))
-                    || matches!(it.sending, Sending::Resuming(_))
+                    || matches!(it.sending, Sending::Answering(_) | Sending::Resuming(_))
             }
         }
     }
@@ -62,12 +54,16 @@ impl Engine<'_> {
         seq: Seq,
         room: Room,
     ) -> Option<Pulled> {
-        if let Some((kind, id, arrival)) = self.next_control(talk, lane, seq) {
-            let ticket = [CONTROL | (kind as u64) << 32 | u64::from(id), arrival.into()];
-            let awaited = matches!(kind, Kind::Deny | Kind::Refuse);
-            let len = self.write_control(ticket, room);
-            return Some(Pulled { len, ticket, awaited, is_split: false });
+        if let Some(control) = self.next_control(talk, lane, seq) {
+            let (ticket, awaited) = (control.ticket(), control.is_awaited());
+            return Some(Pulled {
+                len: self.write_control(control, room),
+                ticket,
+                awaited,
+                is_split: false,
+            });
         }
+        self.runs_pulled = self.runs_pulled.wrapping_add(1);
         let Self { talks, outbound, regions, .. } = self;
         let it = &mut talks.slab[talk];
         match lane {
@@ -76,45 +72,9 @@ impl Engine<'_> {
         }
     }
 
-    /// The order matters: the peer must learn of a refusal before the grants that follow from it,
-    /// and of those before a sweep.
-    #[inline(always)]
-    fn next_control(&mut self, talk: u32, lane: Lane, seq: Seq) -> Option<(Kind, u32, u32)> {
-        let it = &mut self.talks.slab[talk];
-        if lane == Lane::Request {
-            let Sending::Resuming(count) = it.sending else { return None };
-            it.sending = Sending::Freely;
-            Some((Kind::Resume, count, 0))
-        } else if let Some(Objection { kind, id, sent_as: sent_as @ None }) = &mut it.objection {
-            *sent_as = Some(seq);
-            Some((*kind, *id, 0))
-        } else if let Some(arrival) = it.grants.pop(&mut self.arrivals) {
-            self.arrivals[arrival].is_granted = true;
-            Some((Kind::Grant, self.arrivals[arrival].id, arrival))
-        } else if let Taking::None { has_asked: has_asked @ false } = &mut it.taking {
-            *has_asked = true;
-            Some((Kind::Sweep, 0, 0))
-        } else {
-            None
-        }
-    }
-
-    fn write_control(&self, [prefix, arrival]: Ticket, mut room: Room) -> usize {
-        let kind = Kind::from_byte((prefix >> 32) as u8).expect("the ticket is our own");
-        let mut header = Header::new(kind, prefix as u32);
-        if kind == Kind::Grant {
-            // If the arrival has ended then the peer has had this grant, and will drop the copy.
-            let bytes = self.arrivals.at(arrival as u32).map_or(0..0, |it| it.granted.clone());
-            (header.offset, header.total) = (Some(bytes.start), Some(bytes.end));
-            header.extra = Some(arrival);
-        }
-        header.write(&mut room, 0);
-        header.len()
-    }
-
     pub(super) fn rewrite_fragment(&mut self, lane: Lane, ticket: Ticket, mut room: Room) {
-        if ticket[0] & CONTROL != 0 {
-            self.write_control(ticket, room);
+        if let Some(control) = Control::from_ticket(ticket) {
+            self.write_control(control, room);
             return;
         }
         let (mut next, mut offset) = (Link::to(ticket[0] as u32), ticket[1] as usize);
@@ -151,21 +111,31 @@ fn write_run<const LANE: usize>(
     }
     while let Some(index) = outbox(talk).cursor.get() {
         let op = &outbound.slab[index];
-        if LANE == REQUESTS && !talk.may_send(op) {
+        if op.marks.contains(Marks::CANCELLED) || (LANE == REQUESTS && !talk.may_send(op)) {
             break;
         }
-        let outbox = outbox(talk);
-        match write_record::<LANE>(op, index, outbox.offset, outbound, regions, &mut room) {
+        // A message that has been resumed has started before.
+        let is_new = op.kind == Kind::Message && !op.marks.contains(Marks::STARTED);
+        if LANE == REQUESTS && is_new && talk.sending == Sending::Headers {
+            if room.len() < LONGEST_HEADER {
+                break;
+            }
+            outbound.slab[index].eager = 0;
+            outbound.hold(index);
+        }
+        let (outbox, op) = (outbox(talk), &outbound.slab[index]);
+        let written = write_record::<LANE>(op, index, outbox.offset, outbound, regions, &mut room);
+        let op = &mut outbound.slab[index];
+        match written {
             Written::Nothing => break,
             Written::Upto(offset) => {
-                outbox.offset = offset;
+                (outbox.offset, op.marks) = (offset, op.marks | Marks::STARTED);
                 break;
             }
             Written::All => {
                 (outbox.cursor, outbox.offset) = (op.next[LANE], 0);
+                (op.seq[LANE], op.marks) = (seq, op.marks | Marks::STARTED);
                 marks |= op.marks;
-                let op = &mut outbound.slab[index];
-                op.seq[LANE] = seq;
                 if matches!(region_of::<LANE>(op, regions), Some(None)) {
                     op.failure = Some(Failure::Access);
                 }
@@ -186,7 +156,8 @@ fn write_messages(cursor: &mut Link, outbound: &mut Outbounds, seq: Seq, room: &
     while let Some(index) = next.get() {
         let (op, scratch) = outbound.with_scratch(index);
         let (len, is_copied) = (op.len, op.marks.contains(Marks::COPIED));
-        if op.kind != Kind::Message || op.marks.contains(Marks::FENCED) || op.eager != len {
+        let is_special = op.marks.intersects(Marks::FENCED | Marks::MATCH | Marks::CANCELLED);
+        if op.kind != Kind::Message || is_special || op.eager != len {
             break;
         }
         // The usual shape is apart, so that its length is known.
@@ -200,6 +171,7 @@ fn write_messages(cursor: &mut Link, outbound: &mut Outbounds, seq: Seq, room: &
         };
         let Some(payload) = payload else { break };
         (op.seq[REQUESTS], next, marks) = (seq, op.next[REQUESTS], marks | op.marks);
+        op.marks |= Marks::STARTED;
         if is_copied { payload.copy_from(&scratch[..len]) } else { op.loan.read(op.start, payload) }
     }
     *cursor = next;
@@ -242,14 +214,21 @@ fn write_record<const LANE: usize>(
         if LANE == REQUESTS { (0, op.eager) } else { (op.offset as usize, op.reach) };
     let (at, left) = (first + offset, end - first - offset);
     let region = region_of::<LANE>(op, regions);
-    let header = |is_split| match (LANE, op.kind, region) {
+    let is_void =
+        op.marks.contains(Marks::CANCELLED) && matches!(op.kind, Kind::Message | Kind::Write);
+    let plain = |is_split| match (LANE, op.kind, region) {
         (REQUESTS, ..) if offset == 0 => op.header(index, is_split),
         (REQUESTS, ..) => Header::new(Kind::More, index),
         (_, Kind::Message, _) => Header::new(Kind::Granted, op.extra),
         (.., Some(None)) => Header::new(Kind::Revoked, op.extra),
         _ => Header::new(Kind::Result, op.extra),
     };
+    let header = |is_split| {
+        let header = plain(is_split);
+        Header { flags: header.flags | if is_void { VOID } else { 0 }, ..header }
+    };
     let copy = |payload: Room| match region {
+        None if is_void => payload.fill(0),
         None if op.marks.contains(Marks::COPIED) => {
             let bytes = &outbound.scratch(index)[at..][..payload.len()];
             payload.copy_from(bytes);

@@ -1,4 +1,4 @@
-//! A receive is posted: it takes a stored message, or waits. Multi-receives, and cancelling.
+//! A receive is posted: it takes a stored message, or waits. Multi-receives, and failing.
 
 use core::mem;
 
@@ -6,11 +6,12 @@ use barewire_dma::borrowed::Loan;
 
 use super::arrival::Arrival;
 use super::conversation::Target;
+use super::holding::Seeker;
 use super::message::Offer;
 use crate::completion::Origin;
 use crate::engine::Engine;
 use crate::list::Link;
-use crate::matching::{Anchor, Envelope, Filter, Found, Many, Posted};
+use crate::matching::{Anchor, Class, Envelope, Filter, Found, Many, Posted, Stored};
 use crate::reports::Slot;
 use crate::{Completion, Endpoint, EndpointKind, Failure, Flags, Operation, Receive};
 
@@ -34,7 +35,7 @@ impl<'m> Engine<'m> {
         {
             return Err(Failure::Unsupported);
         }
-        self.check_filter(endpoint, &filter)?;
+        let has_ended = self.check_filter(endpoint, &filter)?;
         if let Some(claim) = claim {
             self.check_claim(endpoint, claim)?;
         }
@@ -44,7 +45,6 @@ impl<'m> Engine<'m> {
         }
         self.reports.take(Slot::Receive)?;
 
-        self.receives.expect(&filter);
         let serial = self.receives.next_serial();
         let vacancy = self.receives.slab.vacancy().expect("there is one for each slot");
         let (key, _) = vacancy.fill(Posted {
@@ -56,6 +56,7 @@ impl<'m> Engine<'m> {
             filter,
             serial,
             silent,
+            class: Class::LISTED,
             many: many.map(|(region, least_room)| Many::new(region.0.index(), least_room)),
             next: Link::NONE,
             before: Link::NONE,
@@ -69,22 +70,33 @@ impl<'m> Engine<'m> {
             || self.store.slab.is_empty()
             || !self.take_stored(key.index(), is_datagram)
         {
-            self.receives.enlist(key.index(), endpoint, &filter);
-            if let Some(source) = filter.source {
-                self.peers.direct(source.0.index());
+            if has_ended {
+                self.close_receive(key.index(), Some(Failure::Reset));
+                return Ok(());
             }
-            if !is_datagram && self.talks.holding.first().is_some() {
-                let filter = self.receives.slab[key.index()].filter;
-                self.sweep_for(endpoint, &filter);
+            self.receives.enlist(key.index(), endpoint, &filter);
+            if let Some(source) = filter.source.filter(|it| self.peers.direct(it.index())) {
+                self.absences.start(source.index());
+            }
+            if !is_datagram && self.talks.holders.first().is_some() {
+                self.seek(Seeker::receive(key.index()));
             }
         }
         Ok(())
     }
 
+    /// Checks a filter, and says whether it names a life that another has followed.
     #[inline(always)]
-    pub(super) fn check_filter(&self, endpoint: Endpoint, filter: &Filter) -> Result<(), Failure> {
+    pub(super) fn check_filter(
+        &self,
+        endpoint: Endpoint,
+        filter: &Filter,
+    ) -> Result<bool, Failure> {
         match filter.source {
             _ if filter.tag.is_none() && filter.ignore != 0 => Err(Failure::Unsupported),
+            Some(source) if !self.peers.is_current(source) => {
+                self.peers.entry(source).map(|_| true)
+            }
             Some(source)
                 if let own = self.peers.get(source)?.endpoint
                     && own != endpoint
@@ -92,7 +104,7 @@ impl<'m> Engine<'m> {
             {
                 Err(Failure::Stale)
             }
-            _ => Ok(()),
+            _ => Ok(false),
         }
     }
 
@@ -123,11 +135,11 @@ impl<'m> Engine<'m> {
     /// Moves a stored message into an arrival.
     pub(super) fn unstore(&mut self, index: u32, arrival: u32) {
         let stored = &self.store.slab[index];
-        let offer =
-            Offer { envelope: stored.envelope, id: stored.id, eager: Some(stored.eager.into()) };
+        let Stored { envelope, id, eager, needs_grant, .. } = *stored;
+        let offer = Offer { envelope, id, eager: eager.into(), needs_grant };
         let filled = u64::from(stored.filled);
-        let talk = stored.is_partial().then(|| self.talk(offer.envelope.peer.0.index()));
-        let (target, regions) = (&mut self.arrivals[arrival], &mut self.regions);
+        let talk = stored.is_partial().then(|| self.talk(offer.envelope.peer.index()));
+        let (target, regions) = (&mut self.arrivals.slab[arrival], &mut self.regions);
         self.store
             .remove(index, |offset, bytes| target.place(regions, offset as u64, bytes.into()));
         let target = self.expect(arrival, talk, &offer, filled);
@@ -140,18 +152,16 @@ impl<'m> Engine<'m> {
     }
 
     /// Starts an arrival in a receive that is waiting, unless a multi-receive has no slot for one.
-    pub(super) fn receive_with(
-        &mut self,
-        endpoint: Endpoint,
-        found: Found,
-        offer: &Offer,
-    ) -> Option<u32> {
+    /// A peer may stall in the middle of its messages, so it gets a fifth of the slots that are left.
+    pub(super) fn receive_with(&mut self, talk: u32, found: Found, offer: &Offer) -> Option<u32> {
         let posted = &self.receives.slab[found.index()];
-        if posted.many.is_some() {
-            self.reports.has(Slot::Notice).ok()?;
+        let it = &self.talks.slab[talk];
+        let has_share = || it.notices as usize <= self.reports.room(Slot::Notice) / 4;
+        if posted.many.is_some() && !(has_share() && self.reports.has_notice()) {
+            return None;
         }
         if posted.is_filled_by(offer.envelope.len) {
-            self.unpost(endpoint, found);
+            self.unpost(it.inbox, found);
         }
         Some(self.reserve(found.index(), &offer.envelope)?.0)
     }
@@ -162,7 +172,7 @@ impl<'m> Engine<'m> {
         let (start, len) = (posted.start, message.len.min(posted.room as u64) as usize);
         let (silent, is_full) = (posted.silent, posted.is_filled_by(message.len));
         let (completion, parent) = if let Some(many) = &mut posted.many {
-            self.reports.take(Slot::Notice).ok()?;
+            self.reports.has_notice().then(|| self.reports.overdraw(Slot::Notice))?;
             (posted.start, posted.room) = (start + len, posted.room - len);
             (many.arriving, many.is_closed) = (many.arriving + 1, is_full);
             let completion =
@@ -178,10 +188,8 @@ impl<'m> Engine<'m> {
             )
         };
         let completion = completion.moved(start, len, message.len).from(Origin::of(message));
-        let vacancy = self.arrivals.vacancy().expect("there is one for each slot");
-        let arrival = vacancy.fill(Arrival::new(completion, silent, parent)).0.index();
-        self.arrivals_by_peer.note(&self.arrivals, arrival);
-        Some((arrival, is_full))
+        let vacancy = self.arrivals.slab.vacancy().expect("there is one for each slot");
+        Some((vacancy.fill(Arrival::new(completion, silent, parent)).0.index(), is_full))
     }
 
     /// Takes a receive out of its list.
@@ -194,7 +202,7 @@ impl<'m> Engine<'m> {
     #[inline(always)]
     fn undirect(&mut self, posted: u32) {
         if let Some(source) = self.receives.slab[posted].filter.source {
-            self.peers.slab[source.0.index()].directed -= 1;
+            self.peers.slab[source.index()].directed -= 1;
         }
     }
 
@@ -207,9 +215,20 @@ impl<'m> Engine<'m> {
 
     /// Fails the waiting receives of `anchor`, or all. In each list, the oldest fails first.
     pub fn fail_receives(&mut self, why: Failure, anchor: Option<Anchor>) {
+        self.fail_receives_if(why, anchor, |_| true);
+    }
+
+    /// The same, of those whose filters satisfy `test`.
+    pub(super) fn fail_receives_if(
+        &mut self,
+        why: Failure,
+        anchor: Option<Anchor>,
+        test: impl Fn(&Filter) -> bool,
+    ) {
         let mut search = self.receives.anchored_to(anchor);
         while let Some(index) = self.receives.next_anchored(&mut search) {
-            while let Some(first) = self.receives.first_beside(index) {
+            let is_doomed = test(&self.receives.slab[index].filter);
+            while is_doomed && let Some(first) = self.receives.first_beside(index) {
                 self.fail_receive(first, why);
             }
         }
@@ -238,12 +257,12 @@ impl<'m> Engine<'m> {
         if let Some(posted) = self.receives.slab.remove(index) {
             let endpoint = posted.endpoint;
             let outlet = self.endpoints.slab[endpoint.0.index()].outlet(operation);
-            self.reports.finish(
-                outlet,
-                Slot::Receive,
-                false,
-                posted.into_completion(operation, endpoint).unless(failure),
-            );
+            let done = posted.into_completion(operation, endpoint);
+            let done = match failure {
+                Some(why) if operation == Operation::Receive => done.unstarted(why),
+                _ => done.unless(failure),
+            };
+            self.reports.finish(outlet, Slot::Receive, false, done);
         }
     }
 }

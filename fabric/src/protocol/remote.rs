@@ -1,4 +1,9 @@
 //! What peers do to our regions: writes, reads and atomics.
+//!
+//! They take effect in the order that a peer posted them. A read's bytes are fetched as they leave, and
+//! again if they are lost. So a later write or atomic that overlaps them waits until the peer has them.
+
+use core::ops::Range;
 
 use barewire_dma::borrowed::Loan;
 use barewire_transport::link::{Delivery, View};
@@ -6,7 +11,7 @@ use barewire_transport::link::{Delivery, View};
 use super::conversation::{Inbound, Target};
 use super::deliver::{Step, valid};
 use super::outbound::{Marks, Outbound, Owner};
-use super::wire::{Header, Kind};
+use super::wire::{Header, Kind, VOID};
 use crate::completion::Origin;
 use crate::engine::Engine;
 use crate::list::Link;
@@ -106,10 +111,32 @@ impl Engine<'_> {
     ) -> Step<Option<(Region, usize)>> {
         let address = RemoteAddress { key: valid(header.tag)?, offset: valid(header.offset)? };
         let place = self.regions.admit(address, len, access);
-        if place.is_none() {
-            self.deny(talk, header.id);
+        match place {
+            None => self.deny(talk, header.id),
+            Some(_) if header.flags & VOID != 0 => return Ok(None),
+            Some((region, start))
+                if access != Access::Read && self.talks.slab[talk].answers > 0 =>
+            {
+                self.await_reads(talk, region, start..start + len as usize)?;
+            }
+            Some(_) => {}
         }
         Ok(place)
+    }
+
+    /// Holds the peer back while a read of its own is being answered from any of `bytes`. Regions may
+    /// overlap, so it goes by addresses.
+    fn await_reads(&self, talk: u32, region: Region, bytes: Range<usize>) -> Step {
+        let addresses = |region, bytes| self.regions.get(region).ok()?.loan.addresses(bytes);
+        let Some(written) = addresses(region, bytes) else { return Ok(()) };
+        let overlaps = |_, op: &Outbound| {
+            let is_read = op.owner == Owner::Peer && !op.marks.contains(Marks::COPIED);
+            let read = is_read
+                .then(|| addresses(Region::from_bits(op.tag), op.start..op.start + op.reach));
+            read.flatten().is_some_and(|it| it.start.max(written.start) < it.end.min(written.end))
+        };
+        let replies = self.talks.slab[talk].replies.queue;
+        replies.find(&self.outbound.slab, overlaps).map_or(Ok(()), |_| Err(Delivery::Later))
     }
 
     fn deny(&mut self, talk: u32, id: u32) {
@@ -119,19 +146,23 @@ impl Engine<'_> {
 
     /// Holds the peer back if it sends completion data, and there is no slot to report that.
     fn await_notice(&self, data: Option<u64>) -> Step {
-        data.map_or(Ok(()), |_| self.reports.has(Slot::Notice)).map_err(|_| Delivery::Later)
+        (data.is_none() || self.reports.has_notice()).then_some(()).ok_or(Delivery::Later)
     }
 
     /// Holds the peer back until there is a slot to answer it with. One that has stopped polling
-    /// keeps only its share from the others.
+    /// keeps only its share from the others, and each can have a spare slot.
     fn await_answer(&self, talk: u32) -> Step {
-        let has_share = (self.talks.slab[talk].answers as usize) < self.limits.replies.div_ceil(4);
-        (has_share && self.reports.has(Slot::Reply).is_ok()).then_some(()).ok_or(Delivery::Later)
+        let answers = self.talks.slab[talk].answers as usize;
+        let has_share =
+            answers < self.limits.replies.div_ceil(4) && self.reports.has(Slot::Reply).is_ok();
+        (has_share || (answers == 0 && self.reports.has_spare()))
+            .then_some(())
+            .ok_or(Delivery::Later)
     }
 
     /// Queues the `len` bytes that answer the request `id`.
     fn answer(&mut self, talk: u32, id: u32, len: usize) -> u32 {
-        let _ = self.reports.take(Slot::Reply);
+        self.reports.overdraw(Slot::Reply);
         let index = self.outbound.add(|| Outbound {
             reach: len,
             extra: id,
@@ -150,7 +181,7 @@ impl Engine<'_> {
         &mut self,
         talk: u32,
         region: Region,
-        bytes: core::ops::Range<usize>,
+        bytes: Range<usize>,
         data: Option<u64>,
         fetches: bool,
     ) {
@@ -161,7 +192,8 @@ impl Engine<'_> {
             outlet.counter = Link::NONE;
         }
         self.reports.tally(self.regions.slab[region.0.index()].counter, true);
-        if data.is_some() && self.reports.take(Slot::Notice).is_ok() {
+        if data.is_some() {
+            self.reports.overdraw(Slot::Notice);
             let done =
                 Completion::new(Operation::RemoteWrite, it.endpoint, region.to_bits(), Loan::EMPTY)
                     .moved(bytes.start, bytes.len(), bytes.len() as u64)

@@ -12,10 +12,9 @@ use crate::list::Link;
 use crate::reports::Slot;
 use crate::{Completion, Failure, Operation};
 
-impl Engine<'_> {
+impl<'m> Engine<'m> {
     /// The peer has taken every fragment of `lane` before `end`.
     pub(super) fn retire(&mut self, talk: u32, lane: Lane, end: Seq) {
-        self.peers.slab[self.talks.slab[talk].peer.0.index()].is_known = true;
         match lane {
             Lane::Request => self.retire_requests(talk, end),
             Lane::Reply => self.retire_replies(talk, end),
@@ -38,10 +37,7 @@ impl Engine<'_> {
                 continue;
             }
             it.lingering += 1;
-            if marks.contains(Marks::REFUSED) {
-                marks.insert(Marks::HELD);
-                it.held.push(slab, index);
-            }
+            self.withdraw_if_due(index);
         }
         self.resume_if_drained(talk);
         self.end_flushes(talk);
@@ -62,8 +58,11 @@ impl Engine<'_> {
             (first, count) = (op.next[REQUESTS], count + 1);
             slab.remove(index);
         }
-        outbox.queue.skip_to(first);
-        self.reports.release_many(Slot::Send, count);
+        if count > 0 {
+            outbox.queue.skip_to(first);
+            self.reports.release_many(Slot::Send, count as usize);
+            self.talks.end_sends(talk, count);
+        }
     }
 
     fn retire_replies(&mut self, talk: u32, end: Seq) {
@@ -82,7 +81,7 @@ impl Engine<'_> {
         valid((op.kind != Kind::Message && payload.len() <= op.len - op.reach).then_some(()))?;
         if header.kind == Kind::Revoked {
             op.failure = Some(Failure::Access);
-        } else {
+        } else if op.owner != Owner::Nobody {
             op.loan.write(op.start + op.reach, payload);
         }
         op.reach += payload.len();
@@ -103,7 +102,7 @@ impl Engine<'_> {
     }
 
     /// Clears one reason for an operation to be unfinished, and completes it if that was the last.
-    fn settle(&mut self, index: u32, reason: Marks) {
+    pub(super) fn settle(&mut self, index: u32, reason: Marks) {
         let op = &mut self.outbound.slab[index];
         op.marks.remove(reason);
         if !op.marks.intersects(Marks::UNFINISHED) {
@@ -132,31 +131,45 @@ impl Engine<'_> {
     #[inline(always)]
     pub(super) fn complete(&mut self, index: u32) {
         let Some(op) = self.outbound.slab.remove(index) else { return };
-        let Outbound { loan, context, start, len, owner, marks, failure, talk, .. } = op;
-        let it = &mut self.talks.slab[talk];
-        let endpoint = &self.endpoints.slab[it.endpoint.0.index()];
+        let Outbound { owner, marks, failure, talk, .. } = op;
+        if !matches!(owner, Owner::Peer | Owner::Connection(Slot::Reply)) {
+            self.talks.end_sends(talk, 1);
+        }
         match owner {
             Owner::User(_) if !marks.contains(Marks::WATCHED) && failure.is_none() => {
                 self.reports.release(Slot::Send);
             }
-            Owner::User(operation) => {
-                let origin = Origin::peer(it.peer, None, None);
-                let done = Completion::new(operation, it.endpoint, context, loan).from(origin);
-                let done = done.moved(start, len, len as u64).unless(failure);
-                self.reports.finish(
-                    endpoint.outlet(operation),
-                    Slot::Send,
-                    marks.contains(Marks::SILENT),
-                    done,
-                );
-            }
+            Owner::User(operation) => self.report(operation, op),
             Owner::Connection(slot) => self.reports.release(slot),
+            Owner::Nobody => {
+                self.reports.release(Slot::Send);
+                if !marks.contains(Marks::CANCELLED) {
+                    self.count_delivered(talk);
+                }
+            }
             Owner::Peer => {
+                let it = &mut self.talks.slab[talk];
                 it.answers -= 1;
-                self.reports
-                    .tally(endpoint.outlet(Operation::RemoteRead).counter, failure.is_none());
+                let outlet =
+                    self.endpoints.slab[it.endpoint.0.index()].outlet(Operation::RemoteRead);
+                self.reports.tally(outlet.counter, failure.is_none());
                 self.reports.release(Slot::Reply);
             }
         }
+    }
+
+    /// Tells the application how `op` ended, and frees a slot once it has been.
+    #[inline(always)]
+    pub(super) fn report(&mut self, operation: Operation, op: Outbound<'m>) {
+        let Outbound { loan, context, start, len, marks, failure, talk, .. } = op;
+        let it = &self.talks.slab[talk];
+        let origin = Origin::peer(it.peer_of(marks), None, None);
+        let done = Completion::new(operation, it.endpoint, context, loan).from(origin);
+        let done = match (done.moved(start, len, len as u64), failure) {
+            (done, Some(why)) if !marks.contains(Marks::STARTED) => done.unstarted(why),
+            (done, _) => done.unless(failure),
+        };
+        let outlet = self.endpoints.slab[it.endpoint.0.index()].outlet(operation);
+        self.reports.finish(outlet, Slot::Send, marks.contains(Marks::SILENT), done);
     }
 }

@@ -2,16 +2,18 @@
 
 use core::mem;
 
-use barewire_dma::borrowed;
+use barewire_dma::borrowed::{self, Loan};
 use barewire_transport::link::{Room, Seq};
 
+use super::connection::Connection;
 use super::conversation::Sending;
 use super::outbound::{Marks, Outbound, Owner};
 use super::wire::{Header, Kind};
+use crate::completion::Origin;
 use crate::engine::Engine;
 use crate::list::Link;
 use crate::reports::Slot;
-use crate::{Atomic, AtomicOp, Failure, Flags, Operation, Transmit};
+use crate::{Atomic, AtomicOp, Completion, Failure, Flags, Operation, Peer, Transmit};
 
 const BATCH: u8 = 16;
 
@@ -50,9 +52,10 @@ impl<'m> Engine<'m> {
     #[inline(always)]
     pub fn admit_post(
         &mut self,
-        peer: u32,
+        handle: Peer,
         request: &Transmit<'_, 'm>,
     ) -> Result<Admitted, Failure> {
+        let peer = handle.index();
         let (operation, state) = (request.operation, &self.peers.slab[peer]);
         if !state.connection.carries_traffic() {
             return Err(Failure::NotConnected);
@@ -63,7 +66,7 @@ impl<'m> Engine<'m> {
         let silent =
             request.post.is_silent(endpoint.silent_transmits || request.injected.is_some())?;
         let is_watched = !silent || endpoint.outlet(operation).counter.get().is_some();
-        self.reports.take(Slot::Send)?;
+        self.take_send_slot(peer)?;
 
         let talk = self.talk(peer);
         let mut marks = Marks::REQUESTING;
@@ -76,14 +79,12 @@ impl<'m> Engine<'m> {
         marks.set(Marks::COPIED, request.injected.is_some() || request.atomic.is_some());
         marks.set(Marks::TAGGED, request.tag.is_some() || operation != Operation::Send);
         marks.set(Marks::HAS_DATA, request.data.is_some());
+        marks.set(Marks::PINNED, handle.stamp() != 0);
+        if kind == Kind::Message && request.post.flags.contains(Flags::MATCH) {
+            marks |= Marks::MATCH | Marks::EXPECTING;
+        }
         let conversation = &self.talks.slab[talk];
         let eager = match (operation, request.atomic) {
-            (Operation::Send, _)
-                if matches!(conversation.sending, Sending::Headers | Sending::Draining) =>
-            {
-                marks |= Marks::REFUSED | Marks::EXPECTING;
-                0
-            }
             (Operation::Send, _) => self.limits.eager_part(len),
             (Operation::Write, _) => len,
             (_, Some(atomic)) => len + atomic.compare.len(),
@@ -95,6 +96,53 @@ impl<'m> Engine<'m> {
         let is_lone =
             conversation.hurried_in != self.polls && !request.post.flags.contains(Flags::MORE);
         Ok(Admitted { talk, kind, marks, start: range.start, len, eager, is_lone })
+    }
+
+    /// Takes a slot of the limit on sends, or a spare one if `peer` holds few.
+    #[inline(always)]
+    pub(super) fn take_send_slot(&mut self, peer: u32) -> Result<(), Failure> {
+        if self.reports.has(Slot::Send).is_err() {
+            self.has_spare_send(peer)?;
+        }
+        self.reports.overdraw(Slot::Send);
+        Ok(())
+    }
+
+    #[cold]
+    fn has_spare_send(&self, peer: u32) -> Result<(), Failure> {
+        let held = self.talk_with(peer).map_or(0, |talk| self.talks.slab[talk].sends);
+        self.reports.has_spare_send(held, self.talks.senders)
+    }
+
+    /// Takes a post for a life that has ended, and fails it. A refusal would stop a server that only
+    /// answers what it is asked. Gives the memory back if it does refuse.
+    #[cold]
+    pub fn fail_post(
+        &mut self,
+        peer: Peer,
+        operation: Operation,
+        context: u64,
+        loan: Loan<'m>,
+    ) -> Result<(), (Failure, Loan<'m>)> {
+        let (endpoint, loss) = match self.peers.entry(peer) {
+            Ok(state) if state.connection == Connection::Implicit => (state.endpoint, state.loss),
+            Ok(_) => return Err((Failure::NotConnected, loan)),
+            Err(why) => return Err((why, loan)),
+        };
+        if let Err(why) =
+            self.reports.has(Slot::Send).or_else(|_| self.reports.has_spare_send(0, 0))
+        {
+            return Err((why, loan));
+        }
+        let why =
+            loss.filter(|_| self.peers.is_current(peer)).map_or(Failure::Reset, Failure::from);
+        let done = Completion::new(operation, endpoint, context, loan)
+            .from(Origin::peer(peer, None, None));
+        let outlet = self.endpoints.slab[endpoint.0.index()].outlet(operation);
+        self.reports.overdraw(Slot::Send);
+        self.reports.finish(outlet, Slot::Send, false, done.unstarted(why));
+        self.work += 1;
+        Ok(())
     }
 
     /// The length of a post's record, if it is a whole message that is to leave at once, with nothing
@@ -141,7 +189,7 @@ impl<'m> Engine<'m> {
             data: request.data.unwrap_or(0),
             offset: request.remote.offset,
             extra: request.atomic.map_or(0, |atomic| atomic.code() as u32),
-            marks,
+            marks: if sent_as.is_some() { marks | Marks::STARTED } else { marks },
             seq: [sent_as.unwrap_or_default(), Seq(0)],
             ..Outbound::new(kind, Owner::User(operation), talk)
         });
@@ -153,7 +201,7 @@ impl<'m> Engine<'m> {
             second.copy_from_slice(compare);
         }
 
-        let conversation = &mut self.talks.slab[talk];
+        let conversation = self.talks.add_send(talk);
         if is_lone {
             conversation.hurried_in = self.polls;
         }

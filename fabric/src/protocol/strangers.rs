@@ -10,7 +10,7 @@ use barewire_transport::datagram::Route;
 
 use crate::engine::Engine;
 use crate::list::Link;
-use crate::peers::PeerState;
+use crate::peers::{PeerState, Status};
 
 /// How many entries one poll looks at.
 const STRIDE: usize = 16;
@@ -34,14 +34,14 @@ impl Crowd {
     }
 
     pub fn suspects(&self, peer: &PeerState) -> bool {
-        self.is_crowded() && peer.index == Link::NONE
+        self.is_crowded() && peer.index == Link::NONE && peer.path.is_some()
     }
 }
 
 impl Engine<'_> {
     pub fn admit_stranger(&mut self, route: &Route) -> Option<u32> {
         if let Some(peer) = self.peers.by_route(route) {
-            self.peers.slab[peer].has_departed = false;
+            self.peers.slab[peer].status.remove(Status::DEPARTED);
             return Some(peer);
         }
         let endpoint = self.endpoints.on(route.socket())?;
@@ -61,11 +61,13 @@ impl Engine<'_> {
             self.crowd.hand = (self.crowd.hand + 1) % self.peers.slab.indices().end;
             let peer = self.crowd.hand;
             match self.peers.slab.at_mut(peer).filter(|it| it.index == Link::NONE) {
-                Some(PeerState { has_departed: true, ending: None, directed: 0, .. }) => {
+                Some(PeerState { status, directed: 0, .. })
+                    if status.contains(Status::DEPARTED) && !status.contains(Status::ENDING) =>
+                {
                     return Some(peer);
                 }
-                Some(state) if !state.is_suspected => {
-                    state.is_suspected = true;
+                Some(state) if !state.status.contains(Status::SUSPECTED) => {
+                    state.status.insert(Status::SUSPECTED);
                     self.peers.wake(peer);
                 }
                 _ => {}

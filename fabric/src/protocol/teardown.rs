@@ -1,31 +1,46 @@
 //! Ending all that is under way with a peer, or on an endpoint.
 
+use barewire_transport::link;
+
 use super::connection::{Connection, ConnectionEventKind};
+use super::conversation::Inbound;
+use super::outbound::{Marks, Outbound};
+use super::wire::Kind;
 use crate::engine::Engine;
 use crate::list::Link;
 use crate::matching::Anchor;
+use crate::peers::Status;
 use crate::{Endpoint, Failure, HAS_RELIABLE};
 
 impl Engine<'_> {
     /// The link has lost `peer`. Its entry stays, and the next operation tries it afresh.
-    pub fn lose(&mut self, peer: u32, why: Failure) {
+    pub fn lose(&mut self, peer: u32, why: link::Failure) {
+        let state = &mut self.peers.slab[peer];
+        if state.status.contains(Status::OPEN) {
+            state.loss = Some(why);
+        }
+        self.end_peer(peer, why.into(), why == link::Failure::Closed);
+    }
+
+    /// The same, for any reason. It `is_orderly` if the peer closed with nothing left to send.
+    pub fn end_peer(&mut self, peer: u32, why: Failure, is_orderly: bool) {
         self.work += 1;
         self.end_conversation(peer, why);
         let state = &mut self.peers.slab[peer];
-        (state.has_departed, state.path) = (true, None);
-        let was = state.connection;
-        state.takes_traffic = was == Connection::Implicit;
-        if was.is_live() {
-            let is_orderly = (was, why) == (Connection::Connected, Failure::Closed);
-            let event = if is_orderly {
-                ConnectionEventKind::Shutdown
-            } else {
-                ConnectionEventKind::Failed(why)
+        let (was, was_open) = (state.connection, state.status.contains(Status::OPEN));
+        state.status =
+            (state.status - (Status::OPEN | Status::SOUGHT | Status::CLOSING)) | Status::DEPARTED;
+        (state.path, state.takes_traffic) = (None, was == Connection::Implicit);
+        let is_watched = self.endpoints.slab[state.endpoint.0.index()].reports_losses;
+        if was.is_live() || (was == Connection::Implicit && was_open && is_watched) {
+            let event = match is_orderly && was.carries_traffic() {
+                true => ConnectionEventKind::Shutdown,
+                false => ConnectionEventKind::Failed(why),
             };
-            self.events.endings += usize::from(state.ending.replace(event).is_none());
+            self.announce_ending(peer, event);
         }
         // A receive may be posted for a peer that has yet to start.
-        if core::mem::take(&mut state.is_known) {
+        if was_open {
             self.end_expectations(peer, why);
         }
         if was.is_live() || was == Connection::ShutDown {
@@ -34,26 +49,26 @@ impl Engine<'_> {
     }
 
     /// Removes a peer, failing all that waits for it.
-    pub fn remove_peer(&mut self, peer: u32) {
-        self.end_conversation(peer, Failure::Cancelled);
-        self.end_expectations(peer, Failure::Cancelled);
+    pub fn remove_peer(&mut self, peer: u32, why: Failure) {
+        self.end_conversation(peer, why);
+        self.end_expectations(peer, why);
         self.set_connection(peer, Connection::None);
+        self.discard_ending(peer);
         let state = &self.peers.slab[peer];
         let (route, endpoint) = (state.route, state.endpoint.0.index());
-        self.events.endings -= usize::from(state.ending.is_some());
-        self.fail_datagrams(Failure::Cancelled, |it| *it == route);
+        self.fail_datagrams(why, |it| *it == route);
         self.endpoints.leave_socket(route.socket());
         self.peers.remove(peer, &mut self.endpoints.slab[endpoint].lowest_index);
     }
 
-    /// Closes an endpoint whose peers have been removed.
-    pub fn close_endpoint(&mut self, endpoint: Endpoint) {
+    /// Takes from the application an endpoint whose peers have nothing left to complete.
+    pub fn detach_endpoint(&mut self, endpoint: Endpoint) {
         let socket = self.endpoints.slab[endpoint.0.index()].socket;
         self.fail_receives(Failure::Cancelled, Some(Anchor::Endpoint(endpoint)));
         self.fail_datagrams(Failure::Cancelled, |route| route.socket() == socket);
         self.probes.forget_endpoint(endpoint);
         self.store.discard_all(endpoint);
-        self.endpoints.close(endpoint.0.index(), &mut self.reports);
+        self.endpoints.detach(endpoint, &mut self.reports);
     }
 
     /// Whether `endpoint`, or any, has something that its peer has yet to take.
@@ -69,32 +84,74 @@ impl Engine<'_> {
         false
     }
 
+    /// Whether a message, write or atomic for `peer` has bytes that its link has not been given.
+    pub fn has_unsent(&mut self, peer: u32) -> bool {
+        let Some(talk) = self.talk_with(peer).filter(|&it| self.talks.slab[it].sends > 0) else {
+            return false;
+        };
+        let cursors = [self.talks.slab[talk].requests.cursor, self.talks.slab[talk].replies.cursor];
+        let mut search = self.outbound.by_talk.search(&self.outbound.slab, talk.into());
+        core::iter::from_fn(|| self.outbound.by_talk.next(&self.outbound.slab, &mut search)).any(
+            |index| {
+                let Outbound { kind, marks, .. } = self.outbound.slab[index];
+                let is_pulled =
+                    marks.contains(Marks::STARTED) && !cursors.contains(&Link::to(index));
+                !marks.contains(Marks::CANCELLED)
+                    && match kind {
+                        Kind::Message => !is_pulled || marks.contains(Marks::EXPECTING),
+                        Kind::Write | Kind::Atomic | Kind::Fetch => !is_pulled,
+                        _ => false,
+                    }
+            },
+        )
+    }
+
     /// Fails the receives that name `peer`.
     pub(super) fn end_expectations(&mut self, peer: u32, why: Failure) {
         if self.peers.slab[peer].directed > 0 {
-            self.fail_receives(why, Some(Anchor::Peer(self.peers.handle(peer))));
+            self.fail_receives(why, Some(Anchor::Peer(peer)));
         }
     }
 
-    /// The messages that have come in full stay in the store, since their sends have succeeded.
     fn end_conversation(&mut self, peer: u32, why: Failure) {
-        let Some(talk) = self.talk_with(peer).filter(|_| HAS_RELIABLE) else { return };
-        if !self.talks.slab[talk].is_idle() {
-            self.fail_outbounds(talk, why);
-            let peer = self.peers.handle(peer);
-            let mut search = self.arrivals_by_peer.search(&self.arrivals, peer.to_bits());
-            while let Some(index) = self.arrivals_by_peer.next(&self.arrivals, &mut search) {
-                self.arrive(index, Some(why));
-            }
-            self.store.discard_partial(peer);
+        if !HAS_RELIABLE {
+            return;
         }
-        self.drop_conversation(talk);
+        self.probes.forget_peer(peer);
+        let Some(talk) = self.talk_with(peer) else { return };
+        if self.talks.slab[talk].is_sending() {
+            self.tell_of_undelivered(talk, why);
+            self.fail_outbounds(talk, why);
+        }
+        self.stop_receiving(talk, why);
+        self.talks.slab.remove(talk);
+        self.peers.slab[peer].talk = Link::NONE;
+    }
+
+    /// Ends the messages that a peer has not sent in full. Those that have come stay in the store,
+    /// since their sends have succeeded.
+    pub(super) fn stop_receiving(&mut self, talk: u32, why: Failure) {
+        while let Some(index) = self.talks.slab[talk].arrivals.first() {
+            self.arrive(index, Some(why));
+        }
+        let it = &mut self.talks.slab[talk];
+        if core::mem::take(&mut it.owed) > 0 {
+            self.store.discard_partial(it.peer.index());
+        }
+        it.inbound = Inbound { target: Default::default(), ..it.inbound };
+        it.objection.take_if(|it| it.kind == Kind::Grant && it.sent_as.is_none());
+        self.stop_holding(talk);
     }
 
     /// Those that were posted first fail first, as far as the lists tell.
     fn fail_outbounds(&mut self, talk: u32, why: Failure) {
-        let it = &self.talks.slab[talk];
-        let mut queue = it.held.then(&mut self.outbound.slab, it.requests.queue);
+        while let Some(index) = self.outbound.held.first(talk) {
+            self.outbound.release(index);
+            if !self.outbound.slab[index].marks.contains(Marks::REQUESTING) {
+                self.fail_outbound(index, why);
+            }
+        }
+        let mut queue = self.talks.slab[talk].requests.queue;
         while let Some(index) = queue.pop(&mut self.outbound.slab) {
             self.fail_outbound(index, why);
         }
@@ -102,16 +159,6 @@ impl Engine<'_> {
         while let Some(index) = self.outbound.by_talk.next(&self.outbound.slab, &mut search) {
             self.fail_outbound(index, why);
         }
-    }
-
-    fn drop_conversation(&mut self, talk: u32) {
-        let peer = self.talks.slab[talk].peer;
-        self.probes.forget_peer(peer);
-        if self.talks.slab[talk].is_holding() {
-            self.talks.holding.unlink(&mut self.talks.slab, 0, talk);
-        }
-        self.talks.slab.remove(talk);
-        self.peers.slab[peer.0.index()].talk = Link::NONE;
     }
 
     fn fail_outbound(&mut self, index: u32, why: Failure) {

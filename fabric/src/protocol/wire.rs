@@ -17,12 +17,17 @@ pub enum Kind {
     Fetch = 5,
     /// The next bytes of the last message or write.
     More = 6,
-    /// As many held messages as the id says now come again.
+    /// Answers a `Sweep`: as many held messages as the id says now come again. `extra` tells of the
+    /// oldest that is still held, and is all ones if none is.
     Resume = 7,
     Connect = 8,
     Accept = 9,
     Reject = 10,
     Shutdown = 11,
+    /// Answers a `Seek` with the envelope of a held message.
+    Found = 12,
+    /// The rest of the last message or write, or all of the next that was resumed, does not come.
+    Abort = 13,
 
     // On the reply lane. The id is the name that the record's receiver gave.
     /// Asks for a message's bytes, from `offset` up to `total`, under the id in `extra`.
@@ -37,8 +42,18 @@ pub enum Kind {
     Deny = 20,
     /// The message, and each one after it, has not been kept.
     Refuse = 21,
-    /// Asks for those messages again.
+    /// Asks for the oldest of those again: up to as many as the id says, in `extra` cells.
     Sweep = 22,
+    /// Asks for the envelope of the oldest held message that a filter accepts.
+    Seek = 23,
+    /// The held message has been claimed, and is to wait for its grant.
+    Keep = 24,
+    /// No more bytes come of the message that the record's sender calls by the id.
+    Withdraw = 25,
+    /// As many more `Withdraw`s as the id says have been taken.
+    Withdrawn = 26,
+    /// Its sender has closed its endpoint, and takes no more requests.
+    Closing = 27,
 }
 
 impl Kind {
@@ -53,9 +68,16 @@ pub const PREFIX: usize = 8;
 /// The longest header.
 pub const LONGEST_HEADER: usize = PREFIX + 5 * 8;
 
+/// Its operation has been cancelled, and zeros stand in for its bytes.
+pub const VOID: u8 = 1 << 5;
+/// The message needs a grant, even if all of it comes without.
+pub const WANTS_GRANT: u8 = 1 << 6;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
     pub kind: Kind,
+    /// [`VOID`] and [`WANTS_GRANT`].
+    pub flags: u8,
     pub id: u32,
     /// A message's tag, or a region's key.
     pub tag: Option<u64>,
@@ -71,7 +93,7 @@ pub struct Header {
 impl Header {
     #[inline(always)]
     pub const fn new(kind: Kind, id: u32) -> Self {
-        Self { kind, id, tag: None, data: None, offset: None, total: None, extra: None }
+        Self { kind, flags: 0, id, tag: None, data: None, offset: None, total: None, extra: None }
     }
 
     /// That of a message which is all in its record.
@@ -80,7 +102,7 @@ impl Header {
         Self { tag, data, ..Self::new(Kind::Message, id) }
     }
 
-    /// One bit for each field that it has.
+    /// One bit for each field that it has, and its flags.
     #[inline(always)]
     const fn present(&self) -> u64 {
         self.tag.is_some() as u64
@@ -88,6 +110,7 @@ impl Header {
             | (self.offset.is_some() as u64) << 2
             | (self.total.is_some() as u64) << 3
             | (self.extra.is_some() as u64) << 4
+            | self.flags as u64
     }
 
     #[inline(always)]
@@ -129,7 +152,8 @@ impl Header {
         header.offset = take_field(bytes, prefix, 2)?;
         (header.total, header.extra) =
             (take_field(bytes, prefix, 3)?, take_field(bytes, prefix, 4)?);
-        (prefix & 0xe000 == 0).then_some(())?;
+        header.flags = (prefix >> 8) as u8 & (VOID | WANTS_GRANT);
+        (prefix & 0x8000 == 0).then_some(())?;
         Some((header, bytes.take(usize::from((prefix >> 16) as u16))?))
     }
 
@@ -196,7 +220,7 @@ mod tests {
             payload in prop::collection::vec(any::<u8>(), 0..20),
         ) {
             let [tag, data, offset, total, extra] = fields;
-            let header = Header { kind: Kind::Write, id, tag, data, offset, total, extra };
+            let header = Header { kind: Kind::Write, flags: id as u8 & (VOID | WANTS_GRANT), id, tag, data, offset, total, extra };
             let mut bytes = std::vec![0; header.len() + payload.len()];
             header.write(&mut Room::from(&mut bytes), payload.len()).copy_from(&payload);
             let (read, rest) = Header::read(&mut View::from(&bytes)).unwrap();

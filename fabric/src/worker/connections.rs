@@ -4,7 +4,7 @@ use barewire_transport::datagram::Network;
 use barewire_transport::shared::Switchboard;
 
 use super::Worker;
-use crate::{Address, ConnectionEvent, Endpoint, EndpointKind, Peer, SetupError};
+use crate::{Address, ConnectionEvent, Endpoint, EndpointKind, Failure, Peer, SetupError};
 
 impl<N: Network, S: Switchboard> Worker<'_, N, S> {
     /// Asks the listener at `address` for a connection.
@@ -20,9 +20,9 @@ impl<N: Network, S: Switchboard> Worker<'_, N, S> {
         }
         let is_new = self.find(endpoint, address).is_none();
         let peer = self.insert(endpoint, address)?;
-        let outcome = self.engine.connect(peer.0.index(), data);
+        let outcome = self.engine.connect(peer.index(), data);
         if outcome.is_err() && is_new {
-            self.remove_peer(peer.0.index());
+            self.remove_peer(peer.index(), Failure::Cancelled);
         }
         outcome.map(|()| peer)
     }

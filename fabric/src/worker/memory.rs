@@ -18,6 +18,15 @@ impl<'m, N, S: Switchboard> Worker<'m, N, S> {
         self.engine.regions.deregister(region, &mut self.engine.reports)
     }
 
+    /// Ends every region, once no endpoint is open.
+    pub fn deregister_all(&mut self) {
+        for index in self.engine.regions.slab.indices() {
+            if self.engine.regions.slab.at(index).is_some() {
+                let _ = self.deregister(Region(self.engine.regions.slab.key(index)));
+            }
+        }
+    }
+
     /// What peers call a region.
     pub fn key(&self, region: Region) -> Result<u64, Failure> {
         Ok(self.engine.regions.get(region)?.key)

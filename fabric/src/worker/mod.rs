@@ -1,5 +1,6 @@
 //! The worker: a network, the links over it and beside it, and everything that is posted on them.
 
+mod closing;
 mod connections;
 mod memory;
 mod objects;
@@ -14,6 +15,7 @@ use core::time::Duration;
 use barewire_drivers::{DropReason, Fault};
 use barewire_hal_core::Instant;
 use barewire_queues::Carver;
+use barewire_transport::admission::JobKey;
 use barewire_transport::datagram::{Bounce, Datagram, Network, Receiver, Route, Verdict};
 use barewire_transport::link;
 use barewire_transport::reliable::{self, Reliable};
@@ -33,6 +35,14 @@ pub struct Tables<'m, S: Switchboard> {
     link: Reliable<'m>,
     local: Shared<'m, S>,
     has_network: bool,
+    secrets: Secrets,
+}
+
+/// What new endpoints get their credentials from.
+struct Secrets {
+    job_key: Option<JobKey>,
+    seed: u128,
+    drawn: u64,
 }
 
 impl<'m, S: Switchboard> Tables<'m, S> {
@@ -51,14 +61,14 @@ impl<'m, S: Switchboard> Tables<'m, S> {
             packets_in_flight: limits.packets_in_flight,
             reorder_bytes: limits.reorder_bytes,
             silence_limit: settings.silence_limit,
-            job_key: settings.job_key,
             seed: high << 64 | low,
         };
         let engine = Engine::new(carver, limits, settings, seed);
         let link = Reliable::new(carver, &config, max_payload);
         let neighbours = if settings.links == Links::Network { 0 } else { limits.peers };
         let local = Shared::new(carver, neighbours, settings.silence_limit);
-        Self { engine, link, local, has_network: settings.links != Links::SharedMemory }
+        let secrets = Secrets { job_key: settings.job_key, seed, drawn: 0 };
+        Self { engine, link, local, has_network: settings.links != Links::SharedMemory, secrets }
     }
 }
 
@@ -68,6 +78,7 @@ pub struct Worker<'m, N, S: Switchboard> {
     link: Reliable<'m>,
     local: Shared<'m, S>,
     has_network: bool,
+    secrets: Secrets,
     pace: Pace,
     engine: Engine<'m>,
     /// A datagram has been flushed since the last poll, so the next ones wait to share a doorbell.
@@ -78,9 +89,22 @@ pub struct Worker<'m, N, S: Switchboard> {
 
 impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
     /// A worker with nothing open. `net` has a socket for each endpoint of the tables' limit.
-    pub fn new(net: N, Tables { engine, link, local, has_network }: Tables<'m, S>) -> Self {
+    pub fn new(
+        net: N,
+        Tables { engine, link, local, has_network, secrets }: Tables<'m, S>,
+    ) -> Self {
         let pace = Pace::default();
-        Self { net, link, local, has_network, pace, engine, is_bursting: false, fault: None }
+        Self {
+            net,
+            link,
+            local,
+            has_network,
+            secrets,
+            pace,
+            engine,
+            is_bursting: false,
+            fault: None,
+        }
     }
 
     /// Turns shared memory on, before any endpoint is open. The tables' settings must have said so.
@@ -190,7 +214,7 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
             link.advance(now);
         }
         let packets = net.receive(now, &mut Arrivals { engine, link, delivered_to: None })?;
-        if self.has_chores() {
+        if self.has_chores() || self.chores_due().is_some() {
             self.do_chores(now);
         }
         if HAS_RELIABLE {
@@ -211,6 +235,18 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
         !unresolved.is_empty() || crowd.is_crowded() || endpoints.has_spent_sockets()
     }
 
+    /// When the next of the timers above the links runs out.
+    #[inline(always)]
+    fn chores_due(&self) -> Option<Instant> {
+        let Engine { absences, closings, .. } = &self.engine;
+        if !HAS_RELIABLE || closings.endpoints == 0 {
+            return absences.due;
+        }
+        let closing =
+            closings.deadline.filter(|_| !closings.has_news).map_or(Instant(0), |it| it.0);
+        Some(absences.due.map_or(closing, |due| due.min(closing)))
+    }
+
     #[cold]
     fn do_chores(&mut self, now: Instant) {
         self.engine.work += self.engine.resend_datagrams(&mut self.net);
@@ -218,7 +254,17 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
             && self.engine.crowd.is_crowded()
             && let Some(departed) = self.engine.thin_crowd(now)
         {
-            self.remove_peer(departed);
+            self.remove_peer(departed, Failure::Cancelled);
+        }
+        if HAS_RELIABLE && self.engine.absences.has_beaten(now) {
+            for peer in self.engine.peers.slab.indices() {
+                if self.engine.count_absence(peer, now) {
+                    self.seek(peer);
+                }
+            }
+        }
+        if HAS_RELIABLE && self.engine.closings.endpoints > 0 {
+            self.continue_closing(now);
         }
         self.close_spent_sockets(Spent::Finished);
     }
@@ -235,6 +281,7 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
         let timers = [
             is_restless.then_some(NAP),
             self.engine.peers.has_woken().then_some(Duration::ZERO),
+            self.chores_due().map(|due| due - now),
             self.link.deadline().map(|deadline| deadline - now),
             self.local.is_on().then(|| self.local.arm(now, &self.engine)).flatten(),
         ];
@@ -271,8 +318,8 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
         self.engine.fail_datagrams(Failure::Device, |_| true);
         for peer in self.engine.peers.slab.indices() {
             if HAS_RELIABLE && self.engine.peers.slab.at(peer).is_some() {
-                self.local.detach(link::Peer(peer));
-                self.engine.lose(peer, Failure::Device);
+                self.local.detach(link::Peer(peer), self.engine.has_unsent(peer));
+                self.engine.end_peer(peer, Failure::Device, false);
             }
         }
         self.engine.fail_receives(Failure::Device, None);

@@ -1,5 +1,6 @@
-//! Opening and closing what a worker holds.
+//! Opening what a worker holds, and its address vectors.
 
+use barewire_transport::admission::{Credentials, JobKey, Secret};
 use barewire_transport::datagram::{Network, OpenError, Socket, Traffic};
 use barewire_transport::link;
 use barewire_transport::shared::Switchboard;
@@ -9,7 +10,7 @@ use crate::endpoint::{EndpointState, Spent};
 use crate::engine::Engine;
 use crate::{
     Address, CompletionQueue, Count, Counter, Endpoint, EndpointConfig, EndpointKind, Failure,
-    HAS_RELIABLE, Peer, SetupError,
+    HAS_RELIABLE, Peer, SetupError, derive,
 };
 
 impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
@@ -45,9 +46,15 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
             return Err(SetupError::Invalid("this endpoint needs barewire's `reliable` feature"));
         }
         let traffic = if is_plain { Traffic::Plain } else { Traffic::Reliable };
+        let credentials = self.draw_credentials(config);
         let open = |this: &mut Self| {
             let board = this.local.board_mut().as_mut().filter(|_| !is_plain);
-            let socket = || Ok(open_socket(&mut this.net, board, config.service, traffic)?);
+            let socket = || {
+                let socket =
+                    open_socket(&mut this.net, board, config.service, traffic, credentials)?;
+                this.link.listen(socket, credentials);
+                Ok(socket)
+            };
             this.engine.endpoints.open(config, &mut this.engine.reports, socket)
         };
         open(self).or_else(|_| {
@@ -55,6 +62,17 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
             self.close_spent_sockets(Spent::All);
             open(self)
         })
+    }
+
+    /// Every endpoint has a secret, from which the name of its life follows. Only one whose service is
+    /// picked gives the secret out.
+    fn draw_credentials(&mut self, config: &EndpointConfig<'_, 'm>) -> Credentials {
+        self.secrets.drawn += 1;
+        let secret =
+            Secret::from_bits(derive(self.secrets.seed, b"secrets ", self.secrets.drawn).max(1));
+        let job_key = config.job_key.or(self.secrets.job_key);
+        let is_private = config.is_private && config.service == 0 && job_key.is_none();
+        Credentials { job_key: job_key.unwrap_or(JobKey::NONE), secret, is_private }
     }
 
     /// Has all that completes on `endpoint` from now on go to `queue`.
@@ -67,35 +85,6 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
         let queue = reports.outlet(queue, None)?.queue;
         endpoints.get_mut(endpoint)?.report_to(queue, reports);
         Ok(())
-    }
-
-    /// Closes an endpoint, cancelling its operations and removing its peers.
-    pub fn close(&mut self, endpoint: Endpoint) -> Result<(), SetupError> {
-        if self.engine.endpoints.get(endpoint)?.sharers > 0 {
-            return Err(SetupError::InUse("other endpoints share its receives; close those first"));
-        }
-        let mut search = self.engine.peers.of(endpoint);
-        while let Some(peer) = self.engine.peers.next(&mut search) {
-            self.remove_peer(peer);
-        }
-        self.engine.close_endpoint(endpoint);
-        self.flush();
-        self.close_spent_sockets(Spent::Lately);
-        Ok(())
-    }
-
-    /// Closes every endpoint. Peers have all been told once it is no longer [closing](Self::is_closing).
-    pub fn close_all(&mut self) {
-        // Those whose receives are shared close in the second round.
-        let indices = self.engine.endpoints.slab.indices();
-        for index in indices.clone().chain(indices) {
-            let _ = self.close(Endpoint(self.engine.endpoints.slab.key(index)));
-        }
-    }
-
-    /// Whether it is still telling peers that an endpoint has closed.
-    pub fn is_closing(&self) -> bool {
-        self.engine.endpoints.has_spent_sockets()
     }
 
     pub(super) fn close_spent_sockets(&mut self, which: Spent) {
@@ -111,58 +100,90 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
 
     /// Where others reach `endpoint`.
     pub fn address(&self, endpoint: Endpoint) -> Result<Address, SetupError> {
-        Ok(self.net.address(self.engine.endpoints.get(endpoint)?.socket).into())
+        let &EndpointState { socket, has_secret, .. } = self.engine.endpoints.get(endpoint)?;
+        let mut address = Address::from(self.net.address(socket));
+        if HAS_RELIABLE && has_secret {
+            address.secret = self.link.credentials(socket).secret;
+        }
+        Ok(address)
     }
 
     /// Adds `address` to the address vector of `endpoint`, unless it is there.
     pub fn insert(&mut self, endpoint: Endpoint, address: Address) -> Result<Peer, SetupError> {
         let &EndpointState { socket, kind, .. } = self.engine.endpoints.get(endpoint)?;
+        let is_reliable = HAS_RELIABLE && kind != EndpointKind::Datagram;
         let mut route = self.net.route(socket, address.into())?;
         // Sending nothing starts ARP, so that it may be done by the first real send.
         let _ = self.net.send(&mut route, 0, |_| None);
         let peer = self.engine.peers.by_route(&route).or_else(|| {
             let peer = self.engine.add_peer(endpoint, route)?;
-            if kind != EndpointKind::Datagram {
+            if is_reliable {
                 self.link.attach(link::Peer(peer), route);
             }
             Some(peer)
         });
-        let Engine { peers, endpoints, .. } = &mut self.engine;
-        let peer = peer.ok_or(SetupError::Limit("peers", peers.slab.capacity()))?;
-        if peers.slab[peer].endpoint != endpoint {
+        let peer = peer.ok_or(SetupError::Limit("peers", self.engine.peers.slab.capacity()))?;
+        if self.engine.peers.slab[peer].endpoint != endpoint {
             return Err(SetupError::InUse(
                 "that address has a connection which another endpoint accepted",
             ));
+        }
+        if is_reliable && self.engine.is_other_life(peer, address.secret) {
+            self.detach(peer);
+            self.link.attach(link::Peer(peer), route);
+            self.engine.end_peer(peer, Failure::Reset, false);
+            self.engine.end_life(peer);
+        }
+        let Engine { peers, endpoints, .. } = &mut self.engine;
+        if is_reliable && address.secret != Secret::NONE {
+            peers.set_secret(peer, address.secret);
+            peers.slab[peer].life = address.secret.life();
         }
         peers.number(peer, &mut endpoints.get_mut(endpoint)?.lowest_index);
         Ok(peers.handle(peer))
     }
 
-    /// Removes a peer from its address vector, cancelling the operations that wait for it.
+    /// Removes a peer from its address vector, cancelling the operations that wait for it. If another
+    /// life has taken its entry, there is nothing left to remove.
     pub fn remove(&mut self, peer: Peer) -> Result<(), Failure> {
-        self.engine.peers.get(peer)?;
-        self.remove_peer(peer.0.index());
-        self.flush();
+        if self.open_entry(peer)?.is_some() {
+            self.remove_peer(peer.index(), Failure::Cancelled);
+            self.flush();
+        }
         Ok(())
     }
 
     /// Takes a peer out of its address vector, and leaves it as if it had come to us unasked.
     pub fn forget(&mut self, peer: Peer) -> Result<(), Failure> {
+        let Some(endpoint) = self.open_entry(peer)? else { return Ok(()) };
         let Engine { peers, endpoints, .. } = &mut self.engine;
-        let endpoint = endpoints.get_mut(peers.get(peer)?.endpoint)?;
+        let endpoint = endpoints.get_mut(endpoint)?;
         if endpoint.kind == EndpointKind::Datagram {
             return self.remove(peer);
         }
-        peers.unnumber(peer.0.index(), &mut endpoint.lowest_index);
+        peers.unnumber(peer.index(), &mut endpoint.lowest_index);
         Ok(())
     }
 
-    pub(super) fn remove_peer(&mut self, peer: u32) {
+    /// The endpoint of `peer`, unless another life has taken its entry.
+    fn open_entry(&self, peer: Peer) -> Result<Option<Endpoint>, Failure> {
+        let endpoint = self.engine.peers.entry(peer)?.endpoint;
+        self.engine.endpoints.get(endpoint)?;
+        Ok(self.engine.peers.get(peer).ok().map(|_| endpoint))
+    }
+
+    /// Ends whatever connection the links have to `peer`, and tells it.
+    fn detach(&mut self, peer: u32) {
         if HAS_RELIABLE {
-            self.link.detach(link::Peer(peer), &mut self.net);
-            self.local.detach(link::Peer(peer));
+            let has_unsent = self.engine.has_unsent(peer);
+            self.link.detach(link::Peer(peer), has_unsent, &mut self.net);
+            self.local.detach(link::Peer(peer), has_unsent);
         }
-        self.engine.remove_peer(peer);
+    }
+
+    pub(super) fn remove_peer(&mut self, peer: u32, why: Failure) {
+        self.detach(peer);
+        self.engine.remove_peer(peer, why);
     }
 
     /// The peer of `endpoint` that has `address`.
@@ -185,7 +206,13 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
 
     /// A peer's address.
     pub fn peer_address(&self, peer: Peer) -> Option<Address> {
-        Some(self.engine.peers.get(peer).ok()?.route.address().into())
+        let address = Address::from(self.engine.peers.entry(peer).ok()?.route.address());
+        Some(
+            self.engine
+                .peers
+                .get(peer)
+                .map_or(address, |_| self.engine.peers.address(peer.index())),
+        )
     }
 }
 
@@ -195,13 +222,17 @@ fn open_socket(
     board: Option<&mut impl Switchboard>,
     service: u16,
     traffic: Traffic,
+    credentials: Credentials,
 ) -> Result<Socket, OpenError> {
     let Some(board) = board else { return net.open(service, traffic) };
     // A service that the network picks may be taken on the switchboard.
     let mut picks_left = if service == 0 { 64 } else { 0 };
     loop {
         let socket = net.open(service, traffic)?;
-        match board.listen(socket, net.address(socket)).inspect_err(|_| net.close(socket)) {
+        match board
+            .listen(socket, net.address(socket), credentials)
+            .inspect_err(|_| net.close(socket))
+        {
             Err(OpenError::InUse(_)) if picks_left > 0 => picks_left -= 1,
             outcome => return outcome.map(|()| socket),
         }

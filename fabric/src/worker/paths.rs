@@ -4,6 +4,7 @@
 //! network is what is left. A peer that comes to us chooses for both. The choice lasts until the peer
 //! is lost, so its messages never overtake each other, and only one link ever has it.
 
+use barewire_transport::admission::Life;
 use barewire_transport::datagram::{Network, Route};
 use barewire_transport::link::{self, Engine as _, Lane};
 use barewire_transport::shared::{News, Switchboard};
@@ -47,25 +48,36 @@ impl<N: Network, S: Switchboard> Worker<'_, N, S> {
         if self.engine.peers.get(peer)?.connection == Connection::Datagram {
             return Err(Failure::Unsupported);
         }
-        self.path(peer.0.index()).or_else(|| self.call(peer.0.index()));
+        self.path(peer.index()).or_else(|| self.call(peer.index()));
         Ok(())
+    }
+
+    /// Calls a peer that has been lost, to see whether it has come back.
+    pub(super) fn seek(&mut self, peer: u32) {
+        self.path(peer).or_else(|| self.call(peer));
+        self.wake(peer);
     }
 
     /// Whether that is still under way.
     pub fn is_calling(&self, peer: Peer) -> bool {
-        self.local.is_calling(link::Peer(peer.0.index()))
+        self.local.is_calling(link::Peer(peer.index()))
     }
 
     fn call(&mut self, peer: u32) -> Option<Path> {
         let (it, route) = (link::Peer(peer), self.engine.peers.slab[peer].route);
-        self.link.detach(it, &mut self.net);
+        self.link.detach(it, false, &mut self.net);
         self.pace.hasten();
-        match self.local.call(it, route) {
-            Ok(true) => self.engine.peers.slab[peer].path = Some(Path::SharedMemory),
-            Ok(false) => {}
+        match self.local.call(it, route, &self.engine) {
+            Ok(Some(life)) => self.open_locally(peer, life),
+            Ok(None) => {}
             Err(why) => self.fall_back(peer, why),
         }
         self.path(peer)
+    }
+
+    fn open_locally(&mut self, peer: u32, life: Life) {
+        self.engine.peers.slab[peer].path = Some(Path::SharedMemory);
+        self.engine.opened(link::Peer(peer), life);
     }
 
     fn fall_back(&mut self, peer: u32, why: link::Failure) {
@@ -75,7 +87,7 @@ impl<N: Network, S: Switchboard> Worker<'_, N, S> {
             state.path = Some(Path::Network);
             self.link.attach(link::Peer(peer), state.route);
         } else {
-            self.engine.lose(peer, why.into());
+            self.engine.lose(peer, why);
         }
     }
 
@@ -83,18 +95,16 @@ impl<N: Network, S: Switchboard> Worker<'_, N, S> {
     pub(super) fn take_news(&mut self) -> usize {
         let mut count = 0;
         while let Some(news) =
-            self.local.next_news(&mut self.engine).or_else(|| self.local.call_again())
+            self.local.next_news(&mut self.engine).or_else(|| self.local.call_again(&self.engine))
         {
             count += 1;
             match news {
-                News::Call(route) => self.answer(&route),
+                News::Call(route, life) => self.answer(&route, life),
                 // It has come by the network meanwhile.
-                News::Opened(peer) | News::Unreached(peer, _) if self.path(peer.0).is_some() => {
-                    self.local.detach(peer);
+                News::Opened(peer, _) | News::Unreached(peer, _) if self.path(peer.0).is_some() => {
+                    self.local.detach(peer, false);
                 }
-                News::Opened(peer) => {
-                    self.engine.peers.slab[peer.0].path = Some(Path::SharedMemory)
-                }
+                News::Opened(peer, life) => self.open_locally(peer.0, life),
                 News::Unreached(peer, why) => {
                     self.fall_back(peer.0, why);
                     self.wake(peer.0);
@@ -104,15 +114,14 @@ impl<N: Network, S: Switchboard> Worker<'_, N, S> {
         count
     }
 
-    fn answer(&mut self, route: &Route) {
+    fn answer(&mut self, route: &Route, life: Life) {
         let peer = self.engine.admit_stranger(route);
         let Some(peer) = peer.filter(|&it| self.path(it) != Some(Path::Network)) else {
             return self.local.refuse(link::Failure::NotAdmitted);
         };
         if self.local.accept(link::Peer(peer), route, &mut self.engine) {
-            self.link.detach(link::Peer(peer), &mut self.net);
-            let state = &mut self.engine.peers.slab[peer];
-            (state.path, state.has_departed) = (Some(Path::SharedMemory), false);
+            self.link.detach(link::Peer(peer), false, &mut self.net);
+            self.open_locally(peer, life);
         }
     }
 }

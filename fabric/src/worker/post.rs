@@ -12,7 +12,7 @@ use super::Worker;
 use crate::protocol::{Admitted, Connection, Urgency};
 use crate::{
     Access, Claim, Destination, Endpoint, Envelope, Failure, Filter, Flags, HAS_RELIABLE,
-    Operation, Path, Post, Receive, Refused, Transmit,
+    Operation, Path, Peer, Post, Receive, Refused, Transmit,
 };
 
 impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
@@ -35,11 +35,20 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
         now: impl FnOnce(&N) -> Instant,
     ) -> Result<(), Failure> {
         self.health()?;
-        if HAS_RELIABLE
-            && let Destination::Peer(peer) = request.to
-            && self.engine.peers.get(peer)?.connection != Connection::Datagram
-        {
-            return self.start(peer.0.index(), request, now);
+        if HAS_RELIABLE && let Destination::Peer(peer) = request.to {
+            let Some(state) = self.engine.peers.get(peer).ok().filter(|it| it.answers_to(peer))
+            else {
+                let (post, operation) = (&mut request.post, request.operation);
+                let failed =
+                    self.engine.fail_post(peer, operation, post.context, mem::take(&mut post.loan));
+                return failed.map_err(|(why, loan)| {
+                    post.loan = loan;
+                    why
+                });
+            };
+            if state.connection != Connection::Datagram {
+                return self.start(peer, request, now);
+            }
         }
         // So would this path, which lends parts of it to the network.
         let Transmit { operation, to, injected, tag, data, .. } = *request;
@@ -60,11 +69,11 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
     #[inline(always)]
     fn start(
         &mut self,
-        peer: u32,
+        handle: Peer,
         request: &mut Transmit<'_, 'm>,
         now: impl FnOnce(&N) -> Instant,
     ) -> Result<(), Failure> {
-        let admitted = self.engine.admit_post(peer, request)?;
+        let (peer, admitted) = (handle.index(), self.engine.admit_post(handle, request)?);
         if request.operation != Operation::Send
             && self.path(peer) == Some(Path::SharedMemory)
             && self.access_directly(link::Peer(peer), &admitted, request).is_some()
@@ -155,10 +164,13 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
         self.engine.peek(endpoint, filter, claims)
     }
 
-    /// Cancels an unmatched receive of `endpoint` that has `context`, if there is one.
+    /// Cancels an unmatched receive of `endpoint` that has `context`, or else an operation that it has
+    /// started, if there is one.
     pub fn cancel(&mut self, endpoint: Endpoint, context: u64) -> bool {
         let found = self.engine.receives.with_context(endpoint, context);
         found.map(|posted| self.engine.fail_receive(posted, Failure::Cancelled)).is_some()
+            || (HAS_RELIABLE && self.engine.cancel_transmit(endpoint, context))
+            || self.engine.cancel_datagram(endpoint, context)
     }
 
     #[inline(always)]

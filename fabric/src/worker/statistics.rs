@@ -38,9 +38,12 @@ impl<N, S: Switchboard> Worker<'_, N, S> {
 
     /// The figures of one peer.
     pub fn peer_statistics(&self, peer: Peer) -> Result<PeerStatistics, Failure> {
-        let path = self.engine.peers.get(peer)?.path;
+        let path = self.engine.peers.entry(peer)?.path;
+        if !self.engine.peers.is_current(peer) {
+            return Ok(PeerStatistics::default());
+        }
         if let Some((packets_sent, packets_received)) =
-            self.local.fragments(link::Peer(peer.0.index()))
+            self.local.fragments(link::Peer(peer.index()))
         {
             let is_connected = true;
             return Ok(PeerStatistics {
@@ -51,7 +54,7 @@ impl<N, S: Switchboard> Worker<'_, N, S> {
                 ..Default::default()
             });
         }
-        let link = self.link.peer_statistics(link::Peer(peer.0.index()));
+        let link = self.link.peer_statistics(link::Peer(peer.index()));
         Ok(PeerStatistics {
             path: path.or(link.is_connected.then_some(Path::Network)),
             is_connected: link.is_connected,

@@ -12,6 +12,7 @@ mod error;
 mod host;
 mod interrupt;
 mod memory;
+mod process;
 mod vfio;
 
 pub use clock::MonotonicClock;
@@ -19,4 +20,5 @@ pub use error::{Error, Holder};
 pub use host::{Host, Move, Nic, numa_node};
 pub use interrupt::EventInterrupt;
 pub use memory::{Hugepages, PinnedMemory, PrivateMemory, address_space, lock_limit};
+pub use process::{at_exit, without_signals};
 pub use vfio::VfioFunction;

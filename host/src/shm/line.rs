@@ -7,6 +7,7 @@ use std::mem::MaybeUninit;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
+use barewire_transport::admission::{Credentials, Life, Secret};
 use barewire_transport::link::Failure;
 use barewire_transport::shared::VERSION;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -21,12 +22,13 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
 /// Why a call can be turned down, by its place here.
-const REASONS: [Failure; 5] = [
+const REASONS: [Failure; 6] = [
     Failure::NotAdmitted,
     Failure::Version(VERSION),
     Failure::JobKey,
     Failure::OtherUser,
     Failure::NoSharedMemory,
+    Failure::Secret,
 ];
 
 /// All that is ever sent. In every version, the first byte is the version.
@@ -40,7 +42,9 @@ pub(super) struct Notice {
     pub service: U16,
     pub ip: [u8; 16],
     pub proof: U128,
+    /// A window's key, or a caller's proof of the secret in the address that it calls.
     pub key: U64,
+    /// A window's length, or the life of a `HELLO`'s or a `WELCOME`'s sender.
     pub len: U64,
 }
 
@@ -61,12 +65,29 @@ impl Notice {
         Self { version: VERSION, kind, ..Self::new_zeroed() }
     }
 
-    pub fn from(kind: u8, address: SocketAddr) -> Self {
+    /// A `HELLO` or a `WELCOME` from `address`, to a peer whose address has `secret`.
+    pub fn greeting(kind: u8, address: SocketAddr, ours: &Credentials, secret: Secret) -> Self {
         let ip = match address.ip() {
             IpAddr::V4(ip) => ip.to_ipv6_mapped(),
             IpAddr::V6(ip) => ip,
         };
-        Self { service: address.port().into(), ip: ip.octets(), ..Self::new(kind) }
+        let (service, len) =
+            (address.port().into(), u64::from(ours.secret.life().to_bits()).into());
+        let bare = Self { service, ip: ip.octets(), len, ..Self::new(kind) };
+        let proof = ours.job_key.prove(bare.as_bytes()).into();
+        Self { proof, key: secret.prove(bare.as_bytes()).into(), ..bare }
+    }
+
+    /// The life of a greeting's sender, unless that is not one that `ours` admit.
+    pub fn vet(&self, ours: &Credentials) -> Result<Life, Failure> {
+        let bare = Self { proof: 0.into(), key: 0.into(), ..*self };
+        if self.proof.get() != ours.job_key.prove(bare.as_bytes()) {
+            Err(Failure::JobKey)
+        } else if self.kind == Self::HELLO && !ours.admits(bare.as_bytes(), self.key.get()) {
+            Err(Failure::Secret)
+        } else {
+            Ok(Life::from_bits(self.len.get() as u32))
+        }
     }
 
     pub fn address(&self) -> SocketAddr {

@@ -1,20 +1,18 @@
 //! Calls that come in, until it is known who they are from.
 
-use std::net::SocketAddr;
-
 use barewire_transport::datagram::{Route, Socket};
 use barewire_transport::link::Failure;
-use barewire_transport::shared::VERSION;
+use barewire_transport::shared::{Event, VERSION};
 
 use rustix::io::Errno;
 
 use super::line::{Heard, Line, Notice};
-use super::{Exchange, Source};
+use super::{Exchange, Listener, Memory, Source};
 
 /// How many callers may have yet to say hello. One that is pushed out calls again.
 pub(super) const SEATS: usize = 64;
 
-/// A line that has been accepted on one of our sockets.
+/// A line, and the socket of ours that it belongs to.
 pub(super) struct Caller {
     pub line: Line,
     pub socket: Socket,
@@ -23,7 +21,7 @@ pub(super) struct Caller {
 impl Exchange {
     /// Accepts a call on `socket`, and gives its seat. Says none if there is no call.
     pub(super) fn seat(&mut self, socket: Socket) -> Option<usize> {
-        let (listener, _) = self.listeners.get(usize::from(socket.0))?.as_ref()?;
+        let listener = &self.listeners.get(usize::from(socket.0))?.as_ref()?.socket;
         let line = match Line::accept(listener) {
             Err(Errno::MFILE | Errno::NFILE) => {
                 // The caller would wait, and the listener be readable, for as long as none is free.
@@ -51,35 +49,26 @@ impl Exchange {
         self.lobby[seat].take().inspect(|caller| self.unwatch(&caller.line))
     }
 
-    /// The way to the caller in `seat`, if it has said hello and may attach.
-    pub(super) fn hear_caller(&mut self, seat: usize) -> Option<Route> {
+    /// The call of the one in `seat`, if it has said hello and may attach.
+    pub(super) fn hear_caller(&mut self, seat: usize) -> Option<Event<Memory>> {
         let hello = match self.lobby[seat].as_ref()?.line.hear() {
             Heard::Nothing => return None,
             Heard::Notice(notice, _) => Some(notice),
             Heard::HungUp => None,
         };
         let Caller { line, socket } = self.unseat(seat)?;
-        let (hello, &(_, home)) = hello.zip(self.listeners.get(usize::from(socket.0))?.as_ref())?;
-        let why = if hello.version != VERSION {
-            Failure::Version(VERSION)
-        } else if hello.kind != Notice::HELLO || hello.address() == home {
-            Failure::NotAdmitted
-        } else if hello.proof != self.signed(Notice::HELLO, hello.address()).proof {
-            Failure::JobKey
+        let (hello, &Listener { address, credentials, .. }) = hello.zip(self.listener(socket))?;
+        let life = if hello.version != VERSION {
+            Err(Failure::Version(VERSION))
+        } else if hello.kind != Notice::HELLO || hello.address() == address {
+            Err(Failure::NotAdmitted)
         } else {
-            // One that has gone must not displace its successor.
-            self.caller = line.is_up().then_some((line, home));
-            return self.caller.as_ref().map(|_| Route::new(socket, home.port(), hello.address()));
+            hello.vet(&credentials)
         };
-        let _ = line.send(&Notice::refusal(why), None);
-        None
-    }
-
-    /// A notice from `address`, with the proof that its sender has our job key.
-    pub(super) fn signed(&self, kind: u8, address: SocketAddr) -> Notice {
-        let mut notice = Notice::from(kind, address);
-        let proof = self.job_key.map(|key| key.prove(zerocopy::IntoBytes::as_bytes(&notice)));
-        notice.proof = proof.unwrap_or(0).into();
-        notice
+        let life = life.inspect_err(|&why| _ = line.send(&Notice::refusal(why), None)).ok()?;
+        // One that has gone must not displace its successor.
+        self.caller = line.is_up().then_some(Caller { line, socket });
+        let route = Route::new(socket, address.port(), hello.address());
+        self.caller.as_ref().map(|_| Event::Call(route, life))
     }
 }

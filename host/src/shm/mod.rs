@@ -19,9 +19,9 @@ use std::time::Duration;
 
 use barewire_dma::borrowed::Loan;
 use barewire_drivers::Fault;
+use barewire_transport::admission::{Credentials, Life, Secret};
 use barewire_transport::datagram::{OpenError, Route, Socket};
 use barewire_transport::link::{Failure, Peer};
-use barewire_transport::reliable::JobKey;
 use barewire_transport::shared::{Event, Rights, Switchboard, VERSION};
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 use rustix::io::Errno;
@@ -64,19 +64,25 @@ impl Source {
     }
 }
 
+/// Where one of our endpoints takes calls, and from whom.
+struct Listener {
+    socket: OwnedFd,
+    address: SocketAddr,
+    credentials: Credentials,
+}
+
 /// Linux's [`Switchboard`].
 pub struct Exchange {
     epoll: OwnedFd,
     /// A descriptor to give up when there is no other with which to turn a caller down.
     spare: Option<OwnedFd>,
-    job_key: Option<JobKey>,
     // These two never outgrow their capacities.
-    listeners: Vec<Option<(OwnedFd, SocketAddr)>>,
-    lines: Vec<Option<Line>>,
+    listeners: Vec<Option<Listener>>,
+    lines: Vec<Option<Caller>>,
     lobby: Box<[Option<Caller>; SEATS]>,
     seated: usize,
-    /// The last call, and the address that it came to.
-    caller: Option<(Line, SocketAddr)>,
+    /// The last call.
+    caller: Option<Caller>,
     ready: Vec<Source>,
     exports: BTreeMap<u64, (Window, OwnedFd)>,
     imports: BTreeMap<(Peer, u64), Import>,
@@ -91,14 +97,12 @@ impl Exchange {
     /// For a worker with these limits, whose `network` may have a descriptor to sleep on too.
     pub fn new(
         (sockets, peers): (usize, usize),
-        job_key: Option<JobKey>,
         network: Option<BorrowedFd<'_>>,
     ) -> io::Result<Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let exchange = Self {
             spare: Some(epoll.try_clone()?),
             epoll,
-            job_key,
             listeners: Vec::with_capacity(sockets),
             lines: Vec::with_capacity(peers),
             lobby: Box::new([const { None }; _]),
@@ -141,7 +145,29 @@ impl Exchange {
     }
 
     fn line(&self, peer: Peer) -> Option<&Line> {
-        self.lines.get(peer.0 as usize)?.as_ref()
+        Some(&self.lines.get(peer.0 as usize)?.as_ref()?.line)
+    }
+
+    fn listener(&self, socket: Socket) -> Option<&Listener> {
+        self.listeners.get(usize::from(socket.0))?.as_ref()
+    }
+
+    /// The `HELLO` or `WELCOME` of the endpoint on `socket`.
+    fn greeting(&self, kind: u8, socket: Socket, secret: Secret) -> Option<Notice> {
+        self.listener(socket).map(|it| Notice::greeting(kind, it.address, &it.credentials, secret))
+    }
+
+    fn take_welcome(
+        &self,
+        peer: Peer,
+        welcome: &Notice,
+        file: Option<OwnedFd>,
+    ) -> Result<Event<Memory>, Failure> {
+        let line = self.lines.get(peer.0 as usize).and_then(Option::as_ref);
+        let listener = line.and_then(|it| self.listener(it.socket)).ok_or(Failure::Violation)?;
+        let life = welcome.vet(&listener.credentials)?;
+        let memory = file.and_then(|file| Memory::map(&file)).ok_or(Failure::NoSharedMemory)?;
+        Ok(Event::Welcome(peer, life, memory))
     }
 
     fn hear_peer(&mut self, peer: Peer) -> Option<Event<Memory>> {
@@ -162,12 +188,9 @@ impl Exchange {
                 return None;
             }
             Notice::REFUSAL => notice.reason(),
-            Notice::WELCOME if notice.proof != self.signed(notice.kind, notice.address()).proof => {
-                Failure::JobKey
-            }
-            Notice::WELCOME => match file.and_then(|file| Memory::map(&file)) {
-                Some(memory) => return Some(Event::Welcome(peer, memory)),
-                None => Failure::NoSharedMemory,
+            Notice::WELCOME => match self.take_welcome(peer, &notice, file) {
+                Ok(event) => return Some(event),
+                Err(why) => why,
             },
             _ => Failure::Violation,
         };
@@ -178,19 +201,27 @@ impl Exchange {
 impl Switchboard for Exchange {
     type Memory = Memory;
 
-    fn listen(&mut self, socket: Socket, address: SocketAddr) -> Result<(), OpenError> {
+    fn listen(
+        &mut self,
+        socket: Socket,
+        address: SocketAddr,
+        credentials: Credentials,
+    ) -> Result<(), OpenError> {
         let listener = line::listen(address)
             .and_then(|it| self.watch(&it, Source::Listener(socket)).map(|()| it))
             .map_err(|errno| match errno {
                 Errno::ADDRINUSE => OpenError::InUse(address.port()),
                 _ => OpenError::Os(errno.raw_os_error()),
             })?;
-        *place(&mut self.listeners, socket.0.into()) = Some((listener, address));
+        *place(&mut self.listeners, socket.0.into()) =
+            Some(Listener { socket: listener, address, credentials });
         Ok(())
     }
 
     fn stop_listening(&mut self, socket: Socket) {
-        if let Some((listener, _)) = place(&mut self.listeners, socket.0.into()).take() {
+        if let Some(Listener { socket: listener, .. }) =
+            place(&mut self.listeners, socket.0.into()).take()
+        {
             self.unwatch(&listener);
             // Or while a forked child has it too, callers would wait for an answer.
             let _ = rustix::net::shutdown(listener, rustix::net::Shutdown::Both);
@@ -202,12 +233,13 @@ impl Switchboard for Exchange {
         }
     }
 
-    fn address(&self, socket: Socket) -> Option<SocketAddr> {
-        Some(self.listeners.get(usize::from(socket.0))?.as_ref()?.1)
+    fn address(&self, socket: Socket) -> Option<(SocketAddr, Life)> {
+        self.listener(socket).map(|it| (it.address, it.credentials.secret.life()))
     }
 
-    fn call(&mut self, peer: Peer, route: &Route) -> Result<bool, Failure> {
-        let home = self.address(route.socket()).ok_or(Failure::Refused)?;
+    fn call(&mut self, peer: Peer, route: &Route, secret: Secret) -> Result<bool, Failure> {
+        let socket = route.socket();
+        let hello = self.greeting(Notice::HELLO, socket, secret).ok_or(Failure::Refused)?;
         let line = match Line::connect(route.address()) {
             Ok(line) if line.is_our_users() => line,
             Ok(_) => return Err(Failure::OtherUser),
@@ -216,9 +248,9 @@ impl Switchboard for Exchange {
             Err(_) => return Err(Failure::NoSharedMemory),
         };
         // If it has been hung up on already, the line will say so.
-        let _ = line.send(&self.signed(Notice::HELLO, home), None);
+        let _ = line.send(&hello, None);
         self.watch(&line, Source::Line(peer)).map_err(|_| Failure::NoSharedMemory)?;
-        *place(&mut self.lines, peer.0 as usize) = Some(line);
+        *place(&mut self.lines, peer.0 as usize) = Some(Caller { line, socket });
         Ok(true)
     }
 
@@ -237,14 +269,14 @@ impl Switchboard for Exchange {
     }
 
     fn next_event(&mut self) -> Option<Event<Memory>> {
-        self.caller.take().into_iter().for_each(|(line, _)| line.hang_up());
+        self.caller.take().into_iter().for_each(|it| it.line.hang_up());
         loop {
             let event = match self.ready.pop()? {
                 Source::Network => None,
                 Source::Listener(socket) => {
-                    self.seat(socket).and_then(|seat| self.hear_caller(seat)).map(Event::Call)
+                    self.seat(socket).and_then(|seat| self.hear_caller(seat))
                 }
-                Source::Seat(seat) => self.hear_caller(seat).map(Event::Call),
+                Source::Seat(seat) => self.hear_caller(seat),
                 Source::Line(peer) => self.hear_peer(peer),
             };
             if event.is_some() {
@@ -254,10 +286,11 @@ impl Switchboard for Exchange {
     }
 
     fn welcome(&mut self, peer: Peer) -> Option<Memory> {
-        let (line, home) = self.caller.as_ref()?;
+        let Caller { line, socket } = self.caller.as_ref()?;
+        let welcome = self.greeting(Notice::WELCOME, *socket, Secret::NONE)?;
         let made = Memory::create().filter(|(_, file)| {
             self.watch(line, Source::Line(peer)).is_ok()
-                && line.send(&self.signed(Notice::WELCOME, *home), Some(file.as_fd())).is_ok()
+                && line.send(&welcome, Some(file.as_fd())).is_ok()
         });
         let Some((memory, _)) = made else {
             self.unwatch(line);
@@ -265,12 +298,12 @@ impl Switchboard for Exchange {
             return None;
         };
         self.hang_up(peer);
-        *place(&mut self.lines, peer.0 as usize) = self.caller.take().map(|(line, _)| line);
+        *place(&mut self.lines, peer.0 as usize) = self.caller.take();
         Some(memory)
     }
 
     fn turn_down(&mut self, why: Failure) {
-        if let Some((line, _)) = self.caller.take() {
+        if let Some(Caller { line, .. }) = self.caller.take() {
             let _ = line.send(&Notice::refusal(why), None);
         }
     }
@@ -292,7 +325,9 @@ impl Switchboard for Exchange {
 
     fn hang_up(&mut self, peer: Peer) {
         self.imports.extract_if((peer, 0)..=(peer, u64::MAX), |_, _| true).for_each(drop);
-        if let Some(line) = self.lines.get_mut(peer.0 as usize).and_then(Option::take) {
+        if let Some(Caller { line, .. }) =
+            self.lines.get_mut(peer.0 as usize).and_then(Option::take)
+        {
             self.unwatch(&line);
             line.hang_up();
         }

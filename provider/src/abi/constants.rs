@@ -27,6 +27,7 @@ constants! {
         FI_TRANSMIT_COMPLETE = 1 << 27;
         FI_DELIVERY_COMPLETE = 1 << 28;
         FI_AFFINITY = 1 << 29;
+        FI_MATCH_COMPLETE = 1 << 31;
         FI_SOURCE_ERR = 1 << 50;
         FI_LOCAL_COMM = 1 << 51;
         FI_REMOTE_COMM = 1 << 52;
@@ -49,10 +50,12 @@ constants! {
     // Orderings.
     u64 {
         FI_ORDER_RAW = 1 << 1;
+        FI_ORDER_WAR = 1 << 3;
         FI_ORDER_WAW = 1 << 4;
         FI_ORDER_SAW = 1 << 7;
         FI_ORDER_SAS = 1 << 8;
         FI_ORDER_RMA_RAW = 1 << 33;
+        FI_ORDER_RMA_WAR = 1 << 34;
         FI_ORDER_RMA_WAW = 1 << 35;
         FI_ORDER_ATOMIC_RAR = 1 << 36;
         FI_ORDER_ATOMIC_RAW = 1 << 37;

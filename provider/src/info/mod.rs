@@ -51,8 +51,9 @@ pub unsafe extern "C" fn getinfo(
             host::log(FI_LOG_INFO, format_args!("no {what}: {why}"));
             Errno(ENODATA)
         };
-        let mut hints =
-            hints.map_err(|_| decline("endpoint", "a hinted address is not IP".into()))?;
+        let mut hints = hints.map_err(|_| {
+            decline("endpoint", "a hinted address is not IP, or a key is too long".into())
+        })?;
         if let Some(name) = &hints.fabric_name {
             let domain = domain_of_fabric(name).map_err(|why| decline("endpoint", why))?;
             hints.domain_name = hints.domain_name.take().or(domain.map(String::from));

@@ -1,8 +1,9 @@
 //! What each type of endpoint offers, and whether that meets the hints.
 
-use barewire::fabric::{Address, Atomic, ConnectionEvent};
+use barewire::fabric::{Address, ConnectionEvent};
 
 use super::place::ANY_PORT;
+use super::record::MAX_KEY;
 use super::{Answer, Info, Place};
 use crate::abi::*;
 use crate::settings::{self, Settings};
@@ -12,9 +13,13 @@ pub const IOV_LIMIT: usize = 4;
 pub const MAX_MESSAGE: usize = 1 << 40;
 
 /// The flags that may be an endpoint's defaults. A transmit completes when its peer has processed it,
-/// which meets all three levels.
-pub const TRANSMIT_FLAGS: u64 =
-    FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
+/// which meets the first three levels.
+pub const TRANSMIT_FLAGS: u64 = FI_COMPLETION
+    | FI_INJECT
+    | FI_INJECT_COMPLETE
+    | FI_TRANSMIT_COMPLETE
+    | FI_DELIVERY_COMPLETE
+    | FI_MATCH_COMPLETE;
 pub const RECEIVE_FLAGS: u64 = FI_COMPLETION | FI_MULTI_RECV;
 
 const MESSAGES: u64 = FI_MSG | FI_TAGGED;
@@ -35,13 +40,15 @@ const OF_RECEIVE: u64 = MESSAGES
     | FI_RMA_EVENT
     | SOURCES;
 
-/// A read's bytes are fetched as they leave, so a later write can get into them. A message that its
-/// receiver cannot store is overtaken by RMA.
+/// A message that its receiver cannot store is overtaken by RMA. A read's bytes are fetched again if they
+/// are lost, so it can see what the target itself wrote after a later read.
 const ORDER: u64 = FI_ORDER_SAS
     | FI_ORDER_SAW
     | FI_ORDER_RAW
+    | FI_ORDER_WAR
     | FI_ORDER_WAW
     | FI_ORDER_RMA_RAW
+    | FI_ORDER_RMA_WAR
     | FI_ORDER_RMA_WAW
     | FI_ORDER_ATOMIC_RAR
     | FI_ORDER_ATOMIC_RAW
@@ -96,7 +103,8 @@ fn most(kind: i32, max_datagram: usize, settings: &Settings) -> Info {
     let (msg_order, max_msg_size) =
         if is_reliable { (ORDER, MAX_MESSAGE) } else { (0, max_datagram) };
     let tx = fi_tx_attr {
-        op_flags: TRANSMIT_FLAGS & !if is_reliable { 0 } else { FI_DELIVERY_COMPLETE },
+        op_flags: TRANSMIT_FLAGS
+            & !if is_reliable { 0 } else { FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE },
         msg_order,
         inject_size: settings.inject_size.min(max_msg_size),
         size: settings.sends,
@@ -115,9 +123,10 @@ fn most(kind: i32, max_datagram: usize, settings: &Settings) -> Info {
         r#type: kind,
         protocol: if is_reliable { PROTOCOL } else { FI_PROTO_UDP },
         protocol_version: 1,
+        auth_key_size: if_reliable(MAX_KEY),
         max_msg_size,
         max_order_raw_size: if_reliable(MAX_MESSAGE),
-        max_order_war_size: if_reliable(Atomic::MOST_BYTES),
+        max_order_war_size: if_reliable(MAX_MESSAGE),
         max_order_waw_size: if_reliable(MAX_MESSAGE),
         // Alternating bits say that every bit is a field of its own.
         mem_tag_format: if is_reliable { 0xaaaa_aaaa_aaaa_aaaa } else { 0 },
@@ -142,6 +151,7 @@ fn most(kind: i32, max_datagram: usize, settings: &Settings) -> Info {
         max_ep_srx_ctx: settings::ENDPOINTS - 1,
         cntr_cnt: settings::COUNTERS,
         mr_iov_limit: 1,
+        auth_key_size: if_reliable(MAX_KEY),
         caps: caps & OF_DOMAIN,
         max_err_data: ConnectionEvent::MOST_DATA,
         mr_cnt: settings.regions,
@@ -230,7 +240,11 @@ fn fit(offer: &mut Info, api: u32, hints: &Info) {
     offer.domain.mr_mode = match hints.domain.mr_mode {
         mode @ (FI_MR_BASIC | FI_MR_SCALABLE) => mode,
         _ if api < version(1, 5) => FI_MR_SCALABLE,
-        _ => 0,
+        // Keys that the provider picks cannot be guessed.
+        mode => mode & FI_MR_PROV_KEY,
     };
+    (offer.endpoint_key, offer.domain_key) = (hints.endpoint_key.clone(), hints.domain_key.clone());
+    offer.ep.auth_key_size = hints.ep.auth_key_size;
+    offer.domain.auth_key_size = hints.domain.auth_key_size;
     offer.fabric.api_version = api;
 }

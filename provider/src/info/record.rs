@@ -9,7 +9,10 @@ use barewire::fabric::Address;
 use crate::abi::*;
 use crate::address::Format;
 use crate::status::{Errno, Result};
-use crate::{c, host};
+use crate::{c, host, settings};
+
+/// The bytes of the longest `auth_key`.
+pub const MAX_KEY: usize = 4096;
 
 /// The pointers in its attributes are never followed.
 #[derive(Clone, Default)]
@@ -24,6 +27,9 @@ pub struct Info {
     pub ep: fi_ep_attr,
     pub domain: fi_domain_attr,
     pub fabric: fi_fabric_attr,
+    /// The `auth_key` of each, or no bytes.
+    pub endpoint_key: Vec<u8>,
+    pub domain_key: Vec<u8>,
     pub domain_name: Option<String>,
     pub fabric_name: Option<String>,
     /// libfabric fills this in for `fi_getinfo`, but not for a request for a connection.
@@ -59,6 +65,12 @@ impl Info {
             let address = |it: *mut u8| (!it.is_null()).then(|| format.decode(it)).transpose();
             let domain = c::read_start(info.domain_attr, OLDEST_DOMAIN);
             let fabric = c::read_start(info.fabric_attr, usize::MAX);
+            let ep = c::read_start(info.ep_attr, usize::MAX);
+            let key = |start: usize, len: usize| -> Result<Vec<u8>> {
+                require!(len <= MAX_KEY, libc::EINVAL, "an auth_key has at most {MAX_KEY} bytes");
+                let len = if start == 0 { 0 } else { len };
+                Ok(c::array(ptr::with_exposed_provenance(start), len)?.into())
+            };
             Ok(Self {
                 caps: info.caps,
                 addr_format: info.addr_format,
@@ -67,7 +79,9 @@ impl Info {
                 handle: info.handle,
                 tx: c::read_start(info.tx_attr, usize::MAX),
                 rx: c::read_start(info.rx_attr, usize::MAX),
-                ep: c::read_start(info.ep_attr, usize::MAX),
+                endpoint_key: key(ep.auth_key, ep.auth_key_size)?,
+                domain_key: key(domain.auth_key, domain.auth_key_size)?,
+                ep,
                 domain_name: c::text(domain.name),
                 fabric_name: c::text(fabric.name),
                 provider_name: c::text(fabric.prov_name),
@@ -75,6 +89,14 @@ impl Info {
                 fabric,
             })
         }
+    }
+
+    /// The job key of an endpoint that has this `fi_info`, in a domain that has `domain`, if either has an
+    /// `auth_key`. Peers must have `FI_BAREWIRE_JOB_KEY` too.
+    pub fn job_key(&self, domain: &Self) -> Result<Option<Vec<u8>>> {
+        let keys = [&self.endpoint_key, &domain.domain_key, &self.domain_key];
+        let (key, settings) = (keys.into_iter().find(|it| !it.is_empty()), settings::get()?);
+        Ok(key.map(|key| [settings.job_key.as_bytes(), key].concat()))
     }
 
     pub fn format(&self) -> Format {
@@ -107,6 +129,8 @@ impl Info {
             name(&self.domain_name),
             name(&self.fabric_name),
             name(&self.provider_name),
+            self.endpoint_key.clone(),
+            self.domain_key.clone(),
         ];
         // SAFETY: libfabric allocates each part at the size that it knows, and frees it with `free`.
         unsafe {
@@ -128,11 +152,10 @@ impl Info {
             (info.src_addr, info.src_addrlen) = (copies[0], parts[0].len());
             (info.dest_addr, info.dest_addrlen) = (copies[1], parts[1].len());
             (*info.tx_attr, *info.rx_attr) = (self.tx, self.rx);
-            *info.ep_attr = fi_ep_attr { auth_key: 0, auth_key_size: 0, ..self.ep };
+            *info.ep_attr = fi_ep_attr { auth_key: copies[5].expose_provenance(), ..self.ep };
             let domain = fi_domain_attr {
                 name: copies[2].cast(),
-                auth_key: 0,
-                auth_key_size: 0,
+                auth_key: copies[6].expose_provenance(),
                 ..self.domain
             };
             let len = if host.version >= version(2, 6) { usize::MAX } else { OLDEST_DOMAIN };

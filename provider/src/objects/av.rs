@@ -116,7 +116,7 @@ impl Av {
                     EINVAL,
                     "{it} is not of the domain's family"
                 );
-                self.domain.station.with(|state| state.books[self.book].insert(it))
+                self.domain.station.with(|state| state.insert_address(self.book, it))
             });
             // SAFETY: the caller's promise.
             unsafe {
@@ -184,6 +184,9 @@ unsafe extern "C" fn insertsym(
             let node = later_node(&node, at / services)
                 .ok_or_else(|| refusal!(EINVAL, "{node} does not end in a number"))?;
             let first = av.resolve(&node, service.as_deref())?;
+            if at.is_multiple_of(services) {
+                return Ok(first);
+            }
             let service = u16::try_from(usize::from(first.service()) + at % services);
             Ok(Address::new(first.ip(), service.map_err(|_| Errno(EINVAL))?))
         };

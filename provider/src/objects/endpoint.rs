@@ -99,12 +99,19 @@ pub unsafe extern "C" fn open(
 ) -> Status {
     guard(|| {
         // SAFETY: it is an `fi_info`.
-        let Info { caps, source, handle, tx, rx, ep, .. } = unsafe { Info::read(given(info)?) }?;
+        let info = unsafe { Info::read(given(info)?) }?;
+        let (Info { caps, source, handle, tx, rx, ep, .. }, job_key) =
+            (info.clone(), info.job_key(&domain.info)?);
         let (kind, station) = (ep.r#type, &domain.station);
         require!(
             [FI_EP_RDM, FI_EP_MSG, FI_EP_DGRAM].contains(&kind),
             EINVAL,
             "there is no type {kind} of endpoint"
+        );
+        require!(
+            kind != FI_EP_DGRAM || info.endpoint_key.is_empty(),
+            EINVAL,
+            "FI_EP_DGRAM is plain UDP, and has no authorization key"
         );
         only(tx.op_flags, TRANSMIT_FLAGS).and(only(rx.op_flags, RECEIVE_FLAGS))?;
         source.map_or(Ok(()), |it| station.check_source(it))?;
@@ -114,7 +121,7 @@ pub unsafe extern "C" fn open(
         Object::publish(out, head_of(FI_CLASS_EP, context), |fid| {
             let mut site = Site::default();
             (site.kind, site.caps, site.name, site.least_room) = (kind, caps, name, LEAST_ROOM);
-            (site.fid, site.context) = (fid, context);
+            (site.fid, site.context, site.job_key) = (fid, context, job_key);
             let site = station.with(|state| -> Result<usize> {
                 if handle != 0 && kind == FI_EP_MSG {
                     state.inherit(&mut site, handle)?;

@@ -9,6 +9,7 @@ use libc::{EACCES, EINVAL, ENOSYS};
 
 use super::publisher::{self, Publisher};
 use crate::abi::fi_addr_t;
+use crate::address::secret_of;
 use crate::status::Result;
 
 #[derive(Default)]
@@ -41,17 +42,16 @@ impl Book {
         Ok(book)
     }
 
-    /// Gives `address` the lowest free index, unless it has one.
+    /// Gives `address` the lowest free index, unless it has one. A secret replaces the one it had.
     pub fn insert(&mut self, address: Address) -> Result<fi_addr_t> {
         let is_whole = !address.ip().is_unspecified() && address.service() != 0;
         require!(is_whole, EINVAL, "{address} lacks a host or a service");
         if let Some(Shared { file, publisher }) = &self.shared {
             require!(publisher.is_some(), EACCES, "the address vector was opened with FI_READ");
-            if !self.indices.contains_key(&address) {
-                file.write_all_at(
-                    &address.to_bytes(),
-                    (self.entries.len() * Address::BYTES) as u64,
-                )?;
+            let index = self.indices.get(&address).copied();
+            if index.is_none() || secret_of(address) != 0 {
+                let at = index.unwrap_or(self.entries.len()) * Address::BYTES;
+                file.write_all_at(&address.to_bytes(), at as u64)?;
             }
         }
         Ok(self.enter(address) as fi_addr_t)
@@ -61,7 +61,11 @@ impl Book {
         let next = || self.vacant.pop_first().unwrap_or(self.entries.len());
         let index = *self.indices.entry(address).or_insert_with(next);
         self.entries.resize(self.entries.len().max(index + 1), None);
-        self.entries[index].get_or_insert((address, 0)).1 += 1;
+        let (known, count) = self.entries[index].get_or_insert((address, 0));
+        *count += 1;
+        if secret_of(address) != 0 {
+            *known = address;
+        }
         index
     }
 

@@ -1,13 +1,13 @@
 //! Listening, connecting and accepting, and the events that those cause.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use barewire::fabric::{
     Address, ConnectionEvent, ConnectionEventKind, Endpoint, EndpointOptions, Failure, Peer,
 };
 use libc::{ECONNREFUSED, EINVAL, EISCONN, ENOTCONN};
 
+use super::endpoints::guarded;
 use super::{Event, Events, Site, State};
 use crate::abi::*;
 use crate::info::Info;
@@ -38,8 +38,8 @@ impl Request {
 impl State {
     pub fn open_listener(&mut self, fid: usize, info: Info) -> Result {
         let service = info.source.map_or(0, |it| it.service());
-        let endpoint =
-            self.worker.endpoint(EndpointOptions::connected(&self.spare_queue).service(service))?;
+        let options = EndpointOptions::connected(&self.spare_queue).service(service);
+        let endpoint = self.worker.endpoint(guarded(options, info.job_key(&info)?.as_deref()))?;
         self.listeners.push(Listener { fid, endpoint, info, events: None });
         Ok(())
     }
@@ -59,7 +59,7 @@ impl State {
         self.requests.retain(|it| it.listener != endpoint);
         events.inspect(|it| it.discard(fid));
         // A reject may still be on its way.
-        let _ = self.worker.close(endpoint, Duration::from_secs(1));
+        let _ = self.worker.close_in_background(endpoint);
         address
     }
 

@@ -2,16 +2,12 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use barewire::fabric::{Address, Claim, Counter, Endpoint, EndpointOptions, Operation, Peer};
 
 use super::{Events, State};
 use crate::abi::*;
 use crate::status::{Errno, Result};
-
-/// How long a close waits for what has been sent.
-const LINGER: Duration = Duration::from_secs(2);
 
 /// What an endpoint has been bound to.
 #[derive(Clone, Default)]
@@ -39,6 +35,8 @@ pub struct Site {
     pub bound: Bindings,
     pub kind: i32,
     pub caps: u64,
+    /// What its peers must prove, if that is not the worker's job key.
+    pub job_key: Option<Vec<u8>>,
     /// What events call it. A shared receive context has 0.
     pub fid: usize,
     pub context: Context,
@@ -59,6 +57,14 @@ impl Site {
     pub fn endpoint(&self) -> Result<Endpoint> {
         self.endpoint.ok_or_else(|| refusal!(FI_EOPBADSTATE, "the endpoint is not enabled"))
     }
+}
+
+/// Closes an endpoint to all but those who have `job_key`, or else its address if its service is picked.
+pub(super) fn guarded<'a>(
+    options: EndpointOptions<'a, 'static>,
+    job_key: Option<&[u8]>,
+) -> EndpointOptions<'a, 'static> {
+    job_key.map_or(options.private(), |key| options.job_key(key))
 }
 
 impl State {
@@ -98,7 +104,8 @@ impl State {
         };
         // A connection that is accepted keeps its listener's service.
         let service = name.filter(|_| request == 0).map_or(0, |it| it.service());
-        let mut options = options.receive_queue(&self.queues[receive].ring).service(service);
+        let options = options.receive_queue(&self.queues[receive].ring).service(service);
+        let mut options = guarded(options, self.sites[site].job_key.as_deref());
         for &(operation, counter) in &bound.counters {
             options = options.count(operation, counter);
         }
@@ -119,7 +126,7 @@ impl State {
     pub fn open_inbox(&mut self, site: Site) -> Result<usize> {
         let options = match site.kind {
             FI_EP_DGRAM => EndpointOptions::datagram(&self.spare_queue),
-            _ => EndpointOptions::connected(&self.spare_queue),
+            _ => EndpointOptions::connected(&self.spare_queue).private(),
         };
         let (endpoint, site) = (self.worker.endpoint(options)?, self.sites.insert(site));
         self.occupy(site, endpoint);
@@ -153,7 +160,7 @@ impl State {
         let Site { endpoint, bound, fid, .. } = self.sites.remove(site);
         if let Some(endpoint) = endpoint {
             self.site_of.remove(&endpoint);
-            let _ = self.worker.close(endpoint, LINGER);
+            let _ = self.worker.close_in_background(endpoint);
             self.discard_cancelled(endpoint);
         }
         bound.events.inspect(|it| it.discard(fid));
@@ -190,6 +197,21 @@ impl State {
         let peer = self.worker.insert(endpoint, self.books[book].get(index)?)?;
         site.peers.resize(site.peers.len().max(index as usize + 1), None);
         Ok(*site.peers[index as usize].insert(peer))
+    }
+
+    /// Adds to an address vector. If the entry was there, it may now name another life.
+    pub fn insert_address(&mut self, book: usize, address: Address) -> Result<fi_addr_t> {
+        let was_known = self.books[book].index_of(address).is_some();
+        let index = self.books[book].insert(address)?;
+        if was_known {
+            for (_, site) in self.sites.iter_mut().filter(|(_, it)| it.bound.book == Some(book)) {
+                let peer = site.peers.get_mut(index as usize).and_then(Option::as_mut);
+                if let Some((peer, endpoint)) = peer.zip(site.endpoint) {
+                    *peer = self.worker.insert(endpoint, self.books[book].get(index)?)?;
+                }
+            }
+        }
+        Ok(index)
     }
 
     /// Removes an entry of an address vector. What is under way with its peer goes on.

@@ -3,21 +3,27 @@
 //!
 //! While the application polls, the keeper only reads a count once an interval, and takes no lock.
 
-use std::mem::MaybeUninit;
 use std::ops::Deref;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, Once, Weak};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
-use std::{io, process, ptr};
+use std::time::{Duration, Instant};
+use std::{io, process};
 
+use barewire_hal_linux::{at_exit, without_signals};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::Station;
 use super::sleep::Bell;
+use super::{Station, hold};
 use crate::status::guard_or;
+
+/// How long an exit waits for a keeper to get its station's lock.
+const FLUSH_STARTS_IN: Duration = Duration::from_secs(1);
+
+/// Every keeper, with the process that started it.
+static RUNNING: Mutex<Vec<(u32, Weak<Watch>)>> = Mutex::new(Vec::new());
 
 /// What a station and its keeper share outside the lock.
 pub struct Watch {
@@ -29,13 +35,26 @@ pub struct Watch {
     /// The keeper is polling, and has left the lock's gate shut so as to be told of the next call.
     is_on_duty: AtomicBool,
     is_dismissed: AtomicBool,
+    /// The process is exiting, and the keeper is to deliver injects, or is doing so.
+    is_flush_due: AtomicBool,
+    is_flushing: AtomicBool,
     pub bell: Bell,
 }
 
 impl Watch {
     pub fn new(interval: Duration) -> io::Result<Self> {
-        let (polls, has_sleepers, is_on_duty, is_dismissed) = Default::default();
-        Ok(Self { polls, interval, has_sleepers, is_on_duty, is_dismissed, bell: Bell::new()? })
+        let (polls, has_sleepers, is_on_duty, is_dismissed, is_flush_due, is_flushing) =
+            Default::default();
+        Ok(Self {
+            polls,
+            interval,
+            has_sleepers,
+            is_on_duty,
+            is_dismissed,
+            is_flush_due,
+            is_flushing,
+            bell: Bell::new()?,
+        })
     }
 
     #[inline(always)]
@@ -74,6 +93,11 @@ impl Keeper {
         let kept = station.clone();
         let builder = thread::Builder::new().name("barewire".into());
         let thread = without_signals(|| builder.spawn(move || guard_or((), || keep(&kept))))?;
+        static AT_EXIT: Once = Once::new();
+        AT_EXIT.call_once(|| at_exit(flush_all));
+        let mut running = hold(&RUNNING);
+        running.retain(|it| it.1.strong_count() > 0);
+        running.push((process::id(), Arc::downgrade(&station.watch)));
         Ok(Self { station, thread: Some(thread), process: process::id() })
     }
 
@@ -103,6 +127,13 @@ impl Drop for Keeper {
 fn keep(station: &Station) {
     let watch = &station.watch;
     while !watch.is_dismissed.load(SeqCst) {
+        if watch.is_flush_due.load(SeqCst) {
+            let mut state = station.state.visit();
+            watch.is_flushing.store(true, SeqCst);
+            watch.is_flush_due.store(false, SeqCst);
+            guard_or((), || state.worker.deliver_before_exit());
+            watch.is_flushing.store(false, SeqCst);
+        }
         if !watch.has_sleepers.load(SeqCst) {
             let polls = watch.polls.load(Relaxed);
             if watch.sleep(None, watch.interval) || watch.polls.load(Relaxed) != polls {
@@ -122,21 +153,29 @@ fn serve(station: &Station) {
         let nap = state.stand_in();
         drop(state);
         watch.sleep(station.descriptor.as_ref().map(AsFd::as_fd), nap);
-        if !watch.is_on_duty.load(SeqCst) || watch.is_dismissed.load(SeqCst) {
+        let is_called_away = watch.is_dismissed.load(SeqCst) || watch.is_flush_due.load(SeqCst);
+        if is_called_away || !watch.is_on_duty.load(SeqCst) {
             return;
         }
     }
 }
 
-/// A thread that `start` starts takes none of the application's signals.
-pub(super) fn without_signals<T>(start: impl FnOnce() -> T) -> T {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each set is filled before it is read, and this thread's mask is put back.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-        let started = start();
-        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
-        started
+/// Has each keeper deliver what the application takes for sent. The exiting thread takes no station's
+/// lock, since a signal may have come while it held one.
+extern "C" fn flush_all() {
+    let Ok(running) = RUNNING.try_lock() else { return };
+    let ours = running.iter().filter(|it| it.0 == process::id());
+    let watches: Vec<_> = ours.filter_map(|it| it.1.upgrade()).collect();
+    drop(running);
+    for watch in &watches {
+        watch.is_flush_due.store(true, SeqCst);
+        watch.bell.ring();
+    }
+    let deadline = Instant::now() + FLUSH_STARTS_IN;
+    for watch in &watches {
+        let is_due = || watch.is_flush_due.load(SeqCst) && !watch.is_dismissed.load(SeqCst);
+        while (is_due() && Instant::now() < deadline) || watch.is_flushing.load(SeqCst) {
+            thread::sleep(Duration::from_micros(200));
+        }
     }
 }

@@ -6,7 +6,7 @@ use barewire::fabric::{
     Atomic, AtomicOp, Counter, Datatype, Peer, RawBuffer, RemoteAddress, Sink, Transmit, Worker,
 };
 
-use super::tickets::{self, Ticket};
+use super::tickets::{self, INJECTED, Ticket};
 use super::{Report, State};
 use crate::abi::*;
 use crate::status::{AGAIN, Errno, Result};
@@ -86,6 +86,9 @@ fn post(
     if flags & FI_FENCE != 0 {
         it = it.fence();
     }
+    if flags & FI_MATCH_COMPLETE != 0 {
+        it = it.until_matched();
+    }
     if flags & FI_MORE != 0 {
         it = it.more();
     }
@@ -130,7 +133,7 @@ impl State {
         data: Option<u64>,
     ) -> Result {
         let (peer, flags) = (self.peer(site, to)?, data.map_or(0, |_| FI_REMOTE_CQ_DATA));
-        let bits = tickets::pack(0, tag.is_some()).unwrap_or(0);
+        let bits = tickets::pack(INJECTED, tag.is_some()).unwrap_or(0);
         let posted = post(
             tagged(self.worker.inject(peer, bytes), tag),
             bits,
@@ -154,7 +157,7 @@ impl State {
         let is_unpicked = self.sites[site].bound.picks_transmits && flags & FI_COMPLETION == 0;
         let is_silent = context.is_none() || is_unpicked;
         if let (&Action::Send { tag }, &Memory::One(buffer)) = (action, memory)
-            && let Some(bits) = tickets::pack(context.unwrap_or(0), tag.is_some())
+            && let Some(bits) = tickets::pack(context.unwrap_or(INJECTED), tag.is_some())
         {
             return post(tagged(self.worker.send(peer, buffer), tag), bits, is_silent, flags, data);
         }
@@ -165,7 +168,7 @@ impl State {
     fn start_any(&mut self, peer: Peer, order: &Order, is_silent: bool) -> Result {
         let &Order { ref action, ref memory, data, context, flags, .. } = order;
         let (context, is_tagged) =
-            (context.unwrap_or(0), matches!(action, Action::Send { tag: Some(_) }));
+            (context.unwrap_or(INJECTED), matches!(action, Action::Send { tag: Some(_) }));
         let parts = if let Memory::Parts(parts) = memory { parts.clone() } else { Vec::new() };
         let (bits, parts, is_silent) = match tickets::pack(context, is_tagged) {
             Some(bits) if parts.is_empty() => (bits, &[][..], is_silent),

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use barewire_hal_linux::without_signals;
 use libc::{EACCES, EBUSY, ENOENT};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{
@@ -22,7 +23,6 @@ use rustix::net::{
 };
 use rustix::process::geteuid;
 
-use super::keeper::without_signals;
 use crate::status::{Errno, Result};
 
 /// How long a reader waits for a writer that is stopped.

@@ -36,9 +36,17 @@ impl Report {
     }
 
     #[cold]
-    pub fn failed(self, failure: Failure, overflow: u64) -> Self {
-        let (errno, reason) = (Errno::from(failure).0, number_of(failure));
-        Self { errno, reason, overflow: overflow as usize, ..self }
+    fn failed(mut self, failure: Failure, done: &Completion) -> Self {
+        let reason = match failure {
+            Failure::Cancelled if done.may_have_taken_effect() => {
+                number_of(format_args!("{failure}, and may have taken effect"))
+            }
+            _ => number_of(failure),
+        };
+        if self.entry.op_context == tickets::INJECTED {
+            self.entry.op_context = 0;
+        }
+        Self { errno: Errno::from(failure).0, reason, overflow: done.overflow() as usize, ..self }
     }
 }
 
@@ -258,7 +266,7 @@ impl State {
             Some((context, is_tagged)) => report.entry = named(report.entry, context, is_tagged),
             None => return self.redeem(done, report),
         }
-        Some(done.result().map_or_else(|why| report.failed(why, done.overflow()), |()| report))
+        Some(done.result().map_or_else(|why| report.failed(why, done), |()| report))
     }
 
     #[inline(never)]
@@ -279,7 +287,7 @@ impl State {
         }
         match done.result() {
             Ok(()) => is_wanted.then_some(report),
-            Err(why) => Some(report.failed(why, done.overflow())),
+            Err(why) => Some(report.failed(why, done)),
         }
     }
 

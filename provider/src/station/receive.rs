@@ -181,10 +181,14 @@ impl State {
         Ok(())
     }
 
-    /// Cancels a receive that has matched nothing. Anything else will complete by itself.
+    /// Cancels a transmit, or a receive that has matched nothing.
     pub fn cancel(&mut self, site: usize, context: Context) -> Result {
-        let endpoint = self.sites[self.sites[site].bound.inbox.unwrap_or(site)].endpoint()?;
-        self.tickets.aliases(context).any(|bits| self.worker.cancel(endpoint, bits));
+        for site in self.sites[site].bound.inbox.into_iter().chain([site]) {
+            let endpoint = self.sites[site].endpoint()?;
+            if self.tickets.aliases(context).any(|bits| self.worker.cancel(endpoint, bits)) {
+                break;
+            }
+        }
         Ok(())
     }
 }

@@ -10,6 +10,8 @@ use crate::abi::*;
 
 const HAS_TICKET: u64 = 1 << 63;
 const IS_TAGGED: u64 = 1 << 62;
+/// Stands in for the context of an inject, so that no cancel finds one.
+pub const INJECTED: Context = (IS_TAGGED - 1) as Context;
 
 /// The bits for `context`, unless it needs the spare ones itself.
 #[inline(always)]

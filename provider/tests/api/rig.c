@@ -55,7 +55,7 @@ struct node open_node(uint64_t caps) {
 }
 
 fi_addr_t meet(struct node *node, struct fid_ep *to) {
-    char name[64];
+    char name[128];
     fi_addr_t address;
     OK(fi_getname(&to->fid, name, &(size_t){sizeof name}));
     IS(fi_av_insert(node->av, name, 1, &address, 0, NULL), 1);

@@ -9,6 +9,7 @@ use std::time::Duration;
 use std::{env, panic, thread};
 
 use barewire_tests::allocator::Counting;
+use barewire_tests::sim::queues;
 use barewire_tests::sim::stack::{Tally, simulate};
 
 #[global_allocator]
@@ -16,6 +17,8 @@ static ALLOCATOR: Counting = Counting;
 /// The one that is running.
 static SEED: AtomicU64 = AtomicU64::new(0);
 
+/// One seed in so many also runs workers on several queues of a NIC's model, which takes longer.
+const QUEUES_EVERY: u64 = 8;
 /// A seed takes milliseconds, so one that takes this long is in a poll that does not return.
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -60,6 +63,9 @@ fn main() -> ExitCode {
     for seed in (0..count).map(|step| first.wrapping_add(step)) {
         SEED.store(seed, Relaxed);
         simulate(seed, traces).0.into_iter().for_each(|(what, count)| total.add(what, count));
+        if seed.is_multiple_of(QUEUES_EVERY) {
+            queues::simulate(seed).into_iter().for_each(|(what, count)| total.add(what, count));
+        }
     }
     total.0.iter().for_each(|(what, count)| println!("{count:>12}  {what}"));
     println!("{count:>12}  seeds passed");

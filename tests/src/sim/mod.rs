@@ -8,3 +8,4 @@ pub mod process;
 pub mod queues;
 pub mod random;
 pub mod stack;
+pub mod warnings;

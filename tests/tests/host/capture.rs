@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::UdpSocket;
+use std::path::Path;
 use std::process::{Child, Command};
 
 use barewire_tests::program::wait_until;
@@ -47,14 +48,19 @@ impl Capture {
         self.mark("the capture has ended");
         kill_process(Pid::from_child(&self.dumpcap), Signal::INT).unwrap();
         self.dumpcap.wait().unwrap();
-        let mut tshark = Command::new("tshark");
-        tshark.arg(format!("-Xlua_script:{DISSECTOR}"));
-        let options = ["-n", "-Tjson", "--no-duplicate-keys", "-Y", "barewire && !icmp", "-r"];
-        let output = tshark.args(options).arg(self.file.path()).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        let packets: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
-        packets.iter().map(Packet::new).collect()
+        dissect(self.file.path())
     }
+}
+
+/// The packets of a file that the dissector knows.
+pub fn dissect(file: &Path) -> Vec<Packet> {
+    let mut tshark = Command::new("tshark");
+    tshark.arg(format!("-Xlua_script:{DISSECTOR}"));
+    let options = ["-n", "-Tjson", "--no-duplicate-keys", "-Y", "barewire && !icmp", "-r"];
+    let output = tshark.args(options).arg(file).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let packets: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
+    packets.iter().map(Packet::new).collect()
 }
 
 impl Drop for Capture {

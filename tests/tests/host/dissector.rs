@@ -13,7 +13,7 @@ use barewire_tests::program::PATIENCE;
 use barewire_tests::veth::Namespace;
 
 use crate::cabled;
-use crate::capture::{Capture, MARK_SERVICE};
+use crate::capture::{Capture, MARK_SERVICE, dissect};
 
 const KEY: u64 = 0xfeed;
 static BYTES: [u8; 600_000] = [0x5a; _];
@@ -84,11 +84,18 @@ impl Pair {
     fn overfill_store(&mut self, peer: Peer) {
         (0..2).for_each(|_| self.near.worker.send(peer, &BYTES[..8]).post().unwrap());
         self.until(|it| (it.far.worker.statistics().messages_refused > 0).then_some(()));
+        // The server seeks a third message and claims it, and the client takes that back.
+        self.near.worker.send(peer, &BYTES[..8]).tag(5).context(5).post().unwrap();
+        self.until(|it| (it.far.worker.statistics().messages_refused > 1).then_some(()));
+        self.until(|it| it.far.worker.peek(it.far.endpoint).tag(5).claim().unwrap());
+        self.far.worker.poll().and(self.near.worker.poll()).unwrap();
+        assert!(self.near.worker.cancel(self.near.endpoint, 5));
         for _ in 0..2 {
             self.far.worker.receive(self.far.endpoint, Buffer::zeroed(8)).post().unwrap();
             self.until(|it| it.far.queue.pop()).result().unwrap();
-            self.outcome().unwrap();
         }
+        let outcomes = [(); 3].map(|()| self.outcome());
+        assert_eq!(outcomes.iter().filter(|it| it.is_ok()).count(), 2);
     }
 
     fn use_memory(&mut self, peer: Peer) {
@@ -100,6 +107,12 @@ impl Pair {
         worker.atomic(peer, sum, at(8)).post().unwrap();
         worker.fetch_atomic(peer, sum, Buffer::zeroed(8), at(8)).post().unwrap();
         (0..3).for_each(|_| self.outcome().unwrap());
+
+        // This is longer than any window, so it is cancelled while it is under way.
+        self.near.worker.write(peer, &BYTES[..], at(0)).context(6).post().unwrap();
+        self.near.worker.poll().unwrap();
+        assert!(self.near.worker.cancel(self.near.endpoint, 6));
+        assert_eq!(self.outcome(), Err(Failure::Cancelled));
 
         // The first read is longer than any window, so the region goes while it is under way.
         let before = self.far.worker.port_counters().tx_bytes;
@@ -128,17 +141,20 @@ fn converse(ends: &[Namespace; 2]) {
     ends[0].sh("ip link set wire mtu 1300");
     pair.deliver(peer, 13, 3000);
 
+    pair.near.worker.send(peer, &BYTES[..20_000]).post().unwrap();
     pair.near.worker.shutdown(peer).unwrap();
     pair.until(|it| {
         it.far.worker.pop_event().filter(|it| it.kind() == ConnectionEventKind::Shutdown)
     });
-    drop(pair.near);
+    pair.near.worker.close_in_background(pair.near.endpoint).unwrap();
+    pair.far.worker.receive(pair.far.endpoint, Buffer::zeroed(20_000)).post().unwrap();
+    pair.until(|it| (it.near.worker.statistics().peers == 0).then_some(()));
     pair.far.worker.poll().unwrap();
 }
 
 /// Sends plain datagrams from a port of their own, and then on the conversation's flow.
 fn send_strays(near: &Namespace) {
-    let mut wrong = vec![1, 6];
+    let mut wrong = vec![2, 6];
     wrong.resize(50, 0);
     for service in [MARK_SERVICE, 7777] {
         let socket = near.within(|| UdpSocket::bind(("198.18.0.1", service)).unwrap());
@@ -161,7 +177,7 @@ fn tshark_reads_a_whole_conversation() {
     };
 
     assert_eq!(values("kind", &[]), (1..=9).collect());
-    assert_eq!(values("record.kind", &[]), (1..=11).chain(16..=22).collect());
+    assert_eq!(values("record.kind", &[]), (1..=13).chain(16..=27).collect());
     for fields in [
         &[("kind", "1"), ("longest", "1472")][..],
         &[("record.kind", "8"), ("record.payload", "6d:61:79:20:49"), ("seq", "4294967280")],
@@ -186,4 +202,17 @@ fn tshark_reads_a_whole_conversation() {
     let (stray, rest) = packets.split_last().unwrap();
     assert!(stray.has("bad_crc", "") && stray.has("malformed", ""));
     assert!(!rest.iter().any(|it| it.has("bad_crc", "") || it.has("malformed", "")));
+}
+
+#[test]
+fn tshark_reads_a_capture_of_version_1() {
+    let packets =
+        dissect(concat!(env!("CARGO_MANIFEST_DIR"), "/released/capture-1.pcapng").as_ref());
+    let values = |field| -> BTreeSet<u64> {
+        packets.iter().flat_map(|it| it.all(field)).map(|it| it.parse().unwrap()).collect()
+    };
+    assert_eq!((values("version"), values("kind")), ([1].into(), (1..=9).collect()));
+    assert_eq!(values("record.kind"), (1..=11).chain(16..=22).collect());
+    assert_eq!((values("longest"), values("record.eager")), ([1472].into(), [16384].into()));
+    assert!(!packets.iter().any(|it| it.has("bad_crc", "") || it.has("malformed", "")));
 }

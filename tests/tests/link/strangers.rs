@@ -6,10 +6,11 @@ use barewire::DropReason;
 use barewire_tests::sim::cluster::{Cluster, address};
 use barewire_tests::sim::net::{Links, Packet};
 use barewire_tests::sim::random::Random;
+use barewire_transport::admission::JobKey;
 use barewire_transport::datagram::Network;
 use barewire_transport::link::Failure;
 use barewire_transport::link::Lane::Request;
-use barewire_transport::reliable::{Config, JobKey};
+use barewire_transport::reliable::Config;
 
 use crate::delivery::connected;
 use crate::{ACK, DATA, HELLO, reseal};
@@ -25,16 +26,11 @@ fn attempt(cluster: &mut Cluster) -> Vec<Failure> {
 
 #[test]
 fn only_peers_with_the_same_job_key_connect() {
-    let keys = [
-        None,
-        Some(JobKey::new(b"")),
-        Some(JobKey::new(b"one job")),
-        Some(JobKey::new(b"another")),
-    ];
+    let keys = [JobKey::NONE, JobKey::new(b""), JobKey::new(b"one job"), JobKey::new(b"another")];
     for (ours, theirs) in keys.into_iter().flat_map(|ours| keys.map(|theirs| (ours, theirs))) {
-        let mut cluster =
-            Cluster::with(1, Links::default(), 2, &Config { job_key: ours, ..Config::default() });
-        cluster.restart(1, 1500, &Config { job_key: theirs, ..Config::default() });
+        let mut cluster = Cluster::new(1, Links::default(), 2);
+        cluster[0].set_job_key(ours);
+        cluster[1].set_job_key(theirs);
         assert_eq!(
             attempt(&mut cluster),
             Vec::from_iter((ours != theirs).then_some(Failure::JobKey))

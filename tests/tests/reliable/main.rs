@@ -5,20 +5,25 @@
 
 mod atomics;
 mod bed;
+mod cancelling;
 mod churn;
+mod closing;
 mod completions;
 mod connections;
 mod costs;
 mod crowds;
+mod fairness;
 mod forgeries;
 mod host;
 mod huge;
 mod limits;
 mod liveness;
+mod lives;
 mod losses;
 mod matching;
 mod memory;
 mod messages;
+mod outages;
 mod peers;
 mod rigs;
 mod store;
@@ -111,6 +116,21 @@ const EVERYWHERE: Cases = cases![
     peers::strangers_that_have_gone_make_way_for_new_ones,
     peers::a_full_table_of_peers_refuses_a_stranger,
     peers::a_peer_that_does_not_poll_holds_up_nobody_else,
+    lives::a_private_endpoint_admits_only_those_who_have_its_address_bytes,
+    lives::an_endpoint_can_have_a_job_key_of_its_own,
+    lives::the_bytes_of_a_picked_address_do_not_reach_the_next_to_have_it,
+    lives::a_reply_reaches_only_the_life_that_asked,
+    lives::each_connection_is_a_peer_of_its_own,
+    lives::a_receive_from_a_peer_that_has_closed_fails_unless_that_comes_back,
+    closing::an_endpoint_that_is_closed_in_the_background_delivers_and_gives_its_buffers_back,
+    closing::a_close_that_cuts_messages_off_is_no_orderly_shutdown,
+    closing::one_thread_drops_two_workers_without_waiting_for_itself,
+    fairness::peers_that_hold_every_send_leave_room_for_the_others,
+    fairness::peers_that_stall_in_a_multi_receive_or_a_read_leave_room_for_the_others,
+    cancelling::a_send_or_a_read_is_cancelled_at_once_and_says_whether_it_had_started,
+    cancelling::a_receive_whose_message_is_cancelled_half_way_fails,
+    cancelling::a_send_can_wait_until_it_has_matched,
+    memory::a_read_does_not_see_a_write_or_an_atomic_that_was_posted_after_it,
     huge::a_region_can_be_reached_past_4_gib,
     store::peeks_that_go_round_many_tags_each_find_their_held_message,
     limits::each_table_takes_its_limit_and_then_refuses_by_name,
@@ -119,13 +139,18 @@ const EVERYWHERE: Cases = cases![
     crowds::each_of_65_535_regions_is_reached_by_its_own_key,
 ];
 
-const WITH_PACKETS: Cases =
-    cases![costs::statistics_follow_the_traffic_of_each_peer, costs::small_messages_share_packets,];
+const WITH_PACKETS: Cases = cases![
+    costs::statistics_follow_the_traffic_of_each_peer,
+    costs::small_messages_share_packets,
+    store::the_cost_of_a_message_does_not_grow_with_those_that_are_held,
+];
 
 const WITH_OWN_MEMORY: Cases = cases![costs::nothing_allocates_after_set_up,];
 
 const IN_REAL_TIME: Cases = cases![
     huge::a_message_of_over_4_gib_arrives,
+    closing::a_dropped_worker_delivers_to_a_receiver_that_was_busy,
+    closing::a_service_that_is_still_delivering_can_be_opened_again,
     waiting::a_wait_for_nothing_sleeps_until_its_timeout,
     waiting::threads_that_sleep_between_messages_wake_each_other,
     waiting::a_progress_thread_serves_peers_while_its_owner_computes,
@@ -143,6 +168,16 @@ const ALONE: Cases<fn()> = cases![
     liveness::a_connection_to_a_peer_that_dies_or_never_was_ends_with_one_event,
     liveness::a_peer_that_ignores_arp_fails_alone_and_works_once_it_answers,
     liveness::when_the_device_goes_each_operation_fails_once,
+    lives::a_reply_to_a_killed_client_does_not_reach_its_successor,
+    lives::a_server_can_ask_to_be_told_of_lost_peers,
+    closing::both_sides_are_told_when_a_closed_endpoint_gives_up,
+    closing::a_worker_that_borrows_its_port_waits_until_its_peer_has_failed_and_says_why,
+    fairness::peers_that_compute_leave_packets_in_flight_for_one_that_does_not,
+    fairness::clients_that_exit_unheard_do_not_stop_their_server,
+    outages::an_open_connection_outlives_two_seconds_of_errors_again_and_again,
+    outages::first_contact_outlives_a_reload_and_soon_names_a_lasting_error,
+    outages::silence_at_first_contact_is_logged_with_the_address,
+    outages::an_idle_connection_keeps_its_flow_through_a_stateful_firewall,
     forgeries::a_bad_opcode_or_length_is_counted_and_fails_that_peer_alone,
     forgeries::a_grant_of_bytes_outside_its_message_sends_none,
     forgeries::an_acknowledgement_of_what_was_never_sent_completes_nothing,

@@ -215,3 +215,24 @@ pub fn both_sides_read_from_each_other_with_every_pool_at_its_minimum(bed: &Bed)
         [a, b].iter().for_each(|it| it.assert_whole());
     }
 }
+
+pub fn a_read_does_not_see_a_write_or_an_atomic_that_was_posted_after_it(bed: &Bed) {
+    let (a, b) = bed.pair();
+    for len in [8, 100_000, 2 << 20] {
+        let (region, remote) = b.window(payload(1, len), Access::ReadWrite);
+        let last = RemoteAddress { offset: len as u64 - 1, ..remote };
+        a.worker().read(a.peer, Buffer::zeroed(len), remote).post().unwrap();
+        a.worker()
+            .atomic(a.peer, Atomic::new(AtomicOp::Sum, &[1u8]), last)
+            .silent()
+            .post()
+            .unwrap();
+        a.worker().write(a.peer, buffer(2, len), remote).post().unwrap();
+        a.worker().read(a.peer, Buffer::zeroed(len), remote).context(1).post().unwrap();
+        for done in [(); 3].map(|()| a.next()).iter().filter(|it| it.operation() == Operation::Read)
+        {
+            assert_same(done.bytes(), &payload(1 + done.context() as usize, len), "a read");
+        }
+        assert_same(&b.contents(region), &payload(2, len), "the region");
+    }
+}

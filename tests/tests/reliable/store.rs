@@ -87,3 +87,24 @@ pub fn peeks_that_go_round_many_tags_each_find_their_held_message(bed: &Bed) {
     });
     assert!(found.into_iter().eq(20..24));
 }
+
+pub fn the_cost_of_a_message_does_not_grow_with_those_that_are_held(bed: &Bed) {
+    let (a, b) = bed.pair_with(&WorkerPlan::new().stored_messages(8).sends(5000));
+    for tag in 0..4008 {
+        a.worker().inject(a.peer, &[0]).tag(tag).post().unwrap();
+    }
+    bed.until(|| b.statistics().messages_refused >= 4000);
+    let cost = || {
+        (a.statistics().packets_sent + b.statistics().packets_sent, b.statistics().messages_refused)
+    };
+    let before = cost();
+    for tag in (3908..4008).rev() {
+        b.receive(tag, 1);
+        b.done(Operation::Receive);
+        b.receive(u64::MAX, 1);
+        a.worker().inject(a.peer, &[0]).tag(u64::MAX).post().unwrap();
+        b.done(Operation::Receive);
+    }
+    let (packets, refusals) = (cost().0 - before.0, cost().1 - before.1);
+    assert!(packets < 200 * 12 && refusals <= 200, "{packets} packets, {refusals} refusals");
+}

@@ -21,6 +21,9 @@ const CROWD: usize = 4096;
 /// However short the limit on silence, a peer gets this many probes in it.
 const LEAST_PROBES: u64 = 8;
 
+/// The unit of [`Clock::moment`].
+pub(super) const MOMENT: Duration = Duration::from_millis(16);
+
 /// A length of time, in ticks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, FromZeros)]
 pub(super) struct Span(pub u32);
@@ -118,6 +121,17 @@ impl Clock {
     #[inline]
     pub fn beat(&self) -> Beat {
         Beat((self.nanos >> BEAT_BITS) as u32)
+    }
+
+    /// The caller's time at the start of this poll.
+    #[inline]
+    pub fn told(&self) -> Instant {
+        self.told
+    }
+
+    /// Our own time in steps of [`MOMENT`], which wraps after a quarter of an hour.
+    pub fn moment(&self) -> u16 {
+        (self.nanos / MOMENT.as_nanos() as u64) as u16
     }
 
     /// The caller's time, `span` from now.

@@ -1,7 +1,5 @@
 use core::time::Duration;
 
-use super::JobKey;
-
 /// The most peers that a link has: their indices are 16 bits on the wire.
 pub const MOST_PEERS: usize = u16::MAX as usize - 1;
 
@@ -12,15 +10,13 @@ pub struct Config {
     pub peers: usize,
     /// Sockets' indices are below this.
     pub sockets: usize,
-    /// How many packets may be unacknowledged, to all peers together.
+    /// How many packets may be unacknowledged, to all peers together. Each may have two more.
     pub packets_in_flight: usize,
     /// The memory for fragments that arrive before their turn. It also bounds what we let peers
     /// have in flight.
     pub reorder_bytes: usize,
     /// How long a peer that we wait for may be silent. Only time in which we poll counts.
     pub silence_limit: Duration,
-    /// What peers must prove that they know.
-    pub job_key: Option<JobKey>,
     /// This incarnation's secret, from which its tokens follow. It must differ from run to run, or
     /// an earlier run's packets may pass for this one's.
     pub seed: u128,
@@ -34,7 +30,6 @@ impl Default for Config {
             packets_in_flight: 4096,
             reorder_bytes: 2 << 20,
             silence_limit: Duration::from_secs(300),
-            job_key: None,
             seed: 0,
         }
     }

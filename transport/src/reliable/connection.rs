@@ -4,11 +4,13 @@ use barewire_drivers::DropReason;
 use zerocopy::FromZeros;
 
 use super::Shared;
+use super::bounce::Bounces;
 use super::clock::{Beat, Span, Tick};
 use super::congestion::Window;
 use super::reorder::Holding;
 use super::sent::List;
 use super::wire::{FIRST_SEQ, Flags, Header, Kind, Prefix};
+use crate::admission::Life;
 use crate::datagram::Route;
 use crate::link::{Engine, Lane, Peer, Seq};
 
@@ -31,7 +33,7 @@ pub(super) enum State {
     Lingering,
 }
 
-#[derive(Clone, Copy, FromZeros)]
+#[derive(Clone, Copy, PartialEq, Eq, FromZeros)]
 pub(super) struct Marks(u16);
 
 bitflags::bitflags! {
@@ -53,8 +55,17 @@ bitflags::bitflags! {
         const REORDERS = 1 << 9;
         /// The last send was held up by ARP.
         const UNRESOLVED = 1 << 10;
-        /// Since we last heard from it, the network has said that it is out of reach.
+        /// Since we last heard from it, the network has said that it is out of reach, that a rule
+        /// forbids reaching it, or that its port is closed. The last one said stands.
         const UNREACHABLE = 1 << 11;
+        const PROHIBITED = 1 << 12;
+        const REFUSED = 1 << 13;
+        const BOUNCED = Self::UNREACHABLE.bits() | Self::PROHIBITED.bits() | Self::REFUSED.bits();
+        /// We have taken its `Confirm`, which may be the late packet of a process that has died. So
+        /// we send it no fragment, and the engine is not told, until it answers our `Ready`.
+        const UNPROVEN = 1 << 14;
+        /// Its silence at first contact has been logged.
+        const LOGGED = 1 << 15;
     }
 }
 
@@ -127,11 +138,15 @@ pub(super) struct Connection {
     pub congestion: u8,
     /// The round in which the peer last claimed a share of our budget.
     pub claimed_in: u8,
+    /// While it is marked `BOUNCED`.
+    pub bounces: Bounces,
+    /// The life that is at the far end.
+    pub life: Life,
     pub counts: Counts,
 }
 
-// With its timer and its place in the ready queue, an idle peer takes 160 bytes.
-const _: () = assert!(size_of::<Connection>() <= 152);
+// With its timer and its place in the ready queue, an idle peer takes 164 bytes.
+const _: () = assert!(size_of::<Connection>() <= 156);
 
 impl Connection {
     /// A record with nothing but the peer's route and counts.
@@ -155,6 +170,11 @@ impl Connection {
     #[inline]
     pub fn has_outstanding(&self) -> bool {
         self.lanes.iter().any(|lane| lane.unacknowledged != lane.next)
+    }
+
+    /// Whether the engine has been told that it is open.
+    pub fn is_established(&self) -> bool {
+        self.state == State::Open && !self.marks.contains(Marks::UNPROVEN)
     }
 
     #[inline]
@@ -224,7 +244,7 @@ impl Session<'_, '_> {
     #[inline]
     pub fn note_heard(&mut self) {
         self.it.heard_at = self.shared.clock.beat();
-        self.it.marks.remove(Marks::UNREACHABLE);
+        self.it.marks.remove(Marks::BOUNCED);
         self.it.counts.received += 1;
         self.shared.statistics.packets_received += 1;
     }
@@ -240,17 +260,16 @@ impl Session<'_, '_> {
         engine: &mut impl Engine,
     ) -> Result<(), DropReason> {
         if self.it.state != State::Open {
-            return self.receive_unopened(kind, header, engine);
+            return self.receive_unopened(kind, header, body, engine);
+        } else if self.it.marks.contains(Marks::UNPROVEN) {
+            self.establish(engine);
         }
         self.take_acknowledgements(kind, header, body, engine)?;
         self.note_heard();
         self.wake();
         let flags = header.flags();
         match kind {
-            Kind::Close => {
-                self.receive_close(header, engine);
-                return Ok(());
-            }
+            Kind::Close => return self.receive_close(header, body, engine),
             Kind::Ack if !flags.contains(Flags::ACK_NOW) => return Ok(()),
             _ => {}
         }

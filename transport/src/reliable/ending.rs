@@ -1,4 +1,4 @@
-//! How connections end: by a close, a reset, an ICMP error or a failure of our own.
+//! How connections end: by a close, a reset or a failure of our own.
 
 use barewire_drivers::DropReason;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
@@ -6,10 +6,10 @@ use zerocopy::{FromBytes, FromZeros, IntoBytes};
 use super::clock::Span;
 use super::connection::{Connection, Counts, Marks, Session, State};
 use super::handshake::Answer;
-use super::wire::{self, Flags, Header, Kind, Packet, Prefix, Reason, Reset};
+use super::wire::{self, CloseBody, Flags, Header, Kind, Packet, Prefix, Reason, Reset};
 use super::{Directory, Reliable, Shared};
-use crate::datagram::{Bounce, Network, Route};
-use crate::link::{Engine, Failure, Peer, Seq};
+use crate::datagram::{Network, Route};
+use crate::link::{Engine, Failure, Lane, Peer, Seq};
 
 /// How long a detached peer repeats its `Close`.
 const LINGER: Span = Span::micros(200_000);
@@ -17,6 +17,11 @@ const LINGER: Span = Span::micros(200_000);
 /// The index that a `Close` asks its answer to carry, since the engine has forgotten the peer.
 fn closer(header: &Header) -> u16 {
     if header.prefix.kind == Kind::Close as u8 { header.seq.get() as u16 } else { 0 }
+}
+
+/// The same, of a packet of ours that starts with `quote`.
+pub(super) fn sender_index(quote: &[u8]) -> u16 {
+    Header::ref_from_prefix(quote).map_or(0, |(header, _)| closer(header))
 }
 
 impl Shared<'_> {
@@ -36,7 +41,7 @@ impl<'m> Reliable<'m> {
     }
 
     /// The connection on `route` whose packets show `token`. One that lingers is at `index`.
-    fn sender_of(
+    pub(super) fn sender_of(
         &mut self,
         route: &Route,
         index: u16,
@@ -65,6 +70,7 @@ impl<'m> Reliable<'m> {
         let known = [
             (Reason::Version, Failure::Version(prefix.version)),
             (Reason::JobKey, Failure::JobKey),
+            (Reason::Secret, Failure::Secret),
             (Reason::NotAdmitted, Failure::NotAdmitted),
             (Reason::Mtu, Failure::Mtu),
             (Reason::Violation, Failure::Violation),
@@ -73,33 +79,9 @@ impl<'m> Reliable<'m> {
             Some((_, why)) => session.fail(why, engine),
             // Our cookie went out of date, and nothing has been sent that could be sent twice.
             None if session.it.state == State::Confirming => session.start_greeting(),
-            None => session.fail(Failure::Reset, engine),
+            None => session.reset(engine),
         }
         Ok(())
-    }
-
-    /// Takes news that a packet sent along `route`, which began with `quote`, did not arrive.
-    #[cold]
-    pub fn bounced(
-        &mut self,
-        route: Route,
-        why: Bounce,
-        quote: &[u8],
-        engine: &mut impl Directory,
-    ) {
-        let token = Prefix::ref_from_prefix(quote).ok().map(|(prefix, _)| prefix.token.get());
-        let index = Header::ref_from_prefix(quote).map_or(0, |(header, _)| closer(header));
-        let Some(mut session) = self.sender_of(&route, index, token, engine) else { return };
-        match why {
-            Bounce::TooLong(limit) => session.limit_length(limit),
-            // With no token it may be about an earlier connection, which is too little to end one on.
-            Bounce::Refused if token.is_some() || session.it.state != State::Open => {
-                session.fail(Failure::Refused, engine);
-            }
-            Bounce::Refused | Bounce::Unreachable | Bounce::Prohibited => {
-                session.it.marks.insert(Marks::UNREACHABLE);
-            }
-        }
     }
 }
 
@@ -147,6 +129,17 @@ impl Session<'_, '_> {
         engine.failed(self.peer(), why);
     }
 
+    /// Ends a connection that the far end no longer has. One that was never established has carried
+    /// nothing, so what waits for it can go on the next.
+    pub fn reset(&mut self, engine: &mut impl Engine) {
+        if self.it.marks.contains(Marks::UNPROVEN) {
+            self.clear(State::Idle);
+            self.wake();
+        } else {
+            self.fail(Failure::Reset, engine);
+        }
+    }
+
     /// Fails an open connection for a reason of our own, and tells the peer.
     #[cold]
     pub fn give_up(&mut self, why: Failure, engine: &mut impl Engine) {
@@ -159,9 +152,11 @@ impl Session<'_, '_> {
         self.fail(why, engine);
     }
 
-    pub fn detach(&mut self, network: &mut impl Network) {
+    pub fn detach(&mut self, has_unsent: bool, network: &mut impl Network) {
         match self.it.state {
             State::Open => {
+                let end = &mut self.it.lanes[Lane::Request as usize].next;
+                *end = *end + has_unsent.into();
                 self.release();
                 (self.it.state, self.it.marks, self.it.backoff) =
                     (State::Lingering, Marks::empty(), 0);
@@ -180,15 +175,24 @@ impl Session<'_, '_> {
             return self.clear(State::Vacant);
         }
         let header = self.header(Kind::Close, Flags::empty(), Seq(self.index.into()));
-        if wire::send(network, &mut self.it.route, &[header.as_bytes()]).is_ok() {
+        let body = CloseBody { end: self.it.lanes[Lane::Request as usize].next.0.into() };
+        if wire::send(network, &mut self.it.route, &[header.as_bytes(), body.as_bytes()]).is_ok() {
             self.note_sent();
         }
     }
 
     #[cold]
-    pub fn receive_close(&mut self, header: &Header, engine: &mut impl Engine) {
+    pub fn receive_close(
+        &mut self,
+        header: &Header,
+        body: &[u8],
+        engine: &mut impl Engine,
+    ) -> Result<(), DropReason> {
+        let body = CloseBody::ref_from_bytes(body).map_err(|_| DropReason::Violation)?;
         self.shared.reset(&self.it.route, closer(header), self.it.token, Reason::Unknown);
-        self.fail(Failure::Closed, engine);
+        let has_all = self.it.lanes[Lane::Request as usize].expected == Seq(body.end.get());
+        self.fail(if has_all { Failure::Closed } else { Failure::Abandoned }, engine);
+        Ok(())
     }
 
     /// Takes a packet for a connection that is not open yet, or no longer.
@@ -197,11 +201,11 @@ impl Session<'_, '_> {
         &mut self,
         kind: Kind,
         header: &Header,
+        body: &[u8],
         engine: &mut impl Engine,
     ) -> Result<(), DropReason> {
         if kind == Kind::Close {
-            self.receive_close(header, engine);
-            return Ok(());
+            return self.receive_close(header, body, engine);
         }
         // The peer has missed our `Close`, or we its `Ready`.
         self.it.probe_at = self.now();

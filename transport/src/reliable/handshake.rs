@@ -4,7 +4,8 @@
 //! keeps nothing, and gives up no connection, until a `Confirm` proves that the `Hello` was fresh.
 //!
 //! A side that has sent its own `Confirm` may have had it accepted, so it gives way to another only
-//! on word that it was not. A `Confirm` alone is no such word: its sender may have died since.
+//! on word that it was not. A `Confirm` alone is no such word: its sender may have died since. For
+//! the same reason the passive side sends no fragment until the caller has answered its `Ready`.
 
 use barewire_drivers::DropReason;
 use zerocopy::IntoBytes;
@@ -12,39 +13,44 @@ use zerocopy::IntoBytes;
 use super::clock::{Span, Tick};
 use super::congestion::Window;
 use super::connection::{Marks, Session, State};
-use super::keys::Keys;
 use super::path::SHORTEST_LIMIT;
-use super::wire::{self, Greeting, Kind, Packet, Prefix, Reason, Reset, VERSION};
+use super::wire::{self, Greeting, Kind, Packet, Prefix, Reason, Reset, Signed, VERSION};
 use super::{Directory, Reliable, Shared};
+use crate::admission::{Credentials, Life, Secret};
 use crate::datagram::{Network, Route, SendError};
 use crate::link::{Engine, Failure, Lane, Peer};
 
+/// How long a call waits for the next hop to answer ARP.
+const ARP_LIMIT: Span = Span::micros(8_000_000);
+/// How long a call may go unanswered before that is logged.
+const LOG_AFTER: Span = Span::micros(5_000_000);
+
 /// A packet that belongs to no connection.
 pub(super) enum Answer {
-    Greeting(Greeting),
+    Greeting(Signed),
     Reset(Reset),
 }
 
-fn send_greeting(
-    network: &mut impl Network,
-    route: &mut Route,
-    greeting: &Greeting,
-    keys: &Keys,
-) -> Result<(), SendError> {
-    wire::send(network, route, &[greeting.as_bytes(), &keys.prove(greeting).to_le_bytes()])
-}
-
 impl Shared<'_> {
+    fn credentials(&self, route: &Route) -> &Credentials {
+        &self.credentials[usize::from(route.socket().0)]
+    }
+
+    /// Adds the proofs to a greeting that goes along `route`, to a peer whose address has `secret`.
+    fn sign(&self, route: &Route, greeting: Greeting, secret: Secret) -> Signed {
+        let job_proof = self.credentials(route).job_key.prove(greeting.as_bytes()).into();
+        Signed { greeting, job_proof, secret_proof: secret.prove(greeting.as_bytes()).into() }
+    }
+
     /// Any that is not sent is asked for again.
     #[inline]
     pub(super) fn send_answers(&mut self, network: &mut impl Network) {
         while let Some((mut route, answer)) = self.answers.pop_front() {
-            let outcome = match answer {
-                Answer::Greeting(greeting) => {
-                    send_greeting(network, &mut route, &greeting, &self.keys)
-                }
-                Answer::Reset(reset) => wire::send(network, &mut route, &[reset.as_bytes()]),
+            let bytes = match &answer {
+                Answer::Greeting(greeting) => greeting.as_bytes(),
+                Answer::Reset(reset) => reset.as_bytes(),
             };
+            let outcome = wire::send(network, &mut route, &[bytes]);
             self.statistics.packets_sent += u64::from(outcome.is_ok());
         }
     }
@@ -59,7 +65,7 @@ impl Reliable<'_> {
         engine: &mut impl Directory,
     ) -> Result<(), DropReason> {
         let kind = packet.kind();
-        let greeting = self.vet(packet).map_err(|reason| {
+        let greeting = self.vet(from, packet).map_err(|reason| {
             if kind == Some(Kind::Hello) {
                 self.shared.reset(from, 0, packet.prefix.token.get(), reason);
             }
@@ -72,19 +78,24 @@ impl Reliable<'_> {
                 .session(Peer(greeting.prefix.index.get().into()))
                 .filter(|session| session.it.is_named(from, greeting.prefix.token.get()))
                 .ok_or(DropReason::Stale)?
-                .receive_answer(kind, from, greeting),
+                .receive_answer(kind, from, greeting, engine),
         }
     }
 
     /// The greeting in `packet`, if its sender is one that we can talk to.
-    fn vet<'a>(&self, packet: &Packet<'a>) -> Result<&'a Greeting, Reason> {
+    fn vet<'a>(&self, from: &Route, packet: &Packet<'a>) -> Result<&'a Greeting, Reason> {
         if packet.prefix.version != VERSION {
             return Err(Reason::Version);
         }
-        let (greeting, proof) = packet.split::<Greeting>().map_err(|_| Reason::Violation)?;
-        let proof = proof.try_into().map(u128::from_le_bytes).map_err(|_| Reason::Violation)?;
-        if proof != self.shared.keys.prove(greeting) {
+        let Ok((Signed { greeting, job_proof, secret_proof }, [])) = packet.split() else {
+            return Err(Reason::Violation);
+        };
+        let (ours, bytes) = (self.shared.credentials(from), greeting.as_bytes());
+        let is_call = matches!(packet.kind(), Some(Kind::Hello | Kind::Confirm));
+        if job_proof.get() != ours.job_key.prove(bytes) {
             Err(Reason::JobKey)
+        } else if is_call && !ours.admits(bytes, secret_proof.get()) {
+            Err(Reason::Secret)
         } else if greeting.max_payload.get().min(self.shared.max_payload) < SHORTEST_LIMIT {
             Err(Reason::Mtu)
         } else {
@@ -110,7 +121,9 @@ impl Reliable<'_> {
             token: self.cookie(from, hello, engine.find(from)).into(),
             stamp: self.shared.clock.now().0.into(),
             echo: hello.stamp,
+            life: self.shared.credentials(from).secret.life().to_bits().into(),
         };
+        let welcome = self.shared.sign(from, welcome, Secret::NONE);
         self.shared
             .answers
             .push_back((*from, Answer::Greeting(welcome)))
@@ -135,7 +148,7 @@ impl Reliable<'_> {
                 }
                 // Both sides are opening. The attempt with the higher token goes on.
                 State::Confirming if session.it.token > tokens.1 => {
-                    session.insist(confirm);
+                    session.insist(confirm, engine);
                     return Err(DropReason::Duplicate);
                 }
                 State::Confirming if session.it.token < tokens.1 && tokens.0 == cookie => {
@@ -152,7 +165,7 @@ impl Reliable<'_> {
         if let Some(mut old) = known.and_then(|peer| self.session(peer))
             && old.it.state == State::Open
         {
-            old.fail(Failure::Reset, engine);
+            old.reset(engine);
         }
         let Some(mut session) = engine.admit(from).and_then(|peer| self.session(peer)) else {
             self.shared.reset(from, 0, tokens.0, Reason::NotAdmitted);
@@ -166,7 +179,7 @@ impl Reliable<'_> {
         session.it.token = cookie;
         session.take_greeting(from, confirm);
         session.open();
-        session.it.marks.insert(Marks::OWES_READY);
+        session.it.marks.insert(Marks::OWES_READY | Marks::UNPROVEN);
         Ok(())
     }
 }
@@ -178,8 +191,14 @@ impl Session<'_, '_> {
         kind: Kind,
         from: &Route,
         greeting: &Greeting,
+        engine: &mut impl Engine,
     ) -> Result<(), DropReason> {
+        let is_expected =
+            engine.callee(self.peer()).life.allows(Life::from_bits(greeting.life.get()));
         match (kind, self.it.state) {
+            (Kind::Welcome, State::Greeting) | (Kind::Ready, State::Confirming) if !is_expected => {
+                self.fail(Failure::Reset, engine);
+            }
             (Kind::Welcome, State::Greeting) => {
                 self.take_greeting(from, greeting);
                 self.start_step(State::Confirming);
@@ -187,6 +206,9 @@ impl Session<'_, '_> {
             (Kind::Ready, State::Confirming) if greeting.token == self.it.remote_token => {
                 self.take_greeting(from, greeting);
                 self.open();
+                self.establish(engine);
+                // The peer waits for a packet, and there may be no fragment to send.
+                self.it.marks.insert(Marks::OWES_ACK | Marks::ACK_IS_DUE);
             }
             _ => return Err(DropReason::Duplicate),
         }
@@ -200,7 +222,7 @@ impl Session<'_, '_> {
         // The packet's own way back is the freshest that there is.
         it.route = *from;
         (it.remote_index, it.remote_token) = (greeting.index.get(), greeting.token.get());
-        it.echo = Tick(greeting.stamp.get());
+        (it.echo, it.life) = (Tick(greeting.stamp.get()), Life::from_bits(greeting.life.get()));
         it.agreed_payload = greeting.max_payload.get().min(self.shared.max_payload);
     }
 
@@ -223,22 +245,36 @@ impl Session<'_, '_> {
         (it.state, it.backoff, it.path_payload) = (State::Open, 0, it.agreed_payload);
         it.window = Window::new(self.shared.clock.now());
         it.marks.remove(Marks::TIMED | Marks::UNRESOLVED);
-        self.shared.statistics.connections += 1;
+        self.shared.keepalive.include(self.index, self.shared.clock.told());
         self.wake();
     }
 
+    /// Tells the engine of a connection that both ends are known to have.
+    #[cold]
+    pub fn establish(&mut self, engine: &mut impl Engine) {
+        self.it.marks.remove(Marks::UNPROVEN | Marks::TIMED);
+        self.shared.statistics.connections += 1;
+        engine.opened(self.peer(), self.it.life);
+    }
+
     /// An endpoint that sends to itself has one record, whose lanes feed each other.
-    fn open_to_self(&mut self) {
+    fn open_to_self(&mut self, engine: &mut impl Engine) {
+        self.it.life = self.shared.credentials(&self.it.route).secret.life();
+        if !engine.callee(self.peer()).life.allows(self.it.life) {
+            return self.fail(Failure::Secret, engine);
+        }
         self.start_greeting();
         (self.it.remote_index, self.it.agreed_payload) = (self.index, self.shared.max_payload);
         self.it.echo = self.stamp();
         self.open();
+        self.establish(engine);
     }
 
     /// Turns down `rival`, with a `Confirm` of ours that shows its token too.
-    fn insist(&mut self, rival: &Greeting) {
+    fn insist(&mut self, rival: &Greeting, engine: &impl Engine) {
         let mut confirm = Greeting { echo: rival.stamp, ..self.greeting(Kind::Confirm) };
         confirm.prefix.token ^= rival.token;
+        let confirm = self.shared.sign(&self.it.route, confirm, engine.callee(self.peer()).secret);
         // If there is no room, the rival comes again.
         let _ = self.shared.answers.push_back((self.it.route, Answer::Greeting(confirm)));
     }
@@ -251,12 +287,19 @@ impl Session<'_, '_> {
             token: self.it.token.into(),
             stamp: self.stamp().0.into(),
             echo: self.it.echo.0.into(),
+            life: self.shared.credentials(&self.it.route).secret.life().to_bits().into(),
         }
     }
 
-    pub fn greet(&mut self, kind: Kind, network: &mut impl Network) -> Result<(), SendError> {
+    pub fn greet(
+        &mut self,
+        kind: Kind,
+        secret: Secret,
+        network: &mut impl Network,
+    ) -> Result<(), SendError> {
         let greeting = self.greeting(kind);
-        let outcome = send_greeting(network, &mut self.it.route, &greeting, &self.shared.keys);
+        let greeting = self.shared.sign(&self.it.route, greeting, secret);
+        let outcome = wire::send(network, &mut self.it.route, &[greeting.as_bytes()]);
         let is_unresolved = matches!(outcome, Err(SendError::Resolving | SendError::NoArpReply));
         self.it.marks.set(Marks::UNRESOLVED, is_unresolved);
         outcome.inspect(|()| self.note_sent())
@@ -273,7 +316,7 @@ impl Session<'_, '_> {
             if self.shared.max_payload < SHORTEST_LIMIT {
                 return self.fail(Failure::Mtu, engine);
             } else if network.address(self.it.route.socket()) == self.it.route.address() {
-                return self.open_to_self();
+                return self.open_to_self(engine);
             }
             self.start_greeting();
         }
@@ -284,9 +327,20 @@ impl Session<'_, '_> {
             State::Lingering => return self.repeat_close(network),
             _ => return,
         };
+        let has_passed =
+            |span| self.shared.clock.remaining(self.it.heard_at, Some(span)) == Span::ZERO;
+        if self.it.marks.contains(Marks::UNRESOLVED) && has_passed(ARP_LIMIT) {
+            return self.fail(Failure::NoArpReply, engine);
+        } else if has_passed(LOG_AFTER) && !self.it.marks.contains(Marks::LOGGED) {
+            self.it.marks.insert(Marks::LOGGED);
+            log::warn!(
+                "{} has not answered our call for 5 s; check that it is polling, and that no firewall drops UDP",
+                self.it.route.address()
+            );
+        }
         match self.back_off(None) {
             // The timer tries again, whatever stops this one.
-            Ok(()) => _ = self.greet(kind, network),
+            Ok(()) => _ = self.greet(kind, engine.callee(peer).secret, network),
             Err(why) => self.fail(why, engine),
         }
     }

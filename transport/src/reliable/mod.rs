@@ -7,6 +7,7 @@
 //! `docs/wire-format.md` specifies the packets.
 
 mod acknowledge;
+mod bounce;
 mod clock;
 mod config;
 mod congestion;
@@ -14,6 +15,7 @@ mod connection;
 mod deliver;
 mod ending;
 mod handshake;
+mod keepalive;
 mod keys;
 mod path;
 mod probe;
@@ -34,7 +36,7 @@ pub use self::config::{Config, MOST_PEERS};
 use self::congestion::Grants;
 use self::connection::{Connection, Marks, Session, State};
 use self::handshake::Answer;
-pub use self::keys::JobKey;
+use self::keepalive::Keepalive;
 use self::keys::Keys;
 use self::path::Pieces;
 use self::ready::Ready;
@@ -44,6 +46,7 @@ pub use self::statistics::{PeerStatistics, Statistics};
 use self::timers::Timers;
 use self::wire::{Kind, Packet};
 pub use self::wire::{OVERHEAD, VERSION};
+use crate::admission::Credentials;
 use crate::datagram::{Datagram, Network, Route, Socket, Verdict};
 use crate::link::{Engine, Peer};
 
@@ -74,6 +77,9 @@ struct Shared<'m> {
     pieces: Pieces<'m>,
     grants: Grants,
     keys: Keys,
+    /// For each socket.
+    credentials: &'m mut [Credentials],
+    keepalive: Keepalive,
     /// Answers to packets that belong to no connection. More than fit are dropped, and asked again.
     answers: heapless::Deque<(Route, Answer), 32>,
     /// How many peers of each socket are lingering.
@@ -100,11 +106,13 @@ impl<'m> Reliable<'m> {
             clock: Clock::new(config.silence_limit),
             timers: Timers::carve(carver, peers),
             ready: Ready::carve(carver, peers),
-            ledger: Ledger::carve(carver, config.packets_in_flight),
+            ledger: Ledger::carve(carver, config.packets_in_flight, peers),
             pieces: Pieces::carve(carver, longest_fragment),
             grants: Grants::new(reorder.capacity()),
             reorder,
-            keys: Keys::new(config.seed, config.job_key),
+            keys: Keys::new(config.seed),
+            credentials: carver.zeroed(config.sockets),
+            keepalive: Keepalive::new(),
             answers: heapless::Deque::new(),
             lingering: carver.zeroed(config.sockets),
             max_payload: max_payload as u16,
@@ -123,6 +131,16 @@ impl<'m> Reliable<'m> {
         self.connections.get(peer.0 as usize).filter(|it| it.is_attached())
     }
 
+    /// Sets who may call on `socket`, which has just been opened.
+    pub fn listen(&mut self, socket: Socket, credentials: Credentials) {
+        self.shared.credentials[usize::from(socket.0)] = credentials;
+    }
+
+    /// What was set for `socket`.
+    pub fn credentials(&self, socket: Socket) -> &Credentials {
+        &self.shared.credentials[usize::from(socket.0)]
+    }
+
     /// Makes `peer` the far end of `route`. Nothing is sent until it is woken.
     pub fn attach(&mut self, peer: Peer, route: Route) {
         if let Some(mut session) = self.session(peer) {
@@ -131,10 +149,11 @@ impl<'m> Reliable<'m> {
     }
 
     /// Forgets `peer`, with all that is unacknowledged. The far end is told, with our last
-    /// acknowledgements, and the record lingers to repeat that until it is attached again.
-    pub fn detach(&mut self, peer: Peer, network: &mut impl Network) {
+    /// acknowledgements, and the record lingers to repeat that until it is attached again. It also
+    /// learns whether it has missed anything, which is certain if the engine `has_unsent` operations.
+    pub fn detach(&mut self, peer: Peer, has_unsent: bool, network: &mut impl Network) {
         if let Some(mut session) = self.session(peer) {
-            session.detach(network);
+            session.detach(has_unsent, network);
         }
     }
 
@@ -232,6 +251,9 @@ impl<'m> Reliable<'m> {
         if !ready.is_empty() || timers.is_due(clock.now()) || !answers.is_empty() {
             self.serve_ready(network, engine);
         }
+        if self.shared.keepalive.due <= self.shared.clock.told() {
+            self.keep_alive(network);
+        }
     }
 
     fn serve_ready(&mut self, network: &mut impl Network, engine: &mut impl Engine) {
@@ -256,7 +278,7 @@ impl<'m> Reliable<'m> {
         self.shared.ready.end_round(left);
     }
 
-    /// Whether nothing is timed or waits to be sent.
+    /// Whether nothing but keepalives is timed or waits to be sent.
     #[inline]
     pub fn is_idle(&self) -> bool {
         self.shared.ready.is_empty()
@@ -266,9 +288,11 @@ impl<'m> Reliable<'m> {
 
     /// When to poll again at the latest, if nothing arrives before.
     pub fn deadline(&self) -> Option<Instant> {
-        let Shared { clock, timers, ready, answers, .. } = &self.shared;
+        let Shared { clock, timers, ready, answers, keepalive, .. } = &self.shared;
         let timer = timers.next().map(|due| due.since(clock.now()));
         let answer = (!answers.is_empty()).then_some(Span::ZERO);
-        [timer, ready.patience(), answer].into_iter().flatten().min().map(|wait| clock.after(wait))
+        let soonest = [timer, ready.patience(), answer].into_iter().flatten().min();
+        let due = soonest.map_or(keepalive.due, |wait| clock.after(wait).min(keepalive.due));
+        (due != Keepalive::NEVER).then_some(due)
     }
 }

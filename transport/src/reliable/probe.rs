@@ -3,6 +3,7 @@
 //! Silence is not death, nor even loss: the peer may be computing. So a timer only sends a probe, at
 //! about two round trips and then ever less often, and the answer says what was lost.
 
+use super::bounce::QUICK_PROBE;
 use super::clock::Span;
 use super::connection::{Marks, Session};
 use super::sent::Sent;
@@ -46,11 +47,17 @@ impl Session<'_, '_> {
     #[inline]
     pub fn restart_probes(&mut self) {
         self.it.backoff = 0;
-        self.expect_news(if self.it.has_outstanding() {
+        self.expect_news(if self.is_owed_an_answer() {
             self.patience()
         } else {
             self.shared.clock.longest_wait
         });
+    }
+
+    /// Whether the peer should answer within a round trip, and is not merely being checked on.
+    #[inline]
+    fn is_owed_an_answer(&self) -> bool {
+        self.it.has_outstanding() || self.it.marks.intersects(Marks::UNPROVEN | Marks::REFUSED)
     }
 
     /// Puts the first probe off while `packets` leave, since the clock stands still in a poll.
@@ -65,22 +72,20 @@ impl Session<'_, '_> {
     pub fn back_off(&mut self, limit: Option<Span>) -> Result<(), Failure> {
         let remaining = self.shared.clock.remaining(self.it.heard_at, limit);
         if remaining > Span::ZERO {
-            self.it.probe_at = self.now() + self.patience().min(remaining);
+            let most = if self.is_bouncing() { remaining.min(QUICK_PROBE) } else { remaining };
+            self.it.probe_at = self.now() + self.patience().min(most);
             self.it.backoff = (self.it.backoff + 1).min(MOST_BACKOFF);
             Ok(())
-        } else if self.it.marks.contains(Marks::UNRESOLVED) {
-            Err(Failure::NoArpReply)
-        } else if self.it.marks.contains(Marks::UNREACHABLE) {
-            Err(Failure::Unreachable)
         } else {
-            Err(Failure::Silent)
+            Err(self.cause())
         }
     }
 
     /// Keeps an eye on an open connection for as long as anything depends on the peer.
     #[inline]
     pub fn watch(&mut self, network: &mut impl Network, engine: &mut impl Engine) {
-        if !(self.it.has_outstanding() || self.it.is_holding() || engine.is_waiting(self.peer())) {
+        let is_in_doubt = self.it.has_outstanding() || self.it.marks.contains(Marks::REFUSED);
+        if !(is_in_doubt || self.it.is_holding() || engine.is_waiting(self.peer())) {
             self.it.marks.remove(Marks::TIMED);
         } else if !self.it.marks.contains(Marks::TIMED) {
             self.restart_probes();
@@ -92,11 +97,18 @@ impl Session<'_, '_> {
     #[cold]
     fn probe(&mut self, network: &mut impl Network, engine: &mut impl Engine) {
         self.shared.clock.spread_probes(self.shared.timers.len());
+        if self.it.marks.intersects(Marks::BOUNCED) && !self.is_bouncing() {
+            // An outage is over, and there may be nothing left to wait for.
+            return self.wake();
+        }
         let is_first = self.it.backoff == 0;
         self.it.backoff =
-            if self.it.has_outstanding() { self.it.backoff.max(1) } else { MOST_BACKOFF };
+            if self.is_owed_an_answer() { self.it.backoff.max(1) } else { MOST_BACKOFF };
         if let Err(why) = self.back_off(None) {
             return self.give_up(why, engine);
+        } else if self.it.marks.contains(Marks::UNPROVEN) {
+            self.it.marks.insert(Marks::OWES_READY);
+            self.wake();
         }
         self.shared.statistics.probes += 1;
         if self.it.backoff > TIMEOUT_AFTER && self.it.in_flight > 0 {

@@ -42,6 +42,8 @@ impl List {
 pub(super) struct Ledger<'m> {
     /// Each with the next of its list.
     records: Slab<'m, (Sent, Place)>,
+    /// How many of them peers compete for.
+    pool: usize,
 }
 
 #[inline]
@@ -50,17 +52,28 @@ fn index(place: Place) -> u32 {
 }
 
 impl<'m> Ledger<'m> {
-    pub fn carve(carver: &mut Carver<'m>, records: usize) -> Self {
-        Self { records: carver.slab(records.clamp(1, Place::MAX.into())) }
+    pub fn carve(carver: &mut Carver<'m>, pool: usize, peers: usize) -> Self {
+        let records = pool + Lane::BOTH.len() * peers;
+        Self { records: carver.slab(records.clamp(1, Place::MAX.into())), pool }
     }
 
     pub fn len(&self) -> usize {
         self.records.len()
     }
 
+    /// How many packets one peer may have in flight. It may not answer for minutes, so it gets
+    /// no more than half of what is left, and once the pool is half used, a ninth.
     #[inline]
-    pub fn room(&self) -> usize {
-        self.records.room()
+    pub fn share(&self) -> usize {
+        let room = self.pool.saturating_sub(self.records.len());
+        if 2 * room > self.pool { room } else { room / 8 }
+    }
+
+    /// Whether a lane with `unacknowledged` fragments may send another, though its peer has used its
+    /// share. Each lane can have one, since a lane that is stopped may be waiting for the other.
+    #[cold]
+    pub fn has_own_record(&self, unacknowledged: u32) -> bool {
+        unacknowledged == 0 && self.records.room() > 0
     }
 
     /// Adds `sent` at the back. The caller has seen that there is room, or has just made some.

@@ -1,6 +1,5 @@
 use core::time::Duration;
 
-use super::connection::State;
 use super::{OVERHEAD, Reliable};
 use crate::link::Peer;
 
@@ -60,7 +59,7 @@ impl Reliable<'_> {
     /// The figures of an attached peer, or else zeros.
     pub fn peer_statistics(&self, peer: Peer) -> PeerStatistics {
         self.attached(peer).map_or_else(PeerStatistics::default, |it| PeerStatistics {
-            is_connected: it.state == State::Open,
+            is_connected: it.is_established(),
             packets_sent: it.counts.sent,
             packets_received: it.counts.received,
             retransmits: it.counts.resent.into(),

@@ -8,6 +8,7 @@ use super::clock::Span;
 use super::connection::{Marks, Session, State};
 use super::sent::Sent;
 use super::wire::{self, Flags, HEADER_LEN, Header, Kind, OVERHEAD, SPAN};
+use crate::admission::Secret;
 use crate::datagram::{Network, SendError};
 use crate::link::{Engine, Failure, Lane, Seq};
 
@@ -60,7 +61,7 @@ impl Session<'_, '_> {
         engine: &mut impl Engine,
     ) -> Result<(), SendError> {
         if self.it.marks.contains(Marks::OWES_READY) {
-            self.greet(Kind::Ready, network)?;
+            self.greet(Kind::Ready, Secret::NONE, network)?;
             self.it.marks.remove(Marks::OWES_READY);
         }
         // Only an `Ack` has room for bitmaps, and it should not wait behind a burst.
@@ -116,12 +117,14 @@ impl Session<'_, '_> {
                 && self.is_open(lane)
                 && engine.has_more(self.peer(), lane)
             {
-                // No peer takes more than half of what is left, as it may not answer for minutes.
-                if self.shared.ledger.room() <= self.it.in_flight.into() {
+                let numbers = &self.it.lanes[lane as usize];
+                if self.shared.ledger.share() <= self.it.in_flight.into()
+                    && !self.shared.ledger.has_own_record(numbers.next - numbers.unacknowledged)
+                {
                     if self.it.in_flight == 0 {
                         self.shared.ready.push(self.index, SLOW_RETRY);
                     }
-                    return Ok(());
+                    break;
                 }
                 if !self.send_new(lane, network, engine)? {
                     break;
@@ -135,7 +138,7 @@ impl Session<'_, '_> {
     fn is_open(&self, lane: Lane) -> bool {
         let numbers = &self.it.lanes[lane as usize];
         numbers.next - numbers.unacknowledged < SPAN as u32
-            && !self.it.marks.contains(Marks::stopped(lane))
+            && !self.it.marks.intersects(Marks::stopped(lane) | Marks::UNPROVEN)
     }
 
     /// The flags that the next packet needs to keep the window moving.
@@ -147,7 +150,7 @@ impl Session<'_, '_> {
         if in_flight >= window {
             Flags::ACK_NOW | Flags::LIMITED
         } else if in_flight >= ACK_EVERY / 2 && seq.0 & u32::from(every - 1) == 0
-            || usize::from(in_flight) + 1 >= self.shared.ledger.room()
+            || usize::from(in_flight) + 1 >= self.shared.ledger.share()
         {
             Flags::ACK_NOW
         } else {

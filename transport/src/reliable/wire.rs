@@ -2,14 +2,14 @@
 
 use barewire_dma::checksum::crc32c;
 use barewire_drivers::DropReason;
-use zerocopy::little_endian::{U16, U32};
+use zerocopy::little_endian::{U16, U32, U64, U128};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::datagram::{Network, Route, SendError};
 use crate::link::{Lane, Seq};
 
 /// The version of the wire format, the engine's records included.
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;
 /// The bytes that a packet adds to its fragment.
 pub const OVERHEAD: usize = HEADER_LEN + CRC_LEN;
 pub(super) const HEADER_LEN: usize = size_of::<Header>();
@@ -153,7 +153,7 @@ pub(super) struct PieceHeader {
     pub number: U16,
 }
 
-/// A `Hello`, `Welcome`, `Confirm` or `Ready`. A proof follows it.
+/// A `Hello`, `Welcome`, `Confirm` or `Ready`, without its proofs.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub(super) struct Greeting {
@@ -166,6 +166,27 @@ pub(super) struct Greeting {
     pub token: U32,
     pub stamp: U32,
     pub echo: U32,
+    /// The sender's [`Life`](crate::admission::Life).
+    pub life: U32,
+}
+
+/// A [`Greeting`] as it is sent.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub(super) struct Signed {
+    pub greeting: Greeting,
+    pub job_proof: U128,
+    /// In a `Hello` or a `Confirm`, the proof of the secret in the receiver's address.
+    pub secret_proof: U64,
+}
+
+/// Follows the header of a `Close`.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub(super) struct CloseBody {
+    /// The number after the sender's last request, or one more if it had others to send. A receiver
+    /// that has not got so far has missed something.
+    pub end: U32,
 }
 
 /// Why a `Reset` was sent.
@@ -177,6 +198,7 @@ pub(super) enum Reason {
     NotAdmitted,
     Mtu,
     Violation,
+    Secret,
 }
 
 /// Its prefix has the token of the packet that it answers.

@@ -10,12 +10,13 @@ use barewire_queues::lanes::{Lanes, Side};
 
 use super::channel::Channel;
 use super::{Event, SHAPE, Shared, Switchboard};
+use crate::admission::Life;
 use crate::datagram::Route;
 use crate::link::{Engine, Failure, Lane, Peer};
 
 /// What a side that hangs up tells the other, by its place here. One that was killed tells nothing.
-const FAREWELLS: [Failure; 4] =
-    [Failure::Refused, Failure::Closed, Failure::Violation, Failure::Reset];
+const FAREWELLS: [Failure; 5] =
+    [Failure::Refused, Failure::Closed, Failure::Violation, Failure::Reset, Failure::Abandoned];
 /// More than the turns that it takes to empty a lane.
 const LAST_WORDS: usize = 1024;
 
@@ -32,9 +33,9 @@ pub(super) struct Call {
 #[derive(Clone, Copy, Debug)]
 pub enum News {
     /// A peer is calling: [`accept`](Shared::accept) it, or [`refuse`](Shared::refuse) it.
-    Call(Route),
+    Call(Route, Life),
     /// A peer that we called has a channel.
-    Opened(Peer),
+    Opened(Peer, Life),
     /// A peer that we called is not to have one.
     Unreached(Peer, Failure),
 }
@@ -49,20 +50,28 @@ impl<S: Switchboard> Shared<'_, S> {
         self.call_of(peer).is_some()
     }
 
-    /// Calls a peer that has no channel, unless that is under way. Says whether it has one at once.
-    pub fn call(&mut self, peer: Peer, route: Route) -> Result<bool, Failure> {
-        let is_calling = self.is_calling(peer);
+    /// Calls a peer that has no channel, unless that is under way. Gives its life if it has one at
+    /// once.
+    pub fn call(
+        &mut self,
+        peer: Peer,
+        route: Route,
+        engine: &impl Engine,
+    ) -> Result<Option<Life>, Failure> {
+        let (is_calling, callee) = (self.is_calling(peer), engine.callee(peer));
         let board = self.board.as_mut().ok_or(Failure::Refused)?;
-        if board.address(route.socket()) == Some(route.address()) {
-            let memory = board.memory()?;
-            return self.open(peer, memory, Side::Alone).map(|()| true);
+        if let Some((_, life)) = board.address(route.socket()).filter(|it| it.0 == route.address())
+        {
+            let memory =
+                if callee.life.allows(life) { board.memory() } else { Err(Failure::Secret) };
+            return self.open(peer, memory?, Side::Alone).map(|()| Some(life));
         } else if !is_calling {
-            let is_ringing = board.call(peer, &route)?;
+            let is_ringing = board.call(peer, &route, callee.secret)?;
             let call = Call { peer, route, is_ringing, silence: Duration::ZERO };
             let key = self.calls.insert(call).map_err(|_| Failure::NotAdmitted)?;
             self.places[peer.0 as usize].call = key.index() as u16 + 1;
         }
-        Ok(false)
+        Ok(None)
     }
 
     fn end_call(&mut self, peer: Peer) {
@@ -76,18 +85,22 @@ impl<S: Switchboard> Shared<'_, S> {
     pub fn next_news(&mut self, engine: &mut impl Engine) -> Option<News> {
         while let Some(event) = self.board.as_mut()?.next_event() {
             match event {
-                Event::Call(route) => return Some(News::Call(route)),
-                Event::Welcome(peer, memory) if self.is_calling(peer) => {
-                    let opened = self.open(peer, memory, Side::Second);
-                    return Some(
-                        opened.map_or_else(|why| self.give_up(peer, why), |()| News::Opened(peer)),
-                    );
+                Event::Call(route, life) => return Some(News::Call(route, life)),
+                Event::Welcome(peer, life, memory) if self.is_calling(peer) => {
+                    let opened = match engine.callee(peer).life.allows(life) {
+                        true => self.open(peer, memory, Side::Second),
+                        false => Err(Failure::Reset),
+                    };
+                    return Some(match opened {
+                        Ok(()) => News::Opened(peer, life),
+                        Err(why) => self.give_up(peer, why),
+                    });
                 }
                 Event::TurnedDown(peer, why) if self.is_calling(peer) => {
                     return Some(self.give_up(peer, why));
                 }
                 Event::HungUp(peer) => self.lose(peer, engine),
-                Event::Welcome(peer, _) | Event::TurnedDown(peer, _) => {
+                Event::Welcome(peer, ..) | Event::TurnedDown(peer, _) => {
                     self.fail(peer, Failure::Violation, engine);
                 }
             }
@@ -96,14 +109,14 @@ impl<S: Switchboard> Shared<'_, S> {
     }
 
     /// Makes the calls that are to be made again, and gives the first that is to be given up.
-    pub fn call_again(&mut self) -> Option<News> {
+    pub fn call_again(&mut self, engine: &impl Engine) -> Option<News> {
         for index in self.calls.indices() {
             let Some(call) = self.calls.at_mut(index) else { continue };
             let (peer, board) = (call.peer, self.board.as_mut()?);
             let outcome = match call.is_ringing {
                 _ if call.silence >= self.silence_limit => Err(Failure::Silent),
                 true => Ok(true),
-                false => board.call(peer, &call.route),
+                false => board.call(peer, &call.route, engine.callee(peer).secret),
             };
             match outcome {
                 Ok(is_ringing) => call.is_ringing = is_ringing,
@@ -114,7 +127,7 @@ impl<S: Switchboard> Shared<'_, S> {
     }
 
     fn give_up(&mut self, peer: Peer, why: Failure) -> News {
-        self.detach(peer);
+        self.detach(peer, false);
         News::Unreached(peer, why)
     }
 
@@ -127,7 +140,9 @@ impl<S: Switchboard> Shared<'_, S> {
                 return false;
             }
             self.lose(peer, engine);
-        } else if self.is_calling(peer) && board.address(route.socket()) < Some(route.address()) {
+        } else if self.is_calling(peer)
+            && board.address(route.socket()).map(|it| it.0) < Some(route.address())
+        {
             return false;
         }
         let memory = self.board.as_mut().and_then(|board| board.welcome(peer));
@@ -170,7 +185,11 @@ impl<S: Switchboard> Shared<'_, S> {
             }
         }
         let farewell = FAREWELLS.get(channel.lanes.farewell() as usize).filter(|_| outcome.is_ok());
-        self.fail(peer, farewell.copied().unwrap_or(Failure::Violation), engine);
+        let why = match farewell {
+            Some(Failure::Closed) if channel.is_stalled != [false; 2] => Failure::Abandoned,
+            farewell => farewell.copied().unwrap_or(Failure::Violation),
+        };
+        self.fail(peer, why, engine);
     }
 
     #[cold]
@@ -179,11 +198,12 @@ impl<S: Switchboard> Shared<'_, S> {
         engine.failed(peer, why);
     }
 
-    /// Forgets `peer`, with all that is unacknowledged, and frees its memory. The far end is told.
-    pub fn detach(&mut self, peer: Peer) {
+    /// Forgets `peer`, with all that is unacknowledged, and frees its memory. The far end is told,
+    /// and also if the engine `has_unsent` operations.
+    pub fn detach(&mut self, peer: Peer, has_unsent: bool) {
         if self.is_on() {
             self.end_call(peer);
-            self.close(peer, Failure::Closed);
+            self.close(peer, if has_unsent { Failure::Abandoned } else { Failure::Closed });
         }
     }
 

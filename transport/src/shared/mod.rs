@@ -25,12 +25,12 @@ pub use self::switchboard::{Event, Rights, Switchboard};
 use crate::link::{Engine, Failure, Peer};
 
 /// The version of the memory's layout, and of the calls that pass it.
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;
 /// The parts of a pair's memory.
 pub const SHAPE: Shape = Shape { lane: 24 << 10, block: 32 << 10 };
 /// The bytes of a pair's memory.
 pub const MEMORY: usize = SHAPE.memory();
-const _: () = assert!(VERSION != 1 || MEMORY == 1_016_320, "another shape needs another version");
+const _: () = assert!(VERSION != 2 || MEMORY == 1_016_320, "another shape needs another version");
 /// While a channel is hot, one poll in this many glances at a cold one.
 const GLANCE_EVERY: u32 = 4;
 /// While none is, each poll glances at this many.

@@ -13,6 +13,8 @@ use crate::link::{Engine, Failure};
 const COOLING: Duration = Duration::from_millis(1);
 /// The longest sleep while something waits that no peer will announce.
 const NAP: Duration = Duration::from_millis(1);
+/// How long a call may go unanswered before that is logged.
+const LOG_AFTER: Duration = Duration::from_secs(5);
 
 impl<S: Switchboard> Shared<'_, S> {
     /// How often silent peers are checked on.
@@ -47,7 +49,12 @@ impl<S: Switchboard> Shared<'_, S> {
 
     fn patrol(&mut self, elapsed: Duration, engine: &mut impl Engine) {
         for index in self.calls.indices() {
-            self.calls.at_mut(index).into_iter().for_each(|call| call.silence += elapsed);
+            let Some(call) = self.calls.at_mut(index) else { continue };
+            if call.silence < LOG_AFTER && call.silence + elapsed >= LOG_AFTER {
+                let address = call.route.address();
+                log::warn!("{address} has not answered our call for 5 s; check that it is polling");
+            }
+            call.silence += elapsed;
         }
         for index in self.channels.indices() {
             let Some(it) = self.channels.at_mut(index) else { continue };

@@ -6,6 +6,7 @@ use core::net::SocketAddr;
 use barewire_dma::borrowed::Loan;
 use barewire_queues::lanes::Mapping;
 
+use crate::admission::{Credentials, Life, Secret};
 use crate::datagram::{OpenError, Route, Socket};
 use crate::link::{Failure, Peer};
 
@@ -14,9 +15,9 @@ use crate::link::{Failure, Peer};
 pub enum Event<M> {
     /// A peer that may attach has called. It is hung up on, unless it is welcomed or turned down before
     /// the next event.
-    Call(Route),
+    Call(Route, Life),
     /// A peer that we called has made the pair's memory.
-    Welcome(Peer, M),
+    Welcome(Peer, Life, M),
     /// A peer that we called cannot be reached this way.
     TurnedDown(Peer, Failure),
     /// A peer has hung up, or exited.
@@ -37,17 +38,23 @@ pub trait Switchboard {
     /// A pair's memory, which starts as zeros.
     type Memory: Mapping;
 
-    /// Takes calls for `address`.
-    fn listen(&mut self, socket: Socket, address: SocketAddr) -> Result<(), OpenError>;
+    /// Takes calls for `address`, from those that `credentials` admit.
+    fn listen(
+        &mut self,
+        socket: Socket,
+        address: SocketAddr,
+        credentials: Credentials,
+    ) -> Result<(), OpenError>;
 
     /// Takes no more, if it did.
     fn stop_listening(&mut self, socket: Socket);
 
-    /// Where `socket` listens.
-    fn address(&self, socket: Socket) -> Option<SocketAddr>;
+    /// Where `socket` listens, and as which life.
+    fn address(&self, socket: Socket) -> Option<(SocketAddr, Life)>;
 
-    /// Calls the far end of `route`. Says no if that is too busy to take the call now.
-    fn call(&mut self, peer: Peer, route: &Route) -> Result<bool, Failure>;
+    /// Calls the far end of `route`, and shows it `secret`. Says no if that is too busy to take the
+    /// call now.
+    fn call(&mut self, peer: Peer, route: &Route, secret: Secret) -> Result<bool, Failure>;
 
     /// Memory that no other process has.
     fn memory(&mut self) -> Result<Self::Memory, Failure>;
@@ -82,17 +89,17 @@ pub trait Switchboard {
 impl Switchboard for Infallible {
     type Memory = Self;
 
-    fn listen(&mut self, _: Socket, _: SocketAddr) -> Result<(), OpenError> {
+    fn listen(&mut self, _: Socket, _: SocketAddr, _: Credentials) -> Result<(), OpenError> {
         match *self {}
     }
 
     fn stop_listening(&mut self, _: Socket) {}
 
-    fn address(&self, _: Socket) -> Option<SocketAddr> {
+    fn address(&self, _: Socket) -> Option<(SocketAddr, Life)> {
         None
     }
 
-    fn call(&mut self, _: Peer, _: &Route) -> Result<bool, Failure> {
+    fn call(&mut self, _: Peer, _: &Route, _: Secret) -> Result<bool, Failure> {
         match *self {}
     }
 

@@ -151,6 +151,11 @@ pub fn mpi(sh: &Shell) -> Result<()> {
         case(&format!("{ours:?} in 1 GiB of address space"), || {
             run_under(&["prlimit", "--as=1073741824"], ours, &one, 2)
         })?;
+        if let Stack::Mpich(_) = ours {
+            case("MPICH with a low eager threshold", || {
+                run_under(&["env", "MPIR_CVAR_CH4_OFI_EAGER_THRESHOLD=16384"], ours, &one, 2)
+            })?;
+        }
         case(&format!("{ours:?} on four hosts, with 1% loss"), || {
             let before = four.lost(sh)?;
             run(ours, &four, 4)?;

@@ -1,6 +1,6 @@
 //! The reliable protocol's packets, behind a right CRC and a right proof of the job key.
 
-use barewire_transport::reliable::JobKey;
+use barewire_transport::admission::JobKey;
 
 use super::network;
 use super::party::JOB_KEY;
@@ -8,24 +8,26 @@ use crate::input::{Input, random_scripts};
 
 /// A handshake's packets are these kinds, and have their proof at this offset.
 const GREETINGS: [u8; 4] = [1, 3, 4, 5];
-const PROOF: usize = 24;
+const PROOF: usize = 28;
 
 fn lie(packet: &mut Vec<u8>, input: &mut Input<'_>) -> bool {
     let reach = match input.below(8) {
         0 => {
-            packet
-                .resize(input.pick(&[0, 9, 32, 40, 160, 288, 544]) + input.below(2), input.byte());
+            packet.resize(
+                input.pick(&[0, 9, 32, 36, 40, 52, 160, 288, 544]) + input.below(2),
+                input.byte(),
+            );
             return true;
         }
         // Bitmaps follow the header.
         1 => 288,
-        _ => 40,
+        _ => 52,
     };
     let at = input.below(reach).min(packet.len());
     input.spoil(&mut packet[at..]);
-    if packet.len() == PROOF + 16 && GREETINGS.contains(&packet[1]) && at < PROOF {
+    if packet.len() == PROOF + 24 && GREETINGS.contains(&packet[1]) && at < PROOF {
         let (greeting, proof) = packet.split_at_mut(PROOF);
-        proof.copy_from_slice(&JobKey::new(JOB_KEY).prove(greeting).to_le_bytes());
+        proof[..16].copy_from_slice(&JobKey::new(JOB_KEY).prove(greeting).to_le_bytes());
     }
     true
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use barewire::fabric::{Access, Address, Worker};
 use barewire_tests::resident;
-use barewire_transport::reliable::JobKey;
+use barewire_transport::admission::JobKey;
 use barewire_transport::shared::{MEMORY, VERSION};
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::net::{
@@ -42,15 +42,23 @@ fn socket(ip: IpAddr, service: u16) -> (OwnedFd, SocketAddrUnix) {
 /// A notice that is most often right. It never gives another `ip`, so the worker calls nobody else.
 fn notice(kind: u8, ip: IpAddr, key: u64, input: &mut Input<'_>) -> Vec<u8> {
     let IpAddr::V6(ip) = ip else { unreachable!("the name is an IPv6 address") };
-    let mut notice =
-        [&[VERSION, kind, 0][..], &LIAR.to_le_bytes(), &ip.octets(), &[0; 32]].concat();
+    let mut notice = [
+        &[VERSION, kind, 0][..],
+        &LIAR.to_le_bytes(),
+        &ip.octets(),
+        &[0; 24],
+        &WINDOW_LEN.to_le_bytes(),
+    ]
+    .concat();
     let (how, at) = (input.below(8), input.below(32));
     if how == 7 {
         input.spoil(&mut notice[at % 5..5]);
     }
     let proof = JobKey::new(JOB_KEY).prove(&notice).to_le_bytes();
     notice.splice(21.., [&proof[..], &key.to_le_bytes(), &WINDOW_LEN.to_le_bytes()].concat());
-    notice[2] = input.pick(&[3, 3, 1, 2, 0, 4, 9]);
+    if kind > WELCOME || how == 4 {
+        notice[2] = input.pick(&[3, 3, 1, 2, 0, 4, 9]);
+    }
     match how {
         5 => input.spoil(&mut notice[21 + at..]),
         6 => notice.resize(input.pick(&[1, 2, 21, 45, 100]), 0),

@@ -9,10 +9,11 @@ const FRAGMENT: usize = 32;
 
 /// A record that is well formed, and may mean anything. Its id is near `id`.
 fn forge(id: u32, input: &mut Input<'_>) -> Vec<u8> {
-    let (kind, present) = (input.below(24) as u8, input.below(32) as u8);
+    let (kind, present) = (input.below(29) as u8, input.below(32) as u8);
+    let flags = input.pick(&[0, 0, 0, 0x20, 0x40]);
     let len = input.pick(&[0u16, 1, 4, 8, 16, 96, 249, 1000]);
     let id = id.wrapping_add_signed(input.pick(&[0, 0, 0, 1, -1, 2, -2, 32]));
-    let mut record = [&[kind, present][..], &len.to_le_bytes(), &id.to_le_bytes()].concat();
+    let mut record = [&[kind, present | flags][..], &len.to_le_bytes(), &id.to_le_bytes()].concat();
     record.extend((0..present.count_ones()).flat_map(|_| input.number().to_le_bytes()));
     record.resize(record.len() + usize::from(len), 1);
     record

@@ -11,6 +11,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use barewire_hal_core::{Clock, Instant};
+use barewire_transport::datagram::Bounce;
 
 pub use self::conditions::{Faults, Links};
 pub use self::host::Host;
@@ -34,6 +35,8 @@ pub struct Tally {
     pub sent: u64,
     /// Packets lost to a fault, a partition or the filter.
     pub lost: u64,
+    /// Packets that a firewall sent back.
+    pub rejected: u64,
     /// Packets that did not fit in the switch.
     pub overflowed: u64,
     /// Packets that the switch marked.
@@ -75,11 +78,18 @@ impl Net {
         };
     }
 
+    /// Has a firewall between two machines answer each packet with `why`, for `span`.
+    pub fn reject(&self, a: IpAddr, b: IpAddr, why: Bounce, span: std::time::Duration) {
+        let until = self.now() + span;
+        self.world().rejections.insert((a.min(b), a.max(b)), (why, until));
+    }
+
     /// Ends all faults and partitions.
     pub fn heal(&self) {
         let mut world = self.world();
         world.faults = Faults::default();
         world.cuts.clear();
+        world.rejections.clear();
     }
 
     /// Shows `filter` each packet as it is sent, to record or change. It says whether to keep it.

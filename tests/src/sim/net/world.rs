@@ -61,6 +61,8 @@ pub(super) struct World {
     pub links: Links,
     pub faults: Faults,
     pub cuts: BTreeSet<(IpAddr, IpAddr)>,
+    /// For a pair of machines: the error with which their packets come back, and until when.
+    pub rejections: BTreeMap<(IpAddr, IpAddr), (Bounce, Instant)>,
     pub filter: Box<dyn FnMut(&mut Packet) -> bool + Send>,
     pub machines: BTreeMap<IpAddr, Machine>,
     pub tally: Tally,
@@ -78,6 +80,7 @@ impl World {
             links,
             faults: Faults::default(),
             cuts: BTreeSet::new(),
+            rejections: BTreeMap::new(),
             filter: Box::new(|_| true),
             machines: BTreeMap::new(),
             tally: Tally::default(),
@@ -115,10 +118,14 @@ impl World {
         let departures = &mut self.machine(from).departures;
         let leaves = departures.back().map_or(now, |&last| last.max(now)) + time;
         departures.push_back(leaves);
-        if (self.filter)(&mut packet) && !self.cuts.contains(&(from.min(to), from.max(to))) {
-            self.schedule(leaves, Event::AtSwitch(packet, traffic));
-        } else {
+        let pair = (from.min(to), from.max(to));
+        if !(self.filter)(&mut packet) || self.cuts.contains(&pair) {
             self.tally.lost += 1;
+        } else if let Some(&(why, _)) = self.rejections.get(&pair).filter(|it| now < it.1) {
+            self.tally.rejected += 1;
+            self.bounce(packet, why);
+        } else {
+            self.schedule(leaves, Event::AtSwitch(packet, traffic));
         }
     }
 

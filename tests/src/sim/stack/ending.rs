@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use barewire::fabric::Operation;
 use barewire_hal_core::{Clock, Instant};
 
-use super::Run;
+use super::{NEVER, Run};
 use crate::sim::matcher::Selector;
 
 /// Between them these take every message.
@@ -21,6 +22,7 @@ impl Run {
     pub(super) fn end(&mut self) {
         self.trace(format_args!("faults stop"));
         self.net.heal();
+        self.go_on_without_the_stalled();
         for node in 0..self.nodes.len() {
             (self.nodes[node].polls_from, self.nodes[node].reads_from) = (Instant(0), Instant(0));
             self.nodes[node].is_stirred = true;
@@ -45,17 +47,66 @@ impl Run {
         let net = self.net.tally();
         self.tally.add("packets", net.sent);
         self.tally.add("packets lost", net.lost);
+        self.tally.add("packets that a firewall rejected", net.rejected);
         self.tally.add("packets that overflowed the switch", net.overflowed);
     }
 
     fn living(&self) -> std::vec::IntoIter<usize> {
-        let living = (0..self.nodes.len()).filter(|&node| self.nodes[node].process.is_some());
+        let living = (0..self.nodes.len()).filter(|&node| self.nodes[node].is_open());
         living.collect::<Vec<_>>().into_iter()
     }
 
+    /// Has the other nodes write to and read from each other, long before they could give up on one that
+    /// has stalled. They first cancel what they have for each other, which may be waiting for receives.
+    fn go_on_without_the_stalled(&mut self) {
+        let (stalled, others): (Vec<_>, Vec<_>) =
+            self.living().partition(|&it| self.nodes[it].polls_from == NEVER);
+        if stalled.is_empty() {
+            return;
+        }
+        let among = |run: &Self, node| -> Vec<_> {
+            let is_among = |peer: Option<usize>| peer.is_some_and(|it| others.contains(&it));
+            run.ledger
+                .pending(node)
+                .filter(|it| it.1.is_transmit() && is_among(it.1.peer))
+                .collect()
+        };
+        for &node in &others {
+            (self.nodes[node].polls_from, self.nodes[node].reads_from) = (Instant(0), Instant(0));
+            among(self, node).into_iter().for_each(|(context, _)| self.cancel(node, context));
+            self.nodes[node].is_stirred = true;
+        }
+        let pairs = others.iter().flat_map(|&node| others.iter().map(move |&to| (node, to)));
+        let mut left: Vec<_> =
+            pairs.flat_map(|it| [(it, Operation::Read), (it, Operation::Write)]).collect();
+        self.tally.add("operations beside a stalled peer", left.len() as u64);
+        self.settle_within(GRACE, |run| {
+            left.retain(|&((node, to), operation)| {
+                let (accepted, was_stirred) =
+                    (run.nodes[node].transmits, run.nodes[node].is_stirred);
+                run.visit(node, to, operation, true);
+                let is_refused = run.nodes[node].transmits == accepted;
+                run.nodes[node].is_stirred = was_stirred || !is_refused;
+                is_refused
+            });
+            let mut pending = others.iter().flat_map(|&node| among(run, node));
+            let unended = pending.find(|it| !it.1.is_silent).map(|it| format!("#{} waits", it.0));
+            let what = unended.or_else(|| left.first().map(|it| format!("{it:?} is refused")))?;
+            Some(format!("{what} because {stalled:?} stalled"))
+        });
+    }
+
     /// Runs until `outstanding` has nothing to name. It may post more work.
-    fn settle(&mut self, mut outstanding: impl FnMut(&mut Self) -> Option<String>) {
-        let deadline = self.net.now() + self.scenario.silence_limit + GRACE;
+    fn settle(&mut self, outstanding: impl FnMut(&mut Self) -> Option<String>) {
+        self.settle_within(self.scenario.silence_limit + GRACE, outstanding);
+    }
+
+    fn settle_within(
+        &mut self,
+        limit: Duration,
+        mut outstanding: impl FnMut(&mut Self) -> Option<String>,
+    ) {
+        let deadline = self.net.now() + limit;
         while let Some(what) = outstanding(self) {
             assert!(self.net.now() < deadline, "faults have stopped, and yet {what}");
             let is_peeking = self.scenario.ends_by_peeking;
@@ -105,6 +156,12 @@ impl Run {
             let is_storing = |node: &usize| run.nodes[*node].statistics().stored_messages > 0;
             transmit
                 .or_else(|| Some(format!("message #{} is never received", run.mail.owed()?)))
+                .or_else(|| {
+                    Some(format!(
+                        "{} never finishes closing",
+                        run.nodes.iter().position(|it| it.is_lingering)?
+                    ))
+                })
                 .or_else(|| Some(format!("{} keeps a message", run.living().find(is_storing)?)))
         });
         self.cancel_receives();

@@ -39,6 +39,12 @@ pub struct Entry {
     pub is_silent: bool,
     /// It starts only when all before it to its peer are complete.
     pub is_fenced: bool,
+    /// A life that it was for has ended, so it may fail.
+    pub is_exposed: bool,
+    /// Its endpoint has closed with a fence ahead of it.
+    pub is_orphaned_behind_fence: bool,
+    /// The life that had its peer's address when it was posted.
+    pub peer_life: Option<usize>,
     /// It has not completed, and its node has not died.
     pub is_open: bool,
 }
@@ -68,6 +74,9 @@ impl Ledger {
             peer,
             is_silent: false,
             is_fenced: false,
+            is_exposed: false,
+            is_orphaned_behind_fence: false,
+            peer_life: None,
             is_open: true,
         });
         self.entries.len() - 1
@@ -117,7 +126,10 @@ impl Ledger {
 
     /// Whether a fence may be keeping `context` from starting.
     pub fn is_behind_fence(&self, context: usize) -> bool {
-        self.entries[context].is_fenced || self.transmits_before(context).any(|it| it.1.is_fenced)
+        let Entry { is_fenced, is_orphaned_behind_fence, .. } = self.entries[context];
+        is_fenced
+            || is_orphaned_behind_fence
+            || self.transmits_before(context).any(|it| it.1.is_fenced)
     }
 
     pub fn bury(&mut self, node: usize) {

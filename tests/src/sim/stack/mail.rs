@@ -12,14 +12,24 @@ pub struct Cover {
     pub data: Option<u64>,
 }
 
+/// The life that sent a message, and the only one that may get it, if it is a reply.
+#[derive(Clone, Copy)]
+pub struct Lives {
+    pub sender: usize,
+    pub asker: Option<usize>,
+}
+
 /// Its number is the context of its send.
 struct Message {
     to: usize,
     cover: Cover,
+    lives: Lives,
     /// Its send has succeeded.
     is_confirmed: bool,
     /// Its send failed, or an end of it died too soon.
     may_be_lost: bool,
+    /// It was cancelled or failed before it had started.
+    is_void: bool,
     is_received: bool,
     /// A receive that should have had it, and got a later one. That is right only if it is lost.
     passed_over_by: Option<usize>,
@@ -62,10 +72,18 @@ impl Mail {
         }
     }
 
-    pub fn send(&mut self, number: usize, to: usize, cover: Cover) {
-        let (is_confirmed, may_be_lost, is_received) = (false, false, false);
-        let message =
-            Message { to, cover, is_confirmed, may_be_lost, is_received, passed_over_by: None };
+    pub fn send(&mut self, number: usize, to: usize, cover: Cover, lives: Lives) {
+        let (is_confirmed, may_be_lost, is_void, is_received, passed_over_by) = Default::default();
+        let message = Message {
+            to,
+            cover,
+            lives,
+            is_confirmed,
+            may_be_lost,
+            is_void,
+            is_received,
+            passed_over_by,
+        };
         self.messages.insert(number, message);
         self.mailboxes[to].matcher.send(number, cover.envelope);
     }
@@ -76,6 +94,28 @@ impl Mail {
         message.is_confirmed = has_succeeded;
         message.may_be_lost |= !has_succeeded;
         message.cover
+    }
+
+    pub fn cover(&self, number: usize) -> Cover {
+        self.messages[&number].cover
+    }
+
+    pub fn lives(&self, number: usize) -> Lives {
+        self.messages[&number].lives
+    }
+
+    /// Notes that a send has said that it had no effect.
+    pub fn void(&mut self, number: usize) {
+        let message = self.messages.get_mut(&number).expect("a send has a message");
+        assert!(!message.is_received, "#{number} says that it had no effect, and was received");
+        message.is_void = true;
+    }
+
+    /// Notes that the closed endpoint of `from` has given up what it had for `to`.
+    pub fn give_up(&mut self, from: usize, to: usize) {
+        for message in self.messages.values_mut().filter(|it| !it.is_confirmed) {
+            message.may_be_lost |= (message.cover.envelope.sender, message.to) == (from, to);
+        }
     }
 
     /// Notes a receive, or a peek that saw `seen`. It stays until it is [ended](Self::end).
@@ -97,6 +137,7 @@ impl Mail {
         let message =
             message.unwrap_or_else(|| panic!("#{context} got a message that nobody sent it"));
         assert!(!message.is_received, "message #{number} was received twice, now by #{context}");
+        assert!(!message.is_void, "#{context} got #{number}, which said that it had no effect");
         assert!(turn.selector.fits(message.cover.envelope), "#{context} does not take #{number}");
         assert!(
             turn.seen.is_none_or(|it| it == message.cover),
@@ -166,9 +207,11 @@ impl Mail {
         panic!("#{} saw a message that was not there to see: {:?}", turn.context, turn.seen);
     }
 
-    pub fn bury(&mut self, node: usize) {
+    /// Notes that `node` receives no more. Unless it `has_delivered`, what it was sending may be lost.
+    pub fn bury(&mut self, node: usize, has_delivered: bool) {
         for message in self.messages.values_mut() {
-            let was_sending = message.cover.envelope.sender == node && !message.is_confirmed;
+            let was_sending =
+                message.cover.envelope.sender == node && !message.is_confirmed && !has_delivered;
             message.may_be_lost |= was_sending || message.to == node;
         }
         while let Some(turn) = self.mailboxes[node].turns.pop_front() {

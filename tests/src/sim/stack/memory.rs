@@ -1,7 +1,8 @@
 //! Writes, reads and atomics at random, and checking that each is applied once.
 //!
 //! Each life of a node has one window: counters, then bytes to read, then bytes to write. A write
-//! has a place of its own, which is put back as it was once the write has been checked. An atomic
+//! has a place of its own, which is put back as it was once the write has been checked. A read that was
+//! posted just before it may be of the same place, and must not see it. An atomic
 //! adds one to a field of two bits that is its own, so the field says how often it was applied.
 
 use std::collections::BTreeMap;
@@ -36,6 +37,8 @@ struct Window {
     next_field: usize,
     /// The places of writes that failed, or have yet to end. They may hold any part of them.
     unsettled: BTreeMap<usize, Range<usize>>,
+    /// The offset and the addend of each atomic that said that it had no effect.
+    voids: Vec<(usize, u64)>,
     /// The offset of each fetching atomic that was applied, what it added, and what it fetched.
     fetches: Vec<(usize, u64, u64)>,
     /// Writes with remote completion data, and whether each has been reported to its target.
@@ -74,6 +77,7 @@ impl Memory {
             next_write: WRITABLE.start,
             next_field: 0,
             unsettled: BTreeMap::new(),
+            voids: Vec::new(),
             fetches: Vec::new(),
             notices: BTreeMap::new(),
         });
@@ -96,11 +100,36 @@ impl Run {
     pub(super) fn visit(&mut self, node: usize, to: usize, operation: Operation, is_allowed: bool) {
         let (life, len) = (self.nodes[to].life, self.scenario.length(&mut self.random));
         let window = &mut self.memory.windows[life];
-        let (start, len) = match operation {
+        let place = match operation {
             Operation::Write => (window.next_write, len.min(WRITABLE.end - window.next_write)),
             Operation::Read => (COUNTERS + self.random.index(LONGEST - len + 1), len),
             _ => (window.next_field / FIELDS_A_WORD * 8, 8),
         };
+        self.visit_at(node, to, operation, place, is_allowed);
+    }
+
+    /// Reads some bytes of the window of `to`, and at once writes them.
+    pub(super) fn overwrite(&mut self, node: usize, to: usize) {
+        let (window, len) =
+            (&mut self.memory.windows[self.nodes[to].life], self.scenario.length(&mut self.random));
+        let (start, len) = (window.next_write, len.min(WRITABLE.end - window.next_write));
+        window.next_write += len;
+        let skipped = self.random.index(len);
+        self.visit_at(node, to, Operation::Read, (start, len), true);
+        self.visit_at(node, to, Operation::Write, (start + skipped, len - skipped), true);
+        self.tally.add("writes over a read", 1);
+    }
+
+    fn visit_at(
+        &mut self,
+        node: usize,
+        to: usize,
+        operation: Operation,
+        (start, len): (usize, usize),
+        is_allowed: bool,
+    ) {
+        let life = self.nodes[to].life;
+        let window = &self.memory.windows[life];
         let mut remote = RemoteAddress { key: window.key, offset: start as u64 };
         match self.random.below(3) {
             _ if is_allowed => {}
@@ -144,7 +173,7 @@ impl Run {
         let (window, place) = (&mut self.memory.windows[life], start..start + len);
         match operation {
             Operation::Write if is_allowed => {
-                window.next_write = place.end;
+                window.next_write = window.next_write.max(place.end);
                 window.unsettled.insert(context, place.clone());
                 window.notices.extend(has_notice.then_some((context, false)));
             }
@@ -192,6 +221,16 @@ impl Run {
             self.tally.add("writes, reads and atomics", 1);
         } else if operation == Operation::Write {
             expected = Some(payload(context, visit.place.len()));
+        }
+        if !done.may_have_taken_effect() && visit.is_allowed {
+            let window = &mut self.memory.windows[visit.life];
+            match operation {
+                Operation::Write => {
+                    _ = (window.unsettled.remove(&context), window.notices.remove(&context))
+                }
+                Operation::Read => expected = Some(Vec::new()),
+                _ => window.voids.push((visit.place.start, visit.addend)),
+            }
         }
         if operation != Operation::Atomic {
             self.ledger.take_back(context, done.into_buffer(), expected.as_deref());
@@ -261,8 +300,20 @@ impl Run {
         let window = &self.memory.windows[self.nodes[node].life];
         let Some(bytes) = self.nodes[node].bytes() else { return };
         let mut bytes = bytes.to_vec();
-        for place in window.unsettled.values().cloned().chain(std::iter::once(0..COUNTERS)) {
-            bytes[place.clone()].copy_from_slice(&window.pristine[place]);
+        for &(offset, addend) in &window.voids {
+            assert_eq!(
+                word(&bytes[offset..]) & addend,
+                0,
+                "an atomic that had no effect was applied"
+            );
+        }
+        bytes[..COUNTERS].fill(0);
+        for (&context, place) in &window.unsettled {
+            for (at, written) in place.clone().zip(payload(context, place.len())) {
+                if bytes[at] == written {
+                    bytes[at] = window.pristine[at];
+                }
+            }
         }
         assert_same(&bytes, &window.pristine, format_args!("the window of {node}"));
     }

@@ -1,9 +1,9 @@
 //! Sending and receiving at random.
 
-use barewire::fabric::{Access, Completion, Failure, Operation};
+use barewire::fabric::{Access, Completion, Failure, Operation, Peer};
 
 use super::ledger::{blank, framed};
-use super::mail::Cover;
+use super::mail::{Cover, Lives};
 use super::{Run, scenario};
 use crate::sim::matcher::{Envelope, Selector};
 use crate::sim::payload::payload;
@@ -48,6 +48,26 @@ impl Run {
     }
 
     pub(super) fn send(&mut self, node: usize, to: usize, injects: bool) {
+        self.send_to(node, (self.nodes[node].peers[to], to, None), injects);
+    }
+
+    /// Answers one of the messages that `node` has received.
+    pub(super) fn reply(&mut self, node: usize) {
+        let askers = &self.nodes[node].askers;
+        if let Some(&(peer, to, life)) = askers.get(self.random.index(askers.len())) {
+            let injects = self.random.chance(0.3);
+            self.tally
+                .add("replies to a life that has ended", (self.nodes[to].life != life).into());
+            self.send_to(node, (peer, to, Some(life)), injects);
+        }
+    }
+
+    fn send_to(
+        &mut self,
+        node: usize,
+        (peer, to, asker): (Peer, usize, Option<usize>),
+        injects: bool,
+    ) {
         let len = match injects {
             true => self.random.index(self.nodes[node].worker().max_inject() + 1),
             false => self.scenario.length(&mut self.random),
@@ -56,13 +76,15 @@ impl Run {
         let data = (len < LEAST_ROOM || self.random.chance(0.2)).then_some(context as u64);
         let cover = Cover { envelope: Envelope { sender: node, tag: self.tag() }, len, data };
         self.trace(format_args!(
-            "{node} sends #{context} to {to}: {cover:x?}, injected: {injects}"
+            "{node} sends #{context} to {to}: {cover:x?}, injected: {injects}, for life {asker:?}"
         ));
-        self.ledger.entry(context).is_silent = injects;
+        let entry = self.ledger.entry(context);
+        (entry.is_silent, entry.is_exposed) =
+            (injects, asker.is_some_and(|it| it != self.nodes[to].life));
         let is_fenced = !injects && self.fence(context);
 
         let (bytes, it) = (payload(context, len), &mut self.nodes[node]);
-        let (peer, (buffer, range)) = (it.peers[to], framed(&bytes));
+        let ((buffer, range), sender) = (framed(&bytes), it.life);
         let mut send = match injects {
             true => it.worker().inject(peer, &bytes),
             false => it.worker().send(peer, buffer).range(range),
@@ -76,15 +98,28 @@ impl Run {
         if self.random.chance(0.2) {
             send = send.more();
         }
+        if self.random.chance(0.05) {
+            send = send.until_matched();
+        }
         let outcome = if is_fenced { send.fence() } else { send }.context(context as u64).post();
         if self.is_accepted(context, outcome, (!injects).then_some(&bytes)) {
-            self.mail.send(context, to, cover);
+            self.mail.send(context, to, cover, Lives { sender, asker });
         }
     }
 
-    pub(super) fn sent(&mut self, done: Completion<'static>, was_injected: bool) {
-        let context = done.context() as usize;
-        let cover = self.mail.sent(context, done.result().is_ok());
+    pub(super) fn sent(&mut self, node: usize, done: Completion<'static>, was_injected: bool) {
+        let (context, it) = (done.context() as usize, &self.nodes[node]);
+        let is_orphan = it.is_lingering
+            && done.result() == Err(Failure::Cancelled)
+            && !it.cancelled.contains(&context);
+        let cover = match is_orphan {
+            true => self.mail.cover(context),
+            false => self.mail.sent(context, done.result().is_ok()),
+        };
+        self.tally.add("sends that outlive their endpoint", is_orphan.into());
+        if !done.may_have_taken_effect() {
+            self.mail.void(context);
+        }
         assert!(done.result().is_err() || done.len() == cover.len, "the length of #{context}");
         if !was_injected {
             self.ledger.take_back(context, done.into_buffer(), Some(&payload(context, cover.len)));
@@ -169,12 +204,15 @@ impl Run {
             .context(context as u64)
             .post()
         {
-            // Its sender has been lost, and the rest of the message with it.
+            // Its sender has cancelled it, or has been lost and the rest of the message with it.
             Err(refused) if refused.failure() == Failure::Stale => {
                 let entry = self.ledger.entry(context);
                 entry.is_open = false;
-                let sender = entry.peer;
-                self.check_excuse(node, sender, context, Failure::Reset);
+                let sender = entry.peer.expect("a claim has a sender");
+                let is_excused = self.nodes[node].mourned.contains(&sender)
+                    || self.withdrawals.contains(&(sender, node))
+                    || self.scenario.is_impatient();
+                assert!(is_excused, "the claim of #{context} went stale for no reason");
                 self.mail.end(node, context);
             }
             outcome => {
@@ -185,7 +223,7 @@ impl Run {
         }
     }
 
-    /// Cancels a receive, which may have matched or completed already.
+    /// Cancels an operation, which may have matched or completed already.
     pub(super) fn cancel(&mut self, node: usize, context: usize) {
         let endpoint = self.nodes[node].endpoint;
         if self.nodes[node].worker().cancel(endpoint, context as u64) {
@@ -195,8 +233,14 @@ impl Run {
                 "#{context} was cancelled after it completed"
             );
             assert!(self.nodes[node].cancelled.insert(context), "#{context} was cancelled twice");
-            self.mail.cancel(node, context);
-            self.tally.add("cancellations", 1);
+            let entry = *self.ledger.entry(context);
+            if let Some(to) = entry.peer.filter(|_| entry.is_transmit()) {
+                self.withdrawals.insert((node, to));
+                self.tally.add("cancelled transmits", 1);
+            } else {
+                self.mail.cancel(node, context);
+                self.tally.add("cancelled receives", 1);
+            }
         }
     }
 }

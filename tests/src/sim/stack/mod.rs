@@ -9,6 +9,9 @@
 //! | Messages arrive whole and once, and match in the order sent | `receipts`, `mail` |
 //! | Writes, reads and atomics are applied once, and only where allowed | `memory` |
 //! | An operation fails only if its peer did; a pool is full only if it is in use | `outcomes` |
+//! | A reply reaches only the life that asked; what says that it had no effect has none | `receipts`, `mail`, `memory` |
+//! | A closed endpoint delivers what it had accepted, or has a reason to say that it did not | `upsets` |
+//! | A peer that stalls holds up no other | `ending` |
 //! | A poll is bounded and does not allocate | [`process`](super::process) |
 //! | Once faults stop, all work ends and every pool is whole | `ending` |
 
@@ -23,7 +26,7 @@ mod receipts;
 mod scenario;
 mod upsets;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -41,6 +44,9 @@ use super::random::Random;
 
 /// A run whose nodes wake more often than this is going round in circles.
 const MOST_WAKES: u64 = 1_000_000;
+
+/// When a node that has stalled polls again.
+const NEVER: Instant = Instant(u64::MAX);
 
 /// How often each thing of note has happened.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -79,6 +85,10 @@ struct Run {
     ledger: Ledger,
     mail: Mail,
     memory: Memory,
+    /// Each node that has cancelled a transmit, with the node that that was for.
+    withdrawals: BTreeSet<(usize, usize)>,
+    /// When each pair of nodes last began to get errors from a firewall.
+    rejections: BTreeMap<(usize, usize), Instant>,
     /// Nothing has gone wrong for so long that no operation may fail.
     is_calm: bool,
     wakes: u64,
@@ -88,6 +98,7 @@ struct Run {
 
 impl Run {
     fn new(seed: u64, traces: bool) -> Self {
+        super::warnings::take();
         let mut random = Random::new(seed);
         let (scenario, mut memory) = (Scenario::new(&mut random), Memory::default());
         let (net, history) =
@@ -106,7 +117,7 @@ impl Run {
         let start = |node| Node::start(node, &net, &scenario, &mut memory, random.word());
         let nodes: Vec<_> = (0..scenario.mtus.len()).map(start).collect();
         let (ledger, mail, tally) = (Ledger::default(), Mail::new(nodes.len()), Tally::default());
-        let run = Self {
+        let mut run = Self {
             scenario,
             random,
             net,
@@ -115,11 +126,16 @@ impl Run {
             ledger,
             mail,
             memory,
+            withdrawals: BTreeSet::new(),
+            rejections: BTreeMap::new(),
             is_calm: false,
             wakes: 0,
             tally,
             traces,
         };
+        // A silent operation with context 0 could not be cancelled.
+        let unused = run.ledger.open(0, Operation::Flush, None);
+        run.ledger.entry(unused).is_open = false;
         run.trace(format_args!("{:?}", run.scenario));
         run
     }
@@ -143,9 +159,12 @@ impl Run {
         let (selector, now) = (self.selector(), self.net.now());
         if self.nodes[node].process.is_none() {
             return self.restart(node);
+        } else if self.nodes[node].is_closed && action != Action::Kill {
+            return;
         }
         match action {
             Action::Send | Action::Inject => self.send(node, other, action == Action::Inject),
+            Action::Reply => self.reply(node),
             Action::Receive => self.receive(node, selector),
             Action::ReceiveMany => self.receive_many(node, selector),
             Action::Peek | Action::Claim => _ = self.peek(node, selector, action == Action::Claim),
@@ -160,6 +179,7 @@ impl Run {
             Action::ChangeKey => self.change_key(node),
             Action::Write => self.visit(node, other, Operation::Write, true),
             Action::Read => self.visit(node, other, Operation::Read, true),
+            Action::Overwrite => self.overwrite(node, other),
             Action::Atomic | Action::Trespass => {
                 let is_allowed = action == Action::Atomic;
                 let operation = self.random.pick(&TRANSMITS[if is_allowed { 4 } else { 2 }..]);
@@ -172,15 +192,20 @@ impl Run {
                 let longest = self.random.pick(&[20, 20, 400]) * self.scenario.pace;
                 let span = self.random.span(longest);
                 self.trace(format_args!("{node} stops polling for {span:?}"));
-                self.nodes[node].polls_from = now + span;
+                self.nodes[node].polls_from = self.nodes[node].polls_from.max(now + span);
             }
+            Action::Stall => {
+                self.trace(format_args!("{node} stalls"));
+                self.nodes[node].polls_from = NEVER;
+            }
+            Action::Reject => self.reject(node, other),
             Action::Partition => {
                 let is_cut = self.random.chance(0.4);
                 self.trace(format_args!("{node} and {other} are cut off: {is_cut}"));
                 self.net.set_partition(ip(node), ip(other), is_cut);
             }
-            Action::Kill => self.kill(node),
-            Action::Exit => self.exit(node),
+            Action::Kill => self.kill(node, false),
+            Action::Exit | Action::Close => self.close(node, action == Action::Close),
             Action::Replay => self.replay(),
         }
     }
@@ -213,6 +238,7 @@ impl Run {
         for node in 0..self.nodes.len() {
             if self.nodes[node].runs_at(now).is_some_and(|due| due <= now) {
                 self.wake(node);
+                self.end_if_delivered(node);
             }
         }
         true
@@ -234,6 +260,7 @@ impl Run {
                 self.complete(node, done);
             }
         }
+        self.take_warnings(node);
         self.check_pools(node, reads && !self.nodes[node].is_stirred);
         self.check_counters(node);
     }

@@ -40,8 +40,14 @@ pub struct Node {
     pub endpoint: Endpoint,
     /// One for each node, itself included.
     pub peers: Vec<Peer>,
-    /// The nodes that have been dead during this life, so that operations with them may fail.
+    /// How many packets had been sent when it started.
+    pub born_at: usize,
+    /// The nodes that have ended during this life.
+    pub mourned: BTreeSet<usize>,
+    /// Those of them that it may still have a connection to the ended life of.
     pub suspects: BTreeSet<usize>,
+    /// The peers of the messages that it has received, each with its node and its life.
+    pub askers: Vec<(Peer, usize, usize)>,
     /// Claims that it has not redeemed, each with the context that its receive will have.
     pub claims: VecDeque<(usize, Claim)>,
     pub inboxes: BTreeMap<usize, Inbox>,
@@ -51,6 +57,8 @@ pub struct Node {
     pub failures: u64,
     /// It has closed its endpoint, so that any operation may be cancelled.
     pub is_closed: bool,
+    /// Its closed endpoint still delivers.
+    pub is_lingering: bool,
     /// It has called its worker since the last poll.
     pub is_stirred: bool,
     pub polls_from: Instant,
@@ -86,19 +94,28 @@ impl Node {
             queue,
             endpoint,
             peers,
+            born_at: 0,
+            mourned: BTreeSet::new(),
             suspects: BTreeSet::new(),
+            askers: Vec::new(),
             claims: VecDeque::new(),
             inboxes: BTreeMap::new(),
             cancelled: BTreeSet::new(),
             transmits: 0,
             failures: 0,
             is_closed: false,
+            is_lingering: false,
             is_stirred: true,
             polls_from: Instant(0),
             reads_from: Instant(0),
             counter,
             window,
         }
+    }
+
+    /// Whether it is alive, and has its endpoint.
+    pub fn is_open(&self) -> bool {
+        self.process.is_some() && !self.is_closed
     }
 
     pub fn worker(&mut self) -> &mut Worker<'static> {

@@ -4,6 +4,7 @@ use barewire::DropReason;
 use barewire::fabric::{Completion, Failure, Operation, Refused};
 
 use super::Run;
+use super::ledger::Entry;
 
 impl Run {
     /// Takes the outcome of a post, whose buffer held `bytes` if it had one.
@@ -15,6 +16,9 @@ impl Run {
     ) -> bool {
         let entry = self.ledger.entry(context);
         entry.is_open = outcome.is_ok();
+        entry.peer_life =
+            entry.peer.map(|it| &self.nodes[it]).filter(|it| it.is_open()).map(|it| it.life);
+        entry.is_exposed |= entry.peer.is_some() && entry.peer_life.is_none();
         let (node, is_transmit) = (entry.node, entry.is_transmit());
         let Err(refused) = outcome else {
             self.nodes[node].transmits += u64::from(is_transmit);
@@ -24,7 +28,7 @@ impl Run {
         assert_eq!(refused.failure(), Failure::Again, "why #{context} was refused");
         let statistics = self.nodes[node].statistics();
         let is_full = match is_transmit {
-            true => statistics.sends == self.scenario.sends,
+            true => statistics.sends >= self.scenario.sends,
             false => statistics.receives == self.scenario.receives,
         };
         assert!(is_full, "#{context} was refused with room to spare");
@@ -67,17 +71,22 @@ impl Run {
         assert!(!was_cancelled || result == Err(Failure::Cancelled), "#{context} was cancelled");
         let peer = done.peer().map(|peer| self.nodes[node].node_of(peer));
         match result {
-            Ok(()) => {}
+            Ok(()) => self.note_success(node, entry),
             Err(Failure::Cancelled) if was_cancelled || self.nodes[node].is_closed => {}
             Err(Failure::Truncated) if operation == Operation::Receive => {}
+            Err(Failure::Withdrawn)
+                if peer.is_some_and(|peer| self.withdrawals.contains(&(peer, node))) =>
+            {
+                self.tally.add("receives whose sender cancelled", 1)
+            }
             Err(Failure::Access) if self.deserves_denial(context, entry.peer) => {
                 self.tally.add("denials", 1)
             }
-            Err(failure) => self.check_excuse(node, peer.or(entry.peer), context, failure),
+            Err(failure) => self.check_excuse(entry, peer.or(entry.peer), context, failure),
         }
         self.nodes[node].failures += u64::from(result.is_err() && entry.is_transmit());
         match operation {
-            Operation::Send => self.sent(done, entry.is_silent),
+            Operation::Send => self.sent(node, done, entry.is_silent),
             Operation::Flush => self.tally.add("flushes", 1),
             Operation::Receive if is_final => self.received(node, done),
             Operation::Receive => self.received_one_of_many(node, &done),
@@ -89,18 +98,39 @@ impl Run {
         }
     }
 
-    /// Checks that `node` had reason to give up on `peer`.
-    pub(super) fn check_excuse(
+    /// Once the present life of a peer has answered, nothing of its earlier ones excuses a failure.
+    fn note_success(&mut self, node: usize, entry: Entry) {
+        let has_answered = entry.is_transmit() && entry.operation != Operation::Flush;
+        let is_present = |&peer: &usize| {
+            self.nodes[peer].is_open() && entry.peer_life == Some(self.nodes[peer].life)
+        };
+        if let Some(peer) = entry.peer.filter(|it| has_answered && is_present(it)) {
+            self.nodes[node].suspects.remove(&peer);
+        }
+    }
+
+    /// Checks that the node of `entry` had reason to give up on `peer`.
+    fn check_excuse(
         &mut self,
-        node: usize,
+        entry: Entry,
         peer: Option<usize>,
         context: usize,
         failure: Failure,
     ) {
-        let has_died = peer.is_some_and(|peer| self.nodes[node].suspects.contains(&peer));
+        let has_died = entry.is_exposed
+            || peer.is_some_and(|peer| self.nodes[entry.node].suspects.contains(&peer));
+        let was_dead = peer.is_some_and(|peer| self.nodes[entry.node].mourned.contains(&peer));
+        // A connection that is lost for another reason may have to be opened through a firewall's errors.
+        let is_rejected = (has_died || self.scenario.is_impatient())
+            && peer.is_some_and(|peer| self.rejected_at(entry.node, peer).is_some());
         let is_excused = match failure {
             Failure::Reset | Failure::Silent => has_died || self.scenario.is_impatient(),
-            Failure::NoEndpoint | Failure::Closed | Failure::NotAdmitted => has_died,
+            Failure::Closed | Failure::NotAdmitted => has_died,
+            // It is the best explanation of a silence that began while the peer was dead.
+            Failure::NoEndpoint => {
+                has_died || is_rejected || (self.scenario.is_impatient() && was_dead)
+            }
+            Failure::Unreachable | Failure::Prohibited => is_rejected,
             _ => false,
         };
         assert!(is_excused && !self.is_calm, "#{context} failed for no reason: {failure}");
@@ -114,8 +144,14 @@ impl Run {
         assert!(statistics.stored_bytes <= self.scenario.stored_bytes, "{node} stores too much");
         let unended = it.transmits.checked_sub(it.count().succeeded + it.count().failed);
         let unended = unended.unwrap_or_else(|| panic!("{node} counted a transmit twice"));
-        if is_read {
-            assert_eq!(statistics.sends as u64, unended, "the sends that {node} has in use");
+        if is_read && !it.is_lingering {
+            // One that is cancelled keeps a slot until its peer is done with it.
+            let most = unended + it.cancelled.len() as u64;
+            assert!(
+                (unended..=most).contains(&(statistics.sends as u64)),
+                "{node} has {} sends in use, not {unended}",
+                statistics.sends
+            );
             assert_eq!(statistics.receives, self.receives(node).count(), "the receives of {node}");
         }
     }

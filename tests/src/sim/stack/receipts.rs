@@ -1,6 +1,6 @@
 //! Checking what a receive says that it got, and what it left in its buffer.
 
-use barewire::fabric::{Completion, Failure};
+use barewire::fabric::{Completion, Failure, Peer};
 
 use super::Run;
 use super::ledger::{BLANK, MARGIN};
@@ -12,10 +12,16 @@ impl Run {
     /// Checks a message that has come into `room`, which is all from its start to the end of what
     /// was posted. Gives the bytes that it should have left there.
     fn check_message(&mut self, node: usize, report: Report, room: &[u8]) -> Vec<u8> {
-        let Report { context, cover, moved, offset } = report;
+        let Report { context, peer, cover, moved, offset } = report;
         let number = cover.data.map(|data| data as usize).or(number_of(&room[..moved]));
         let number = number.unwrap_or_else(|| panic!("#{context} got a message that nobody sent"));
         let sent = self.mail.receive(node, context, number, offset);
+        let (lives, it) = (self.mail.lives(number), &mut self.nodes[node]);
+        assert!(
+            lives.asker.is_none_or(|asker| asker == it.life),
+            "the reply #{number} reached another life"
+        );
+        it.askers.push((peer, sent.envelope.sender, lives.sender));
         assert_eq!(cover, sent, "what #{context} says of message #{number}");
         assert_eq!(moved, sent.len.min(room.len()), "the length of #{context}");
         self.tally.add(if moved < sent.len { "truncated messages" } else { "whole messages" }, 1);
@@ -37,6 +43,7 @@ impl Run {
             Cover { envelope, len: done.len() + done.overflow() as usize, data: done.data() };
         Some(Report {
             context: done.context() as usize,
+            peer,
             cover,
             moved: done.len(),
             offset: done.offset(),
@@ -89,6 +96,7 @@ impl Run {
 #[derive(Clone, Copy)]
 struct Report {
     context: usize,
+    peer: Peer,
     cover: Cover,
     moved: usize,
     offset: usize,

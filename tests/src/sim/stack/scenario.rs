@@ -14,6 +14,8 @@ use crate::sim::random::Random;
 pub enum Action {
     Send,
     Inject,
+    /// A send to the peer of a message that was received, which may have been another life.
+    Reply,
     Receive,
     ReceiveMany,
     Peek,
@@ -23,6 +25,8 @@ pub enum Action {
     Flush,
     Write,
     Read,
+    /// A read, and then a write of the same bytes.
+    Overwrite,
     Atomic,
     /// A write, read or atomic that is not allowed.
     Trespass,
@@ -32,22 +36,29 @@ pub enum Action {
     Dawdle,
     /// A node does not poll for a while.
     Pause,
+    /// A node does not poll again until the others have shown that they can go on without it.
+    Stall,
+    /// A firewall between two nodes answers their packets with errors for up to two seconds.
+    Reject,
     /// Two nodes are cut off from each other, or joined again.
     Partition,
     /// A node is killed. The next action that falls to it starts it again.
     Kill,
     /// The same, after it has closed its endpoint.
     Exit,
+    /// The same, once its closed endpoint has delivered what was left.
+    Close,
     /// Packets that were sent long ago arrive once more.
     Replay,
 }
 
 /// The usual weight of each action.
-const WEIGHTS: [(Action, usize); 20] = {
+const WEIGHTS: [(Action, usize); 25] = {
     use Action::*;
     [
         (Send, 24),
         (Inject, 12),
+        (Reply, 4),
         (Receive, 24),
         (ReceiveMany, 2),
         (Peek, 6),
@@ -57,14 +68,18 @@ const WEIGHTS: [(Action, usize); 20] = {
         (Flush, 1),
         (Write, 6),
         (Read, 6),
+        (Overwrite, 3),
         (Atomic, 8),
         (Trespass, 2),
         (ChangeKey, 1),
         (Dawdle, 2),
         (Pause, 2),
+        (Stall, 1),
+        (Reject, 1),
         (Partition, 2),
         (Kill, 2),
         (Exit, 1),
+        (Close, 1),
         (Replay, 4),
     ]
 };

@@ -1,5 +1,5 @@
-//! Calls a worker through version 1 of the shared-memory layout, with a plain socket and plain file
-//! accesses. It shares no code with the link, and its bytes are never edited.
+//! Calls a worker through shared memory, with a plain socket and plain file
+//! accesses. It shares no code with the link.
 
 use std::fs::File;
 use std::io::IoSliceMut;
@@ -73,12 +73,13 @@ pub fn call() {
         line
     };
 
-    let hello = |version| notice(&format!("{version} 01 00 0700 {IP}"), [0, 0]);
-    let refusal = notice(&format!("01 03 01 {NO_ADDRESS}"), [0, 0]);
-    assert_eq!(ask(&mut worker, &dial(), &hello("02")).0, refusal);
+    let hello = |version| notice(&format!("{version} 01 00 0700 {IP}"), [0, 7]);
+    let refusal = notice(&format!("02 03 01 {NO_ADDRESS}"), [0, 0]);
+    assert_eq!(ask(&mut worker, &dial(), &hello("01")).0, refusal);
     let line = dial();
-    let (welcome, memory) = ask(&mut worker, &line, &hello("01"));
-    assert_eq!(welcome, notice(&format!("01 02 00 {:04x} {IP}", service.swap_bytes()), [0, 0]));
+    let (welcome, memory) = ask(&mut worker, &line, &hello("02"));
+    let life = u64::from_le_bytes(*welcome.last_chunk().unwrap());
+    assert_eq!(welcome, notice(&format!("02 02 00 {:04x} {IP}", service.swap_bytes()), [0, life]));
     let memory = memory.unwrap();
     assert_eq!(memory.metadata().unwrap().len(), 1_016_320);
 
@@ -102,8 +103,8 @@ pub fn call() {
     let region = worker.allocate_window(100, Access::Read).unwrap();
     let key = worker.key(region).unwrap();
     let (answer, window) =
-        ask(&mut worker, &line, &notice(&format!("01 05 00 {NO_ADDRESS}"), [key, 0]));
-    assert_eq!(answer, notice(&format!("01 06 01 {NO_ADDRESS}"), [key, 100]));
+        ask(&mut worker, &line, &notice(&format!("02 05 00 {NO_ADDRESS}"), [key, 0]));
+    assert_eq!(answer, notice(&format!("02 06 01 {NO_ADDRESS}"), [key, 100]));
     let window = window.unwrap();
     assert_eq!((window.metadata().unwrap().len(), read(&window, 128)), (192, [0; 4]));
     worker.deregister(region).unwrap();
