@@ -34,6 +34,14 @@ pub fn note(text: impl Display) {
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
 }
 
+/// Has the library's warnings printed as notes.
+pub fn show_warnings() {
+    env_logger::Builder::new()
+        .filter_module("barewire", log::LevelFilter::Warn)
+        .format(|line, record| writeln!(line, "warning: {}", record.args()))
+        .init();
+}
+
 /// A line that is redrawn in place on a terminal, and never shown anywhere else.
 #[derive(Default)]
 pub struct LiveLine {

@@ -65,6 +65,7 @@ Keys: ip=10.0.0.2/24, iface, gateway, mac, mtu, services, vlan, queues, ring, ch
       for vhost-user listen, and for virtio packed, event-index and mergeable";
 
 fn main() -> ExitCode {
+    console::show_warnings();
     let outcome = match Command::parse() {
         Command::Demo(options) => demo::run(&options),
         Command::Devices(options) => devices::list(&options),

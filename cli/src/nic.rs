@@ -8,7 +8,7 @@ use clap::Args;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::failure::{Failure, Result};
-use crate::{console, units, values};
+use crate::{units, values};
 
 /// How long a thread sleeps on one queue while frames may be waiting on another.
 const TURN: Duration = Duration::from_millis(5);
@@ -35,9 +35,7 @@ pub fn open<'m>(spec: &PortSpec, arena: &'m Arena) -> Result<Port<'m>> {
             spec.kind()
         )));
     }
-    let port = Port::open(spec, arena)?;
-    port.warnings().for_each(|warning| console::note(format_args!("warning: {warning}")));
-    Ok(port)
+    Ok(Port::open(spec, arena)?)
 }
 
 /// Opens a port that takes every frame, whoever it is addressed to.

@@ -22,6 +22,7 @@ const TAG: u64 = 7;
 /// Polls between looks at the clock.
 const ROUND: u32 = 256;
 const NAP: Duration = Duration::from_millis(10);
+const LINGER: Duration = Duration::from_secs(1);
 
 pub struct Channel<'a> {
     pub worker: Worker<'static>,
@@ -66,6 +67,13 @@ fn post<'m>(
 ) -> std::result::Result<(), Refused<'m>> {
     let send = if is_tagged { send.tag(TAG) } else { send };
     if batches { send.more() } else { send }.post()
+}
+
+/// A dropped worker would wait for a silent peer for minutes, and nothing here is worth that.
+impl Drop for Channel<'_> {
+    fn drop(&mut self) {
+        let _ = self.worker.close(self.endpoint, LINGER);
+    }
 }
 
 impl<'a> Channel<'a> {
