@@ -14,7 +14,7 @@ struct Bug {
     wrong: &'static str,
 }
 
-const BUGS: [Bug; 5] = [
+const BUGS: [Bug; 13] = [
     Bug {
         name: "a sequence comparison that ignores wrap",
         file: "transport/src/link.rs",
@@ -52,8 +52,56 @@ const BUGS: [Bug; 5] = [
     Bug {
         name: "a message that overtakes a held one",
         file: "fabric/src/protocol/message.rs",
-        right: "found.serial < mark",
-        wrong: "found.serial != mark",
+        right: "found.serial < limit",
+        wrong: "found.serial != limit",
+    },
+    Bug {
+        name: "a reply that reaches a later life",
+        file: "fabric/src/protocol/lives.rs",
+        right: "self.restamp(peer, Failure::Reset);",
+        wrong: "",
+    },
+    Bug {
+        name: "a close that leaves its last message behind",
+        file: "fabric/src/protocol/closing.rs",
+        right: "self.talks.slab[talk].orphans == 0)",
+        wrong: "self.talks.slab[talk].orphans <= 1)",
+    },
+    Bug {
+        name: "a stalled peer that holds every send slot",
+        file: "fabric/src/reports.rs",
+        right: "(has_share && self.has_spare()",
+        wrong: "(has_share && held > 0 && self.has_spare()",
+    },
+    Bug {
+        name: "a cancelled message that arrives as zeros",
+        file: "fabric/src/protocol/message.rs",
+        right: "header.flags & VOID != 0",
+        wrong: "header.flags == VOID | WANTS_GRANT",
+    },
+    Bug {
+        name: "a write that overtakes a read",
+        file: "fabric/src/protocol/remote.rs",
+        right: "it.start.max(written.start) < it.end.min(written.end)",
+        wrong: "it.start < written.start && written.end < it.end",
+    },
+    Bug {
+        name: "a connection that one ICMP error ends",
+        file: "transport/src/reliable/bounce.rs",
+        right: "(State::Open, true) => (GRACE, GAP)",
+        wrong: "(State::Open, true) => (Duration::ZERO, GAP)",
+    },
+    Bug {
+        name: "a stalled worker's ring that nobody else polls",
+        file: "drivers/src/port/group/member.rs",
+        right: "u32::from(self.is_unattended(queue))",
+        wrong: "u32::from(!self.group.directory.is_member(queue))",
+    },
+    Bug {
+        name: "a worker that takes another's flow",
+        file: "transport/src/inet/steer.rs",
+        right: "is_forced: !is_reliable",
+        wrong: "is_forced: true",
     },
 ];
 
