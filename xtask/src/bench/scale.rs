@@ -11,7 +11,7 @@ use super::report::{Goal, Report};
 
 const PEERS: &str = "16384";
 /// Jobs, and their usual sizes: the default limits, where there are any.
-const JOBS: [([&str; 2], u32); 9] = [
+const JOBS: [([&str; 2], u32); 13] = [
     (["udp", "peers"], 4096),
     (["udp", "awaited-peers"], 4096),
     (["shm", "awaited-peers"], 128),
@@ -19,6 +19,10 @@ const JOBS: [([&str; 2], u32); 9] = [
     (["udp", "regions"], 1024),
     (["udp", "operations"], 10_240),
     (["shm", "operations"], 10_240),
+    (["udp", "masked-messages"], 1000),
+    (["shm", "masked-messages"], 1000),
+    (["udp", "held-messages"], 1000),
+    (["shm", "held-messages"], 1000),
     (["udp", "bytes"], 16 << 20),
     (["shm", "bytes"], 16 << 20),
 ];

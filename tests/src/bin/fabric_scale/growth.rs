@@ -172,6 +172,67 @@ fn operations(meter: &mut Meter, spec: &PortSpec, count: usize) -> Result {
     meter.step("close", || duet.close())
 }
 
+/// The masks of an MPI's receives: for a tag, for any tag, for any source, and for both. Each also
+/// ignores two bits of the library's own.
+const MPI_MASKS: [u64; 4] = [0, 0xffff_ffff, 0xff << 32, 0xff_ffff_ffff];
+const LIBRARY_BITS: u64 = 3 << 62;
+const RANKS: usize = 4;
+
+/// Four ranks send `count` messages each to one, whose store holds `stored`. It takes them rank by rank,
+/// the last rank first, with each mask in turn. Where a receive names a tag, that is the newest.
+fn ranks(meter: &mut Meter, spec: &PortSpec, count: usize, stored: usize) -> Result {
+    let total = RANKS * count;
+    let plan = WorkerPlan::new().sends(total).receives(total).stored_messages(stored);
+    let mut duet = Duet::with(&plan.stored_bytes(64 * stored), spec, [RANKS, 1])?;
+    let (mut peers, mut sources) = (Vec::new(), Vec::new());
+    for rank in 0..RANKS {
+        peers.push(duet.peer(rank, 0)?);
+        let address = duet.sender.worker.address(duet.sender.endpoints[rank])?;
+        sources.push(duet.receiver.worker.insert(duet.receiver.endpoints[0], address)?);
+    }
+    let tag = |rank: usize, number: usize| (rank << 32 | number) as u64;
+    let send = |duet: &mut Duet| -> Result {
+        for number in 0..total {
+            let (rank, number) = (number % RANKS, number / RANKS);
+            duet.sender.worker.send(peers[rank], &LONG[..8]).tag(tag(rank, number)).post()?;
+        }
+        Ok(())
+    };
+    let expect = |duet: &mut Duet, mask: u64, rank: usize, number: usize| -> Result {
+        let Side { worker, endpoints, .. } = &mut duet.receiver;
+        let receive = worker.receive(endpoints[0], Buffer::zeroed(8));
+        let receive = receive.tag(tag(rank, number)).ignore(mask | LIBRARY_BITS);
+        Ok(if mask >> 32 == 0 { receive.from(sources[rank]) } else { receive }.post()?)
+    };
+    let order = || (0..total).rev().map(|it| (it / count, it % count));
+    let names = ["by tag", "any tag", "any source", "any of both"];
+    for (name, mask) in names.into_iter().zip(MPI_MASKS) {
+        meter.step(name, || {
+            send(&mut duet)?;
+            let mut sent = 0;
+            while duet.receiver.worker.statistics().stored_messages < stored {
+                duet.sender.worker.poll().and_then(|_| duet.receiver.worker.poll())?;
+            }
+            for (rank, number) in order() {
+                expect(&mut duet, mask, rank, number)?;
+                while duet.receiver.queue.pop().map(|done| done.result()).transpose()?.is_none() {
+                    duet.sender.worker.poll().and_then(|_| duet.receiver.worker.poll())?;
+                    sent += std::iter::from_fn(|| duet.sender.queue.pop()).count();
+                }
+            }
+            duet.complete([total - sent, 0], true)
+        })?;
+    }
+    meter.step("receives first, with every mask", || {
+        // The narrowest go first, so that the wider ones leave them their messages.
+        for (rank, number) in order() {
+            expect(&mut duet, MPI_MASKS[[0, 1, 3, 3][RANKS - 1 - rank]], rank, number)?;
+        }
+        send(&mut duet).and_then(|()| duet.complete([total; 2], true))
+    })?;
+    duet.close()
+}
+
 fn message(meter: &mut Meter, spec: &PortSpec, len: usize) -> Result {
     let (mut duet, peer) = Duet::with_one_peer(&WorkerPlan::new(), spec)?;
     let Side { worker, endpoints, .. } = &mut duet.receiver;
@@ -196,6 +257,8 @@ pub fn measure(spec: &PortSpec, case: &str, count: usize) -> Result<Value> {
         "endpoints" => mesh(meter, spec, [count, 1], false),
         "regions" => regions(meter, spec, count),
         "operations" => operations(meter, spec, count),
+        "masked-messages" => ranks(meter, spec, count, RANKS * count),
+        "held-messages" => ranks(meter, spec, count, 64),
         "bytes" => message(meter, spec, count),
         _ => Err(format!("there is no case {case:?}").into()),
     }?;
