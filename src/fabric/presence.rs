@@ -2,12 +2,14 @@
 //!
 //! A thread that waits for a peer to take something must know if that peer is waiting for the thread.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::vec::Vec;
+
+use barewire_hal_linux::{is_thread_alive, thread_id};
 
 use super::{Address, Endpoint};
 
@@ -17,12 +19,14 @@ static WORKERS: Mutex<Vec<Weak<Entry>>> = Mutex::new(Vec::new());
 const REMEMBERED: usize = 1024;
 
 std::thread_local! {
+    /// The kernel's number for this thread, or 0 until it is needed.
+    static THREAD: Cell<u32> = const { Cell::new(0) };
     static DROPPED: RefCell<VecDeque<Address>> = const { RefCell::new(VecDeque::new()) };
 }
 
 struct Entry {
     /// The thread that last polled the worker.
-    thread: AtomicUsize,
+    thread: AtomicU32,
     /// The address of each endpoint, by its index.
     addresses: Mutex<Vec<Option<Address>>>,
 }
@@ -32,6 +36,8 @@ pub(super) struct Presence(Arc<Entry>);
 
 impl Presence {
     pub fn new(endpoints: usize) -> Self {
+        // A forked child starts with its parent's number.
+        THREAD.set(0);
         let addresses = Vec::with_capacity(endpoints).into();
         let entry = Arc::new(Entry { thread: this_thread().into(), addresses });
         let mut workers = lock(&WORKERS);
@@ -71,7 +77,8 @@ pub(super) fn was_dropped_here(address: Address) -> bool {
     DROPPED.try_with(|dropped| dropped.borrow().contains(&address)) == Ok(true)
 }
 
-/// If a worker of this process has `address` open, whether this thread was the last to poll it.
+/// If a worker of this process has `address` open, whether no other thread can be polling it:
+/// the last to do so was this one, or has ended.
 pub(super) fn is_polled_here(address: Address) -> Option<bool> {
     // An endpoint that is on every interface is listed under one of them.
     let is_it = |it: &Address| {
@@ -80,14 +87,16 @@ pub(super) fn is_polled_here(address: Address) -> Option<bool> {
     let workers = lock(&WORKERS);
     let mut entries = workers.iter().filter_map(Weak::upgrade);
     let entry = entries.find(|it| lock(&it.addresses).iter().flatten().any(is_it))?;
-    Some(entry.thread.load(Relaxed) == this_thread())
+    let poller = entry.thread.load(Relaxed);
+    Some(poller == this_thread() || !is_thread_alive(poller))
 }
 
-/// A number that no other living thread has.
 #[inline(always)]
-fn this_thread() -> usize {
-    std::thread_local!(static MARK: u8 = const { 0 });
-    MARK.with(|mark| core::ptr::from_ref(mark).addr())
+fn this_thread() -> u32 {
+    if THREAD.get() == 0 {
+        THREAD.set(thread_id());
+    }
+    THREAD.get()
 }
 
 /// No panic leaves what these locks hold half changed.

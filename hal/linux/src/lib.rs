@@ -20,5 +20,5 @@ pub use error::{Error, Holder};
 pub use host::{Host, Move, Nic, numa_node};
 pub use interrupt::EventInterrupt;
 pub use memory::{Hugepages, PinnedMemory, PrivateMemory, address_space, lock_limit};
-pub use process::{at_exit, without_signals};
+pub use process::{at_exit, is_thread_alive, thread_id, without_signals};
 pub use vfio::VfioFunction;

@@ -21,3 +21,14 @@ pub fn at_exit(handler: extern "C" fn()) {
     // SAFETY: it only stores the pointer. The C library runs the handler before it unloads this code.
     unsafe { libc::atexit(handler) };
 }
+
+/// The kernel's number for this thread.
+pub fn thread_id() -> u32 {
+    rustix::thread::gettid().as_raw_nonzero().get().cast_unsigned()
+}
+
+/// Whether this process still has the thread whose [number](thread_id) is `id`.
+pub fn is_thread_alive(id: u32) -> bool {
+    // SAFETY: it takes no pointer, and signal 0 is only checked, never sent.
+    unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), id, 0) == 0 }
+}

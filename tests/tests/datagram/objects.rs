@@ -16,8 +16,9 @@ fn assert_fails<T>(result: Result<T, Error>, kind: ErrorKind, words: &str) {
 
 #[test]
 fn the_default_worker_fits_16_mib_and_the_small_one_128_kib() {
-    assert!(WorkerPlan::new().memory_needed(&spec(1)).unwrap() <= 16 << 20);
-    assert!(WorkerPlan::small().memory_needed(&spec(1)).unwrap() <= 128 << 10);
+    let [default, small] =
+        [WorkerPlan::new(), WorkerPlan::small()].map(|it| it.memory_needed(&spec(1)).unwrap());
+    assert!(default <= 16 << 20 && small <= 128 << 10, "{default} and {small} bytes");
 }
 
 #[test]

@@ -34,7 +34,8 @@ fn a_peer_that_stops_polling_for_minutes_resumes_and_others_keep_their_rate() {
         assert!(cluster.run_until(usual, |it| it.received(2, 0) == 8 << 20));
         let before = cluster.net.tally().sent;
         cluster.run_for(pause * SECOND);
-        assert!(cluster.net.tally().sent - before < 2 * u64::from(pause) + 10);
+        // A probe and a repeat each second, and the keepalives of the other pair.
+        assert!(cluster.net.tally().sent - before < u64::from(2 * pause + pause / 5) + 10);
 
         cluster.paused.clear();
         assert!(cluster.finish() < Duration::from_millis(20));
@@ -69,7 +70,7 @@ fn time_in_which_we_do_not_poll_is_not_the_peers_silence() {
 
 #[test]
 fn a_peer_killed_at_any_moment_fails_once_within_the_limit_and_others_carry_on() {
-    let config = Config { silence_limit: 3 * SECOND, reorder_bytes: 64 << 10, ..Config::default() };
+    let config = Config { silence_limit: 4 * SECOND, reorder_bytes: 64 << 10, ..Config::default() };
     for (moment, refuses) in (0..60).flat_map(|step| [(step * 3, false), (step * 3, true)]) {
         let mut cluster = Cluster::with(moment, Links { refuses, ..Links::default() }, 3, &config);
         cluster.net.set_faults(Faults { loss: 0.05, ..Faults::default() });
@@ -79,9 +80,9 @@ fn a_peer_killed_at_any_moment_fails_once_within_the_limit_and_others_carry_on()
         cluster.run_for(Duration::from_micros(moment));
         cluster.kill(1);
         let (took, why) = if refuses {
-            (Duration::ZERO..SECOND / 10, Failure::Refused)
+            (SECOND * 24 / 10..SECOND * 3, Failure::Refused)
         } else {
-            (SECOND * 29 / 10..SECOND * 301 / 100, Failure::Silent)
+            (SECOND * 39 / 10..SECOND * 401 / 100, Failure::Silent)
         };
         assert!(took.contains(&cluster.finish()), "{moment}");
         cluster.settle();
@@ -91,17 +92,18 @@ fn a_peer_killed_at_any_moment_fails_once_within_the_limit_and_others_carry_on()
 }
 
 #[test]
-fn a_peer_that_is_waited_for_is_checked_each_second_and_an_idle_one_never() {
+fn a_peer_that_is_waited_for_is_checked_each_second_and_an_idle_one_only_kept_alive() {
     let mut cluster = connected(Links::default(), &Config::default());
     let before = cluster.net.tally().sent;
     cluster.run_for(1000 * SECOND);
-    assert_eq!(cluster.net.tally().sent, before);
+    assert!((198..=202).contains(&(cluster.net.tally().sent - before)));
 
+    let before = cluster.net.tally().sent;
     cluster.view(0, 1).is_awaited = true;
     let peer = cluster[0].peer(address(1));
     cluster[0].link.wake(peer);
     cluster.run_for(1000 * SECOND);
-    assert!((1990..2010).contains(&(cluster.net.tally().sent - before)));
+    assert!((1990..2110).contains(&(cluster.net.tally().sent - before)));
     cluster.kill(1);
     cluster.run_for(298 * SECOND);
     assert_eq!(cluster.view(0, 1).failures, []);
@@ -201,13 +203,13 @@ fn a_close_lingers_until_it_is_answered_and_no_longer_than_a_moment() {
 }
 
 #[test]
-fn an_idle_peer_takes_160_bytes_and_none_of_a_poll() {
+fn an_idle_peer_takes_164_bytes_and_none_of_a_poll() {
     let needed = |peers| {
         let mut carver = Carver::empty();
         Reliable::new(&mut carver, &Config { peers, ..Config::default() }, 1472);
         carver.needed()
     };
-    assert!(needed(2 * 16_384) - needed(16_384) <= 160 * 16_384);
+    assert!(needed(2 * 16_384) - needed(16_384) <= 164 * 16_384);
 
     let mut cluster =
         Cluster::with(1, Links::default(), 2, &Config { peers: 16_384, ..Config::default() });
@@ -215,7 +217,7 @@ fn an_idle_peer_takes_160_bytes_and_none_of_a_poll() {
     cluster.send(0, 1, Request, 100);
     cluster.finish();
     cluster.settle();
-    assert_eq!((cluster.received(1, 0), cluster[0].link.deadline()), (100, None));
+    assert!(cluster.received(1, 0) == 100 && cluster[0].link.is_idle());
 }
 
 #[test]

@@ -156,7 +156,7 @@ fn converse(mut input: Input<'_>) -> usize {
 
 pub fn seeds() -> Vec<Vec<u8>> {
     // It sends, is welcomed, maps a window, and writes there.
-    let honest = [0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 8, 0, 0, 0, 0, 0, 11, 4, 0];
+    let honest = [0, 0, 0, 0, 0, 5, 0, 0, 0, 8, 0, 0, 0, 0, 0, 11, 4, 0];
     let mut seeds = random_scripts(60);
     seeds.iter_mut().step_by(2).for_each(|it| _ = it.splice(..0, honest));
     seeds

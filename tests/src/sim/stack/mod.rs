@@ -170,7 +170,11 @@ impl Run {
             Action::Peek | Action::Claim => _ = self.peek(node, selector, action == Action::Claim),
             Action::Redeem => self.redeem(node),
             Action::Cancel => {
-                let pending: Vec<_> = self.ledger.pending(node).collect();
+                let mut pending: Vec<_> = self.ledger.pending(node).collect();
+                // Receives far outnumber the sends that are under way.
+                if self.random.chance(0.5) {
+                    pending.retain(|(_, entry)| entry.operation == Operation::Send);
+                }
                 if let Some(&(context, _)) = pending.get(self.random.index(pending.len())) {
                     self.cancel(node, context);
                 }

@@ -64,7 +64,7 @@ const WEIGHTS: [(Action, usize); 25] = {
         (Peek, 6),
         (Claim, 6),
         (Redeem, 4),
-        (Cancel, 4),
+        (Cancel, 6),
         (Flush, 1),
         (Write, 6),
         (Read, 6),
