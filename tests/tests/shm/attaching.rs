@@ -6,6 +6,7 @@ use std::mem::MaybeUninit;
 
 use barewire::fabric::{Address, Buffer, Failure, Path, WorkerPlan};
 use barewire_tests::resident;
+use barewire_transport::admission::JobKey;
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvFlags, SocketAddrUnix, SocketType,
 };
@@ -34,7 +35,10 @@ fn call(address: Address, version: u8) -> ([u8; 3], bool) {
     let name = SocketAddrUnix::new_abstract_name(format!("barewire/{address}").as_bytes());
     net::connect(&socket, &name.unwrap()).unwrap();
     // It may have been turned down already.
-    let _ = net::send(&socket, &[version, 1, 0, 1, 0, 0xfd], net::SendFlags::NOSIGNAL);
+    let mut hello = [&[version, 1, 0, 1, 0, 0xfd][..], &[0; 47]].concat();
+    let proof = JobKey::NONE.prove(&hello).to_le_bytes();
+    hello[21..37].copy_from_slice(&proof);
+    let _ = net::send(&socket, &hello, net::SendFlags::NOSIGNAL);
     let (mut answer, mut space) = ([0; 3], [MaybeUninit::uninit(); 64]);
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let mut hear = || {
@@ -47,9 +51,9 @@ fn call(address: Address, version: u8) -> ([u8; 3], bool) {
 pub fn a_caller_of_another_user_or_version_gets_its_reason_and_no_memory() {
     let server = echo();
     let address = server.pipe.hear_address();
-    assert_eq!(call(address, 1), ([1, 2, 0], true));
-    assert_eq!(call(address, 2), ([1, 3, 1], false));
-    Child::unprivileged(|_| assert_eq!(call(address, 1), ([1, 3, 3], false))).succeeds();
+    assert_eq!(call(address, 2), ([2, 2, 0], true));
+    assert_eq!(call(address, 1), ([2, 3, 1], false));
+    Child::unprivileged(|_| assert_eq!(call(address, 2), ([2, 3, 3], false))).succeeds();
 }
 
 pub fn a_peer_with_no_descriptor_left_says_so() {

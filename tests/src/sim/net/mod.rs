@@ -117,6 +117,11 @@ impl Net {
         self.world().machines.get(&ip).is_some_and(|machine| !machine.arrivals.is_empty())
     }
 
+    /// Whether `from` has yet to see an error about a packet that it sent `to`.
+    pub fn has_unread_bounce(&self, from: IpAddr, to: IpAddr) -> bool {
+        self.world().unread_bounces().any(|it| (it.from.ip(), it.to.ip()) == (from, to))
+    }
+
     /// What has happened so far.
     pub fn tally(&self) -> Tally {
         self.world().tally

@@ -214,6 +214,19 @@ impl World {
         }
     }
 
+    /// The packets that have come back as errors, and that their senders have yet to see.
+    pub fn unread_bounces(&self) -> impl Iterator<Item = &Packet> {
+        let coming = self.events.values().filter_map(|event| match event {
+            Event::AtHost(_, arrival) => Some(arrival),
+            Event::AtSwitch(..) => None,
+        });
+        let arrived = self.machines.values().flat_map(|machine| &machine.arrivals);
+        coming.chain(arrived).filter_map(|arrival| match arrival {
+            Arrival::Bounce(packet, _) => Some(packet),
+            Arrival::Datagram { .. } => None,
+        })
+    }
+
     pub fn next_event(&self) -> Option<Instant> {
         self.events.first_key_value().map(|(&(at, _), _)| at)
     }

@@ -124,6 +124,12 @@ impl Run {
         self.nodes[node].born_at = self.history.lock().unwrap().len();
         self.nodes[node].mourned =
             (0..self.nodes.len()).filter(|&it| !self.nodes[it].is_open()).collect();
+        // An error that was true when it was made may be the one that ends a call.
+        for other in 0..self.nodes.len() {
+            if self.net.has_unread_bounce(ip(other), ip(node)) {
+                self.nodes[other].suspects.insert(node);
+            }
+        }
     }
 
     /// Has the packets of an open connection come back as errors for a while.
