@@ -12,9 +12,9 @@ CASE(a_hint_that_cannot_be_met_is_refused) {
     IS(look_up(hints, NULL, NULL, 0, &info), -FI_ENODATA)
     REFUSED(caps, FI_MSG | FI_MULTICAST);
     REFUSED(addr_format, FI_SOCKADDR_IB);
-    REFUSED(tx_attr->msg_order, FI_ORDER_WAR);
+    REFUSED(tx_attr->msg_order, FI_ORDER_RAR);
     REFUSED(tx_attr->comp_order, FI_ORDER_STRICT);
-    REFUSED(tx_attr->op_flags, FI_MATCH_COMPLETE);
+    REFUSED(tx_attr->op_flags, FI_COMMIT_COMPLETE);
     REFUSED(tx_attr->inject_size, 257);
     REFUSED(rx_attr->iov_limit, 5);
     REFUSED(ep_attr->rx_ctx_cnt, 2);
