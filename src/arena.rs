@@ -3,10 +3,10 @@ use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use barewire_dma::{Cache, Layout, Pool};
-use barewire_drivers::Config;
-use barewire_drivers::group::GROUP_BYTES;
-use barewire_firmware_if::ethernet::{STANDARD_MTU, longest_frame};
 use barewire_hal_core::Region;
+use barewire_port::Config;
+use barewire_port::group::GROUP_BYTES;
+use barewire_wire::ethernet::{STANDARD_MTU, longest_frame};
 
 use crate::spec::Hugepages;
 use crate::{Error, ErrorKind, PortKind, PortSpec};

@@ -1,9 +1,9 @@
 use core::fmt::{self, Write};
 
-use barewire_drivers::{Fault, SetupError};
 use barewire_fabric::{self as fabric, BadAddress, Failure, Refused};
 use barewire_hal_core::Error as PlatformError;
-use barewire_transport::datagram::OpenError;
+use barewire_net::datagram::OpenError;
+use barewire_port::{Fault, SetupError};
 
 use crate::{BadMacAddress, BadPciAddress, NoRoom};
 

@@ -90,6 +90,7 @@ pub use barewire_dma::Burst;
 /// ```
 pub use barewire_dma::Frame;
 pub use barewire_dma::NoRoom;
+pub use barewire_hal_core::pci::{BadPciAddress, PciAddress};
 /// Where bursts come in and go out.
 ///
 /// ```
@@ -107,10 +108,9 @@ pub use barewire_dma::NoRoom;
 ///     }
 /// }
 /// ```
-pub use barewire_drivers::Queue;
-pub use barewire_drivers::{Capability, Counters, DropReason, Drops, Event, Fault, Link, PortInfo};
-pub use barewire_firmware_if::ethernet::{BadMacAddress, MacAddress};
-pub use barewire_hal_core::pci::{BadPciAddress, PciAddress};
+pub use barewire_port::Queue;
+pub use barewire_port::{Capability, Counters, DropReason, Drops, Event, Fault, Link, PortInfo};
+pub use barewire_wire::ethernet::{BadMacAddress, MacAddress};
 pub use error::{Error, ErrorKind};
 pub use port::Port;
 pub use spec::{PortKind, PortSpec, parse_size, parse_time};

@@ -21,8 +21,9 @@
 //! # Ok::<(), barewire::Error>(())
 //! ```
 
-use barewire_drivers::{offload, vlan};
-use barewire_firmware_if::ethernet::HEADER_LEN;
+use barewire_port::vlan;
+use barewire_wire::checksum::segment as offload;
+use barewire_wire::ethernet::HEADER_LEN;
 use smoltcp::phy::{self, Checksum, Device, DeviceCapabilities, Medium};
 use smoltcp::time::Instant;
 use smoltcp::wire::{EthernetAddress, HardwareAddress};

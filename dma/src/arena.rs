@@ -5,7 +5,7 @@ use spin::Mutex;
 
 use crate::free_set::{AtomicUsize, WORD_BITS};
 use crate::granules::Granules;
-use crate::lease::{MOST_LEASES, Tenant};
+use crate::lease::{MAX_LEASES, Tenant};
 use crate::{Pool, frame};
 
 const CACHE_LINE: usize = 64;
@@ -90,7 +90,7 @@ pub struct Arena {
 pub(crate) struct Ledger {
     pub rings: Granules,
     pub tables: Granules,
-    pub tenants: [Option<Tenant>; MOST_LEASES],
+    pub tenants: [Option<Tenant>; MAX_LEASES],
 }
 
 // SAFETY: the ledger's pointers are to the arena's memory, and to values that are `Send`.
@@ -133,7 +133,7 @@ impl Arena {
         let ledger = Ledger {
             rings: Granules { start: rings, size: Region::ALIGN, owners: ring_owners },
             tables: Granules { start: private.start, size: TABLE_ALIGN, owners: table_owners },
-            tenants: [const { None }; MOST_LEASES],
+            tenants: [const { None }; MAX_LEASES],
         };
         Some(Self { region: dma, pool, ledger: Mutex::new(ledger) })
     }

@@ -3,8 +3,8 @@ use core::ops::{Deref, DerefMut};
 use core::{fmt, slice};
 
 use barewire_hal_core::barrier;
+use barewire_wire::checksum::segment;
 
-use crate::checksum::segment;
 use crate::{Buffer, Pool};
 
 /// The low bits of `Frame::marks`: how far into its buffer the frame starts.

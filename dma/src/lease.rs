@@ -6,7 +6,7 @@ use crate::arena::TABLE_ALIGN;
 use crate::granules::Owner;
 use crate::{Arena, Block, Exhausted, Pool};
 
-pub(crate) const MOST_LEASES: usize = 32;
+pub(crate) const MAX_LEASES: usize = 32;
 
 /// The arena's record of a lease.
 #[derive(Default)]

@@ -10,17 +10,13 @@
 
 #![no_std]
 
-#[cfg(feature = "alloc")]
-extern crate alloc;
 #[cfg(test)]
 extern crate std;
 
 mod arena;
 mod block;
-pub mod borrowed;
 mod burst;
 mod cache;
-pub mod checksum;
 mod frame;
 mod free_set;
 mod granules;
@@ -57,6 +53,6 @@ pub enum Exhausted {
     #[error("the arena has no room for {0} more bytes of rings; make it for all of its ports")]
     Room(usize),
     /// Every lease is out.
-    #[error("an arena serves at most {} ports at once", lease::MOST_LEASES)]
+    #[error("an arena serves at most {} ports at once", lease::MAX_LEASES)]
     Ports,
 }

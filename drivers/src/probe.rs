@@ -1,15 +1,9 @@
 //! Which driver serves which PCI function.
 
-use barewire_dma::Lease;
-use barewire_hal_core::PciFunction;
 use barewire_hal_core::pci::Ids;
+use barewire_port::OpenPci;
 
-use crate::{Config, Driver, SetupError, intel, virtio};
-
-/// Brings up a function whose registers answer and whose bus mastering is off. It turns that on only
-/// after a reset, so that rings which an earlier owner left running cannot write anywhere.
-pub(crate) type Open =
-    for<'m> fn(&'m dyn PciFunction, &Lease<'m>, &Config) -> Result<Driver<'m>, SetupError>;
+use crate::{intel, virtio};
 
 /// A kind of PCI function that has a driver.
 pub struct Model {
@@ -17,7 +11,7 @@ pub struct Model {
     pub ids: Ids,
     /// Its driver's name.
     pub driver: &'static str,
-    pub(crate) open: Open,
+    pub(crate) open: OpenPci,
 }
 
 /// Every supported function.
@@ -28,4 +22,9 @@ pub fn models() -> impl Iterator<Item = &'static Model> {
 /// The model with these ids, if it is supported.
 pub fn find(ids: Ids) -> Option<&'static Model> {
     models().find(|model| model.ids == ids)
+}
+
+/// How to open a function with these ids, if it is supported.
+pub fn driver(ids: Ids) -> Option<OpenPci> {
+    Some(find(ids)?.open)
 }

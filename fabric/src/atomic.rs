@@ -2,7 +2,7 @@
 
 use core::cmp::Ordering;
 
-use barewire_dma::borrowed::Loan;
+use barewire_buffers::UserBuffer;
 use zerocopy::IntoBytes;
 
 use crate::Access;
@@ -274,7 +274,7 @@ impl<'a> Atomic<'a> {
     /// own atomics, and fills `old`. It does nothing if they are too wide for that, or not aligned.
     pub(crate) fn apply_atomically(
         &self,
-        memory: &mut Loan,
+        memory: &mut UserBuffer,
         offset: usize,
         old: &mut [u8],
     ) -> Option<()> {

@@ -1,7 +1,7 @@
 //! The record of a finished operation.
 
-use barewire_dma::borrowed::{Buffer, Buffers, Loan};
-use barewire_transport::datagram::Route;
+use barewire_buffers::{Buffer, Buffers, UserBuffer};
+use barewire_net::datagram::Route;
 
 use crate::{Endpoint, Envelope, Failure, Peer, Sender};
 
@@ -81,7 +81,7 @@ impl Origin {
 /// A finished operation, with the buffer that it was posted with.
 #[derive(Debug)]
 pub struct Completion<'m> {
-    pub(crate) loan: Loan<'m>,
+    pub(crate) buffer: UserBuffer<'m>,
     pub(crate) context: u64,
     pub(crate) start: usize,
     pub(crate) len: usize,
@@ -101,10 +101,21 @@ impl<'m> Completion<'m> {
         operation: Operation,
         endpoint: Endpoint,
         context: u64,
-        loan: Loan<'m>,
+        buffer: UserBuffer<'m>,
     ) -> Self {
         let (Origin { words, has }, start, len, overflow) = (Origin::NOBODY, 0, 0, 0);
-        Self { loan, context, start, len, overflow, endpoint, words, has, operation, failure: None }
+        Self {
+            buffer,
+            context,
+            start,
+            len,
+            overflow,
+            endpoint,
+            words,
+            has,
+            operation,
+            failure: None,
+        }
     }
 
     /// Records that `len` bytes at `start` took a message of `total`.
@@ -194,7 +205,7 @@ impl<'m> Completion<'m> {
     /// The bytes that it moved, if it was posted with a [`Buffer`] or a slice; otherwise none.
     #[inline]
     pub fn bytes(&self) -> &[u8] {
-        let bytes = self.loan.bytes().and_then(|bytes| bytes.get(self.start..)?.get(..self.len));
+        let bytes = self.buffer.bytes().and_then(|bytes| bytes.get(self.start..)?.get(..self.len));
         bytes.unwrap_or_default()
     }
 
@@ -229,11 +240,11 @@ impl<'m> Completion<'m> {
     /// The whole of the [`Buffer`] or `&mut [u8]` that it was posted with.
     #[inline]
     pub fn into_buffer(self) -> Option<Buffer<'m>> {
-        self.loan.into_buffer()
+        self.buffer.into_buffer()
     }
 
     /// The [`Buffers`] that it was posted with.
     pub fn into_buffers(self) -> Option<Buffers<'m>> {
-        self.loan.into_buffers()
+        self.buffer.into_buffers()
     }
 }

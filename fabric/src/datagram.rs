@@ -5,10 +5,10 @@
 
 use core::mem;
 
-use barewire_dma::borrowed::{self, Loan};
-use barewire_drivers::DropReason;
-use barewire_queues::{Carver, Slab};
-use barewire_transport::datagram::{Datagram, Network, Route, SendError, Verdict};
+use barewire_buffers::UserBuffer;
+use barewire_net::datagram::{Datagram, Network, Route, SendError, Verdict};
+use barewire_port::DropReason;
+use barewire_queues::{Bump, Slab};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use crate::completion::Origin;
@@ -36,16 +36,16 @@ queued!(Waiting<'_>, 0, next);
 pub struct Unresolved<'m> {
     slab: Slab<'m, Waiting<'m>>,
     order: Fifo,
-    /// Room for each one's injected bytes.
+    /// VolatileSliceMut for each one's injected bytes.
     copies: &'m mut [u8],
     inject_size: usize,
 }
 
 impl<'m> Unresolved<'m> {
-    pub fn new(carver: &mut Carver<'m>, limits: &Limits) -> Self {
+    pub fn new(bump: &mut Bump<'m>, limits: &Limits) -> Self {
         // A host that never answers must leave sends for the others.
         let capacity = limits.sends.div_ceil(2).min(256);
-        let (slab, copies) = (carver.slab(capacity), carver.zeroed(capacity * limits.inject_size));
+        let (slab, copies) = (bump.slab(capacity), bump.zeroed(capacity * limits.inject_size));
         Self { slab, order: Fifo::default(), copies, inject_size: limits.inject_size }
     }
 
@@ -62,14 +62,14 @@ impl<'m> Unresolved<'m> {
 fn transmit(
     net: &mut impl Network,
     route: &mut Route,
-    (loan, injected): (&Loan, Option<&[u8]>),
+    (buffer, injected): (&UserBuffer, Option<&[u8]>),
     (start, len): (usize, usize),
 ) -> Result<(), SendError> {
-    let source = injected.or(loan.bytes()).map(|bytes| &bytes[start..][..len]);
+    let source = injected.or(buffer.bytes()).map(|bytes| &bytes[start..][..len]);
     net.send_copy(route, (len, source), |room| {
         match source {
-            Some(bytes) => borrowed::copy(bytes, room),
-            None => loan.read(start, room),
+            Some(bytes) => barewire_buffers::copy(bytes, room),
+            None => buffer.read(start, room),
         }
         Some(len)
     })
@@ -115,9 +115,9 @@ impl<'m> Engine<'m> {
             self.reports.has_spare_send(self.unresolved.slab.len() as u32, self.talks.senders)?;
         }
 
-        let sent = transmit(net, route, (&post.loan, injected), (range.start, range.len()));
+        let sent = transmit(net, route, (&post.buffer, injected), (range.start, range.len()));
         let mut completion = || {
-            Completion::new(Operation::Send, endpoint, post.context, mem::take(&mut post.loan))
+            Completion::new(Operation::Send, endpoint, post.context, mem::take(&mut post.buffer))
                 .moved(range.start, range.len(), range.len() as u64)
         };
         match sent {
@@ -152,9 +152,9 @@ impl<'m> Engine<'m> {
     /// Tries again each datagram that waits for ARP, and says how many ended.
     pub(crate) fn resend_datagrams(&mut self, net: &mut impl Network) -> usize {
         self.end_datagrams(|waiting, copy| {
-            let Completion { loan, start, len, .. } = &waiting.completion;
+            let Completion { buffer, start, len, .. } = &waiting.completion;
             let injected = waiting.is_injected.then_some(copy);
-            let sent = transmit(net, &mut waiting.route, (loan, injected), (*start, *len));
+            let sent = transmit(net, &mut waiting.route, (buffer, injected), (*start, *len));
             Some(sent.map_err(|error| failure(error, net))).filter(|it| *it != Err(Failure::Again))
         })
     }
@@ -213,7 +213,7 @@ impl<'m> Engine<'m> {
             };
         };
         let Datagram { from, payload, .. } = datagram;
-        posted.loan.write(posted.start, &payload[..payload.len().min(posted.room)]);
+        posted.buffer.write(posted.start, &payload[..payload.len().min(posted.room)]);
         let (silent, done) = (posted.silent, received(posted, endpoint, from, payload.len()));
         self.reports.finish(outlet, Slot::Receive, silent, done);
         Verdict::Taken
@@ -245,7 +245,7 @@ impl<'m> Engine<'m> {
                 (from, bytes) = split;
             }
             let fitting = &bytes[..bytes.len().min(posted.room - filled)];
-            posted.loan.write(posted.start + filled, fitting);
+            posted.buffer.write(posted.start + filled, fitting);
             filled += fitting.len();
         });
         let outlet = self.endpoints.slab[endpoint.0.index()].outlet(Operation::Receive);

@@ -1,8 +1,8 @@
 //! Endpoints, and the sockets that lead to them.
 
-use barewire_queues::{Carver, Slab};
+use barewire_net::datagram::Socket;
+use barewire_queues::{Bump, Slab};
 use barewire_transport::admission::JobKey;
-use barewire_transport::datagram::Socket;
 use zerocopy::FromZeros;
 
 use crate::list::Link;
@@ -138,11 +138,11 @@ pub struct Endpoints<'m> {
 }
 
 impl<'m> Endpoints<'m> {
-    pub fn new(carver: &mut Carver<'m>, limits: &Limits) -> Self {
+    pub fn new(bump: &mut Bump<'m>, limits: &Limits) -> Self {
         Self {
-            slab: carver.slab(limits.endpoints),
-            sockets: carver.zeroed(limits.endpoints),
-            spent: carver.zeroed(limits.endpoints),
+            slab: bump.slab(limits.endpoints),
+            sockets: bump.zeroed(limits.endpoints),
+            spent: bump.zeroed(limits.endpoints),
             spent_len: 0,
             tried: 0,
         }

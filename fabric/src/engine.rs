@@ -1,7 +1,7 @@
 //! The engine: every table of a worker that is above its links.
 
-use barewire_queues::Carver;
-use barewire_transport::datagram::Route;
+use barewire_net::datagram::Route;
+use barewire_queues::Bump;
 
 use crate::datagram::Unresolved;
 use crate::endpoint::Endpoints;
@@ -46,25 +46,25 @@ pub struct Engine<'m> {
 }
 
 impl<'m> Engine<'m> {
-    pub fn new(carver: &mut Carver<'m>, limits: &Limits, settings: &Settings, seed: u128) -> Self {
+    pub fn new(bump: &mut Bump<'m>, limits: &Limits, settings: &Settings, seed: u128) -> Self {
         Self {
             limits: *limits,
-            endpoints: Endpoints::new(carver, limits),
-            peers: Peers::new(carver, limits, derive(seed, b"peers   ", 0)),
-            reports: Reports::new(carver, limits),
-            receives: Receives::new(carver, limits),
-            store: Store::new(carver, limits),
-            arrivals: Arrivals::new(carver, limits),
-            seekers: Seekers::new(carver, limits),
-            outbound: Outbounds::new(carver, limits),
-            talks: Conversations::new(carver, limits),
-            regions: Regions::new(carver, limits, seed),
-            probes: Probes::new(carver, limits),
-            events: Events::new(carver, limits),
+            endpoints: Endpoints::new(bump, limits),
+            peers: Peers::new(bump, limits, derive(seed, b"peers   ", 0)),
+            reports: Reports::new(bump, limits),
+            receives: Receives::new(bump, limits),
+            store: Store::new(bump, limits),
+            arrivals: Arrivals::new(bump, limits),
+            seekers: Seekers::new(bump, limits),
+            outbound: Outbounds::new(bump, limits),
+            talks: Conversations::new(bump, limits),
+            regions: Regions::new(bump, limits, seed),
+            probes: Probes::new(bump, limits),
+            events: Events::new(bump, limits),
             crowd: Crowd::new(settings.silence_limit),
-            absences: Absences::new(carver, limits, settings.silence_limit),
+            absences: Absences::new(bump, limits, settings.silence_limit),
             closings: Closings::new(settings.silence_limit),
-            unresolved: Unresolved::new(carver, limits),
+            unresolved: Unresolved::new(bump, limits),
             statistics: Statistics::default(),
             polls: 0,
             runs_pulled: 0,

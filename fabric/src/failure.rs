@@ -2,8 +2,8 @@
 
 use core::fmt;
 
-use barewire_dma::borrowed::{Buffer, Buffers, Loan};
-use barewire_transport::datagram::{OpenError, Unroutable};
+use barewire_buffers::{Buffer, Buffers, UserBuffer};
+use barewire_net::datagram::{OpenError, Unroutable};
 use barewire_transport::link;
 
 /// Why an operation was refused, or completed without success.
@@ -138,13 +138,13 @@ impl From<link::Failure> for Failure {
 /// A post that had no effect. It holds the buffer.
 pub struct Refused<'m> {
     failure: Failure,
-    loan: Loan<'m>,
+    buffer: UserBuffer<'m>,
 }
 
 impl<'m> Refused<'m> {
     #[inline]
-    pub(crate) const fn new(failure: Failure, loan: Loan<'m>) -> Self {
-        Self { failure, loan }
+    pub(crate) const fn new(failure: Failure, buffer: UserBuffer<'m>) -> Self {
+        Self { failure, buffer }
     }
 
     /// Why.
@@ -156,12 +156,12 @@ impl<'m> Refused<'m> {
     /// The [`Buffer`] or `&mut [u8]` that was posted.
     #[inline]
     pub fn into_buffer(self) -> Option<Buffer<'m>> {
-        self.loan.into_buffer()
+        self.buffer.into_buffer()
     }
 
     /// The [`Buffers`] that were posted.
     pub fn into_buffers(self) -> Option<Buffers<'m>> {
-        self.loan.into_buffers()
+        self.buffer.into_buffers()
     }
 }
 

@@ -6,7 +6,7 @@
 
 use core::mem;
 
-use barewire_queues::{Carver, Slab};
+use barewire_queues::{Bump, Slab};
 
 use crate::HAS_RELIABLE;
 use crate::list::{Link, spread};
@@ -39,10 +39,10 @@ impl Search {
 
 impl<'m, T> Finder<'m, T> {
     /// For a slab of `capacity` records, whose keys change only if they are noted again.
-    pub fn new(carver: &mut Carver<'m>, capacity: usize, key_of: fn(&T) -> u64) -> Self {
+    pub fn new(bump: &mut Bump<'m>, capacity: usize, key_of: fn(&T) -> u64) -> Self {
         let entries = if HAS_RELIABLE && capacity > FEW { capacity } else { 0 };
         let buckets = entries.checked_ilog2().map_or(0, |bits| 1 << bits);
-        let (links, referrers) = (carver.zeroed(entries + buckets), carver.zeroed(entries));
+        let (links, referrers) = (bump.zeroed(entries + buckets), bump.zeroed(entries));
         Self { key_of, links, referrers, credit: 0 }
     }
 
@@ -129,12 +129,12 @@ mod tests {
 
     fn with_table(test: impl FnOnce(&mut Slab<Record>, &mut Finder<Record>)) {
         let mut block = std::vec![MaybeUninit::uninit(); 1 << 17];
-        let carver = &mut Carver::new(&mut block);
+        let bump = &mut Bump::new(&mut block);
         let key_of = |it: &Record| {
             it.1.update(|reads| reads + 1);
             it.0
         };
-        test(&mut carver.slab(CAPACITY), &mut Finder::new(carver, CAPACITY, key_of));
+        test(&mut bump.slab(CAPACITY), &mut Finder::new(bump, CAPACITY, key_of));
     }
 
     fn add(slab: &mut Slab<Record>, finder: &mut Finder<Record>, key: u64) {

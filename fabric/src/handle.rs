@@ -2,8 +2,8 @@
 
 use core::hash::{Hash, Hasher};
 
+use barewire_net::datagram::Route;
 use barewire_queues::Key;
-use barewire_transport::datagram::Route;
 
 use crate::Address;
 

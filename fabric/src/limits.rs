@@ -3,12 +3,12 @@
 use core::time::Duration;
 
 use barewire_transport::admission::JobKey;
-use barewire_transport::reliable::MOST_PEERS;
+use barewire_transport::reliable::MAX_PEERS;
 
 use crate::SetupError;
 
 /// The most operations of one kind. It keeps every sum of them inside an index.
-const MOST_OPERATIONS: usize = 1 << 28;
+const MAX_OPERATIONS: usize = 1 << 28;
 
 macro_rules! limits {
     ($($(#[$doc:meta])* $name:ident: $small:expr, $default:expr, $bounds:expr;)*) => {
@@ -38,29 +38,29 @@ limits! {
     /// Endpoints that are open at once.
     endpoints: 4, 64, (1, 4096);
     /// Entries of all address vectors together.
-    peers: 16, 4096, (1, MOST_PEERS);
+    peers: 16, 4096, (1, MAX_PEERS);
     /// Sends, and other operations that this side starts, until their completions are queued.
-    sends: 32, 1024, (1, MOST_OPERATIONS);
+    sends: 32, 1024, (1, MAX_OPERATIONS);
     /// Receives, until their completions are queued.
-    receives: 32, 10_240, (1, MOST_OPERATIONS);
+    receives: 32, 10_240, (1, MAX_OPERATIONS);
     /// Completion queues that are open at once.
     completion_queues: 2, 8, (1, 4096);
     /// The entries of the largest completion queue.
-    completions: 64, 1024, (1, MOST_OPERATIONS);
+    completions: 64, 1024, (1, MAX_OPERATIONS);
     /// Counters that are open at once.
     counters: 4, 256, (0, 1 << 20);
     /// The bytes of the longest inject.
     inject_size: 64, 256, (32, 1 << 15);
     /// The bytes of a message that are sent before its receive is known to be there.
-    eager_size: 1024, 16 << 10, (0, Limits::MOST_EAGER);
+    eager_size: 1024, 16 << 10, (0, Limits::MAX_EAGER);
     /// Messages that wait for their receives.
-    stored_messages: 32, 10_240, (1, MOST_OPERATIONS);
+    stored_messages: 32, 10_240, (1, MAX_OPERATIONS);
     /// The bytes of those.
     stored_bytes: 16 << 10, 3 << 20, (0, usize::MAX / 4);
     /// Answers to peers' reads and atomics; and as many completions that peers cause.
-    replies: 8, 256, (1, MOST_OPERATIONS);
+    replies: 8, 256, (1, MAX_OPERATIONS);
     /// Regions.
-    regions: 16, 1024, (0, MOST_OPERATIONS);
+    regions: 16, 1024, (0, MAX_OPERATIONS);
     /// Connection events that have not been read.
     events: 4, 64, (1, 1 << 20);
     /// Packets that are unacknowledged, to all peers together.
@@ -71,7 +71,7 @@ limits! {
 
 impl Limits {
     /// The most that any peer's `eager_size` can be.
-    pub(crate) const MOST_EAGER: usize = 1 << 20;
+    pub(crate) const MAX_EAGER: usize = 1 << 20;
 
     /// The slots that peers share out once `sends` are all in use.
     pub(crate) fn reserve(&self) -> usize {
@@ -100,9 +100,9 @@ impl Limits {
 pub enum Links {
     /// The network alone.
     Network,
-    /// Shared memory to the peers on this host, and the network to the rest.
+    /// ShmLink memory to the peers on this host, and the network to the rest.
     Both,
-    /// Shared memory alone. Its network only gives endpoints their addresses.
+    /// ShmLink memory alone. Its network only gives endpoints their addresses.
     SharedMemory,
 }
 

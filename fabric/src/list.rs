@@ -179,9 +179,9 @@ pub struct Buckets<'m, T> {
 impl<'m, T: FromZeros> Buckets<'m, T> {
     /// Buckets for about `capacity` records. Hashing touches every page of them in time, so a very large
     /// table gets longer chains instead.
-    pub fn new(carver: &mut barewire_queues::Carver<'m>, capacity: usize) -> Self {
+    pub fn new(bump: &mut barewire_queues::Bump<'m>, capacity: usize) -> Self {
         let bits = capacity.clamp(2, 1 << 17).ilog2();
-        Self { table: carver.zeroed(1 << bits), shift: 64 - bits }
+        Self { table: bump.zeroed(1 << bits), shift: 64 - bits }
     }
 
     #[inline(always)]

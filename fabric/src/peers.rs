@@ -4,9 +4,9 @@
 //! another life comes, the entry gets a new *stamp*, so the handles that named the last one are known
 //! to have ended. Unless it is a server's that the application inserted, it gets a new key too.
 
-use barewire_queues::{Carver, Slab};
+use barewire_net::datagram::Route;
+use barewire_queues::{Bump, Slab};
 use barewire_transport::admission::{Callee, Life, Secret};
-use barewire_transport::datagram::Route;
 use barewire_transport::link;
 
 use crate::finder::{Finder, Search};
@@ -90,14 +90,14 @@ pub struct Peers<'m> {
 }
 
 impl<'m> Peers<'m> {
-    pub fn new(carver: &mut Carver<'m>, limits: &Limits, seed: u64) -> Self {
-        let chains = [(); 2].map(|()| Buckets::new(carver, limits.peers));
-        let (woken, is_woken) = (carver.zeroed(limits.peers), carver.zeroed(limits.peers));
-        let by_endpoint = Finder::new(carver, limits.peers, |it: &PeerState| it.endpoint.to_bits());
+    pub fn new(bump: &mut Bump<'m>, limits: &Limits, seed: u64) -> Self {
+        let chains = [(); 2].map(|()| Buckets::new(bump, limits.peers));
+        let (woken, is_woken) = (bump.zeroed(limits.peers), bump.zeroed(limits.peers));
+        let by_endpoint = Finder::new(bump, limits.peers, |it: &PeerState| it.endpoint.to_bits());
         Self {
-            slab: carver.slab(limits.peers),
-            secrets: carver.zeroed(limits.peers),
-            renewals: carver.zeroed(limits.peers),
+            slab: bump.slab(limits.peers),
+            secrets: bump.zeroed(limits.peers),
+            renewals: bump.zeroed(limits.peers),
             chains,
             by_endpoint,
             seed,
@@ -263,7 +263,7 @@ impl<'m> Peers<'m> {
     pub fn direct(&mut self, peer: u32) -> bool {
         let state = &mut self.slab[peer];
         state.directed += 1;
-        // Shared memory looks at each of its peers without being told.
+        // ShmLink memory looks at each of its peers without being told.
         state.directed == 1 && state.path != Some(Path::SharedMemory) && {
             self.wake(peer);
             self.slab[peer].loss.is_some()

@@ -1,7 +1,7 @@
 //! Memory that peers may reach, and the keys that let them.
 
-use barewire_dma::borrowed::Loan;
-use barewire_queues::{Carver, Slab};
+use barewire_buffers::UserBuffer;
+use barewire_queues::{Bump, Slab};
 
 use crate::list::{Buckets, Fifo, Link, queued};
 use crate::reports::Reports;
@@ -40,7 +40,7 @@ pub struct RemoteAddress {
 #[derive(Debug)]
 pub struct Registration<'m> {
     /// The memory.
-    pub loan: Loan<'m>,
+    pub buffer: UserBuffer<'m>,
     /// What peers may do to it.
     pub access: Access,
     /// Its key, or none for one that cannot be guessed.
@@ -54,7 +54,7 @@ pub struct Registration<'m> {
 }
 
 pub struct Window<'m> {
-    pub loan: Loan<'m>,
+    pub buffer: UserBuffer<'m>,
     pub key: u64,
     pub counter: Link,
     /// How many multi-receives are filling it.
@@ -74,8 +74,8 @@ pub struct Regions<'m> {
 }
 
 impl<'m> Regions<'m> {
-    pub fn new(carver: &mut Carver<'m>, limits: &Limits, seed: u128) -> Self {
-        let (slab, by_key) = (carver.slab(limits.regions), Buckets::new(carver, limits.regions));
+    pub fn new(bump: &mut Bump<'m>, limits: &Limits, seed: u128) -> Self {
+        let (slab, by_key) = (bump.slab(limits.regions), Buckets::new(bump, limits.regions));
         Self { slab, by_key, seed, keys_drawn: 0 }
     }
 
@@ -86,11 +86,12 @@ impl<'m> Regions<'m> {
         reports: &mut Reports,
     ) -> Result<Region, Failure> {
         let Registration { access, base, .. } = *request;
-        if !request.loan.is_contiguous() || (access != Access::Read && !request.loan.is_writable())
+        if !request.buffer.is_contiguous()
+            || (access != Access::Read && !request.buffer.is_writable())
         {
             return Err(Failure::Unsupported);
         }
-        base.checked_add(request.loan.len() as u64).ok_or(Failure::Range)?;
+        base.checked_add(request.buffer.len() as u64).ok_or(Failure::Range)?;
         let counter = reports.link(request.counter)?;
         let key = match request.key {
             Some(key) if self.find(key).is_some() => return Err(Failure::KeyInUse),
@@ -99,9 +100,9 @@ impl<'m> Regions<'m> {
         };
         let most = self.slab.capacity() as u32;
         let vacancy = self.slab.vacancy().ok_or(Failure::TooManyRegions { most })?;
-        let loan = core::mem::take(&mut request.loan);
+        let buffer = core::mem::take(&mut request.buffer);
         let (region, _) = vacancy.fill(Window {
-            loan,
+            buffer,
             key,
             counter,
             receives: 0,
@@ -119,7 +120,7 @@ impl<'m> Regions<'m> {
         &mut self,
         region: Region,
         reports: &mut Reports,
-    ) -> Result<Loan<'m>, SetupError> {
+    ) -> Result<UserBuffer<'m>, SetupError> {
         let Window { key, counter, receives: 0, .. } = *self.get(region)? else {
             return Err(SetupError::InUse(
                 "the region has a multi-receive; cancel it, and await its release",
@@ -127,7 +128,7 @@ impl<'m> Regions<'m> {
         };
         reports.bind_counter(counter, -1);
         let index = self.by_key.at_mut(key).remove(&mut self.slab, |_, it| it.key == key);
-        Ok(index.and_then(|index| self.slab.remove(index)).ok_or(Failure::Stale)?.loan)
+        Ok(index.and_then(|index| self.slab.remove(index)).ok_or(Failure::Stale)?.buffer)
     }
 
     #[inline]
@@ -152,7 +153,7 @@ impl<'m> Regions<'m> {
         let index = self.find(address.key)?;
         let window = &self.slab[index];
         let offset = address.offset.checked_sub(window.base)?;
-        let is_inside = offset.checked_add(len)? <= window.loan.len() as u64;
+        let is_inside = offset.checked_add(len)? <= window.buffer.len() as u64;
         (is_inside && window.access.allows(wanted))
             .then(|| (Region(self.slab.key(index)), offset as usize))
     }

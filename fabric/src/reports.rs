@@ -7,7 +7,7 @@
 //! A stalled peer may hold every slot of a limit. So that it holds up nobody else, there are *spare*
 //! ones beyond the limits, which only peers that hold few can have.
 
-use barewire_queues::{Carver, Consumer, Producer, Slab};
+use barewire_queues::{Bump, Consumer, Producer, Slab};
 
 use crate::list::{Fifo, Link, queued};
 use crate::{Completion, Counter, Failure, Limits, SetupError};
@@ -112,24 +112,24 @@ pub struct Reports<'m> {
 }
 
 impl<'m> Reports<'m> {
-    pub fn new(carver: &mut Carver<'m>, limits: &Limits) -> Self {
-        let mut queues = carver.slab(limits.completion_queues);
+    pub fn new(bump: &mut Bump<'m>, limits: &Limits) -> Self {
+        let mut queues = bump.slab(limits.completion_queues);
         for _ in 0..limits.completion_queues {
-            if let Some(producer) = Producer::new(carver, limits.completions) {
+            if let Some(producer) = Producer::new(bump, limits.completions) {
                 let _ = queues.insert(Queue { producer, parked: Fifo::default(), outlets: 0 });
             }
         }
         let slots = [limits.sends, limits.receives, limits.replies, limits.replies];
         Self {
             queues,
-            parked: carver.slab(
+            parked: bump.slab(
                 limits.sends
                     + limits.spare()
                     + limits.receives
                     + limits.replies
                     + limits.spare_notices(),
             ),
-            counters: carver.slab(limits.counters),
+            counters: bump.slab(limits.counters),
             free: slots.map(usize::cast_signed),
             slots,
             spare: limits.spare(),

@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use barewire_dma::borrowed::Loan;
+use barewire_buffers::UserBuffer;
 
 use crate::{
     Atomic, Claim, Destination, Endpoint, Failure, Filter, Operation, Region, RemoteAddress,
@@ -31,7 +31,7 @@ bitflags::bitflags! {
 #[derive(Debug)]
 pub struct Post<'m> {
     /// Its memory.
-    pub loan: Loan<'m>,
+    pub buffer: UserBuffer<'m>,
     /// Where in the memory it starts.
     pub start: usize,
     /// Where it ends, if that is not at the end.
@@ -43,10 +43,10 @@ pub struct Post<'m> {
 }
 
 impl<'m> Post<'m> {
-    /// All of `loan`, with no options.
+    /// All of `buffer`, with no options.
     #[inline(always)]
-    pub const fn new(loan: Loan<'m>) -> Self {
-        Self { loan, start: 0, end: None, context: 0, flags: Flags::empty() }
+    pub const fn new(buffer: UserBuffer<'m>) -> Self {
+        Self { buffer, start: 0, end: None, context: 0, flags: Flags::empty() }
     }
 
     /// Its range of `whole` bytes.
@@ -59,7 +59,7 @@ impl<'m> Post<'m> {
     /// Whether its success goes unreported, on an endpoint whose default is `by_default`.
     #[inline(always)]
     pub(crate) fn is_silent(&self, by_default: bool) -> Result<bool, Failure> {
-        if self.loan.must_return() {
+        if self.buffer.must_return() {
             let asked = self.flags.contains(Flags::SILENT);
             return if asked { Err(Failure::MustComplete) } else { Ok(false) };
         }
@@ -90,10 +90,10 @@ pub struct Transmit<'a, 'm> {
 }
 
 impl<'m> Transmit<'_, 'm> {
-    /// An operation on all of `loan`, with no options.
+    /// An operation on all of `buffer`, with no options.
     #[inline(always)]
-    pub const fn new(operation: Operation, to: Destination, loan: Loan<'m>) -> Self {
-        let post = Post::new(loan);
+    pub const fn new(operation: Operation, to: Destination, buffer: UserBuffer<'m>) -> Self {
+        let post = Post::new(buffer);
         let remote = RemoteAddress { key: 0, offset: 0 };
         Self { operation, to, post, injected: None, tag: None, data: None, remote, atomic: None }
     }
@@ -101,7 +101,7 @@ impl<'m> Transmit<'_, 'm> {
     /// The range of the injected bytes, which may be up to `most`, or else of the memory.
     #[inline(always)]
     pub(crate) fn range(&self, most: usize) -> Result<Range<usize>, Failure> {
-        let Some(bytes) = self.injected else { return self.post.range(self.post.loan.len()) };
+        let Some(bytes) = self.injected else { return self.post.range(self.post.buffer.len()) };
         let range = self.post.range(bytes.len())?;
         if range.len() <= most { Ok(range) } else { Err(Failure::TooLong { most: most as u32 }) }
     }
@@ -123,9 +123,9 @@ pub struct Receive<'m> {
 }
 
 impl<'m> Receive<'m> {
-    /// A receive of any plain message into all of `loan`.
+    /// A receive of any plain message into all of `buffer`.
     #[inline(always)]
-    pub const fn new(endpoint: Endpoint, loan: Loan<'m>) -> Self {
-        Self { endpoint, post: Post::new(loan), filter: Filter::PLAIN, many: None, claim: None }
+    pub const fn new(endpoint: Endpoint, buffer: UserBuffer<'m>) -> Self {
+        Self { endpoint, post: Post::new(buffer), filter: Filter::PLAIN, many: None, claim: None }
     }
 }

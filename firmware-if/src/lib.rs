@@ -7,7 +7,6 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
-pub mod ethernet;
 mod field;
 pub mod intel;
 pub mod virtio;

@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::ops::RangeInclusive;
 use std::{mem, ptr};
 
-use barewire_transport::datagram::OpenError;
+use barewire_net::datagram::OpenError;
 
 /// Goes round a range of services, so that one that has just closed is the last to be used again.
 pub(crate) struct Picker {

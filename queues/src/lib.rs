@@ -10,7 +10,7 @@
 #[cfg(test)]
 extern crate std;
 
-mod carver;
+mod bump;
 mod cursor;
 mod doorbell;
 pub mod lanes;
@@ -18,7 +18,7 @@ mod mpmc;
 mod slab;
 mod spsc;
 
-pub use carver::Carver;
+pub use bump::Bump;
 pub use cursor::Cursor;
 pub use doorbell::Doorbell;
 pub use mpmc::{Mpmc, Slot};

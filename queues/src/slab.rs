@@ -289,7 +289,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::Carver;
+    use crate::Bump;
 
     proptest! {
         #![proptest_config(crate::seeded())]
@@ -300,7 +300,7 @@ mod tests {
         ) {
             let mut block = vec![MaybeUninit::uninit(); 1024];
             let alive = Rc::new(());
-            let mut slab = Carver::new(&mut block).slab(5);
+            let mut slab = Bump::new(&mut block).slab(5);
             let (mut held, mut stale, mut most) = (Vec::new(), Vec::new(), 0);
             for (number, step) in steps.into_iter().enumerate() {
                 match step.filter(|&at| at < held.len()) {
@@ -331,7 +331,7 @@ mod tests {
     #[test]
     fn a_forged_key_finds_no_empty_slot() {
         let mut block = vec![MaybeUninit::uninit(); 1024];
-        let mut slab = Carver::new(&mut block).slab(2);
+        let mut slab = Bump::new(&mut block).slab(2);
         let key = slab.insert(7).unwrap();
         slab.remove(key.index());
         assert!((0..4).all(|generation| slab.get(Key::from_bits(generation << 32)).is_none()));

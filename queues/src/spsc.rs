@@ -19,9 +19,9 @@ use loom::{
     sync::atomic::{AtomicBool, AtomicUsize},
 };
 
-use crate::Carver;
+use crate::Bump;
 
-struct Shared {
+struct Positions {
     pushed: CachePadded<AtomicUsize>,
     popped: CachePadded<AtomicUsize>,
     has_consumer: AtomicBool,
@@ -33,7 +33,7 @@ type Entry<T> = UnsafeCell<MaybeUninit<T>>;
 
 /// What both ends know.
 struct Ring<'m, T> {
-    shared: &'m Shared,
+    shared: &'m Positions,
     entries: NonNull<Entry<T>>,
     mask: usize,
     values: PhantomData<&'m mut T>,
@@ -90,12 +90,12 @@ pub struct Producer<'m, T> {
 impl<'m, T> Producer<'m, T> {
     /// Carves a queue that can hold up to `most` entries, unless the memory has run out. It takes
     /// none until it is [opened](Self::open).
-    pub fn new(carver: &mut Carver<'m>, most: usize) -> Option<Self> {
+    pub fn new(bump: &mut Bump<'m>, most: usize) -> Option<Self> {
         let count = most.checked_next_power_of_two().unwrap_or(usize::MAX);
-        let (shared, entries) = (carver.uninit(1), carver.uninit::<Entry<T>>(count));
+        let (shared, entries) = (bump.uninit(1), bump.uninit::<Entry<T>>(count));
         #[cfg(loom)]
         entries.fill_with(|| MaybeUninit::new(UnsafeCell::new(MaybeUninit::uninit())));
-        let shared = shared.first_mut().filter(|_| entries.len() == count)?.write(Shared {
+        let shared = shared.first_mut().filter(|_| entries.len() == count)?.write(Positions {
             pushed: CachePadded::new(AtomicUsize::new(0)),
             popped: CachePadded::new(AtomicUsize::new(0)),
             has_consumer: AtomicBool::new(false),
@@ -225,7 +225,7 @@ mod tests {
         ) {
             let mut block = vec![MaybeUninit::uninit(); 4096];
             let alive = Rc::new(());
-            let mut producer = Producer::new(&mut Carver::new(&mut block), 7).unwrap();
+            let mut producer = Producer::new(&mut Bump::new(&mut block), 7).unwrap();
             prop_assert!(producer.open(8).is_none());
             for (capacity, pushes) in rounds {
                 let (mut consumer, mut model) = (producer.open(capacity).unwrap(), VecDeque::new());
@@ -259,7 +259,7 @@ mod loom_tests {
 
     fn queue<T>(capacity: usize) -> (Producer<'static, T>, Consumer<'static, T>) {
         let block = vec![MaybeUninit::uninit(); 1024].leak();
-        let mut producer = Producer::new(&mut Carver::new(block), capacity).unwrap();
+        let mut producer = Producer::new(&mut Bump::new(block), capacity).unwrap();
         let consumer = producer.open(capacity).unwrap();
         (producer, consumer)
     }

@@ -4,18 +4,18 @@ use core::net::SocketAddr;
 use core::time::Duration;
 
 use barewire_hal_core::Instant;
-use barewire_transport::datagram::{
+use barewire_net::datagram::{
     Network, OpenError, Receiver, Route, SendError, Socket, Traffic, Unroutable,
 };
-use barewire_transport::inet::Stack;
+use barewire_net::inet::Stack;
 
 use crate::{Counters, DropReason, Fault};
 
 /// What finds the other processes of this host.
 #[cfg(feature = "std")]
-pub(super) type Board = barewire_host::shm::Exchange;
+pub(super) type LocalConnector = barewire_host::shm::UnixConnector;
 #[cfg(not(feature = "std"))]
-pub(super) type Board = core::convert::Infallible;
+pub(super) type LocalConnector = core::convert::Infallible;
 
 #[cfg_attr(feature = "std", expect(clippy::large_enum_variant, reason = "there is no allocator"))]
 pub(super) enum Backend<'m> {
@@ -23,7 +23,7 @@ pub(super) enum Backend<'m> {
     #[cfg(feature = "std")]
     Sockets(barewire_host::udp::Sockets),
     #[cfg(feature = "std")]
-    Nowhere(barewire_host::shm::Nowhere),
+    NullNetwork(barewire_host::shm::NullNetwork),
     #[cfg(feature = "mock")]
     Simulated(super::simulated::Simulated<'m>),
 }
@@ -34,7 +34,7 @@ impl Backend<'_> {
         match self {
             Self::Frames(stack) => stack.queue().clock().now(),
             #[cfg(feature = "std")]
-            Self::Sockets(_) | Self::Nowhere(_) => {
+            Self::Sockets(_) | Self::NullNetwork(_) => {
                 barewire_hal_core::Clock::now(&barewire_hal_linux::MonotonicClock)
             }
             #[cfg(feature = "mock")]
@@ -49,7 +49,7 @@ impl Backend<'_> {
             #[cfg(feature = "std")]
             Self::Sockets(sockets) => Some(std::os::fd::AsRawFd::as_raw_fd(&sockets.descriptor())),
             #[cfg(feature = "std")]
-            Self::Nowhere(_) => None,
+            Self::NullNetwork(_) => None,
             #[cfg(feature = "mock")]
             Self::Simulated(_) => None,
         }
@@ -62,19 +62,23 @@ impl Backend<'_> {
             #[cfg(feature = "std")]
             Self::Sockets(sockets) => sockets.arm(timeout),
             #[cfg(feature = "std")]
-            Self::Nowhere(_) => Ok(timeout),
+            Self::NullNetwork(_) => Ok(timeout),
             #[cfg(feature = "mock")]
             Self::Simulated(_) => Ok(timeout),
         }
     }
 
-    /// Sleeps until it or `board` may have something, or `timeout` passes.
-    pub fn sleep(&mut self, board: Option<&Board>, timeout: Duration) -> Result<(), Fault> {
-        match board {
+    /// Sleeps until it or `connector` may have something, or `timeout` passes.
+    pub fn sleep(
+        &mut self,
+        connector: Option<&LocalConnector>,
+        timeout: Duration,
+    ) -> Result<(), Fault> {
+        match connector {
             #[cfg(feature = "std")]
-            Some(board) if self.is_worth_spinning() => match self.arm(timeout)? {
+            Some(connector) if self.is_worth_spinning() => match self.arm(timeout)? {
                 Duration::ZERO => Ok(()),
-                timeout => board.wait(timeout),
+                timeout => connector.wait(timeout),
             },
             _ => self.wait(timeout),
         }
@@ -99,7 +103,7 @@ macro_rules! forward {
                 #[cfg(feature = "std")]
                 Self::Sockets(net) => net.$name($($argument),*),
                 #[cfg(feature = "std")]
-                Self::Nowhere(net) => net.$name($($argument),*),
+                Self::NullNetwork(net) => net.$name($($argument),*),
                 #[cfg(feature = "mock")]
                 Self::Simulated(net) => net.$name($($argument),*),
             }

@@ -13,10 +13,10 @@ use std::thread::{self, JoinHandle};
 use std::vec::Vec;
 use std::{process, vec};
 
-use barewire_dma::borrowed::Loan;
+use barewire_buffers::UserBuffer;
 use barewire_fabric::{Copier, SetupError};
 use barewire_hal_linux::{at_exit, without_signals};
-use barewire_transport::datagram::OpenError;
+use barewire_net::datagram::OpenError;
 
 use super::closing::GRACE;
 use super::linux::Holdings;
@@ -52,11 +52,11 @@ struct Eviction {
 
 /// What copies `bytes` in all, unless those are too many.
 pub(super) fn copier<'m>(bytes: usize) -> Option<Copier<'m>> {
-    fn copy<'m>(loan: &Loan<'_>, range: Range<usize>) -> Option<Loan<'m>> {
+    fn copy<'m>(buffer: &UserBuffer<'_>, range: Range<usize>) -> Option<UserBuffer<'m>> {
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(range.len()).ok()?;
         bytes.resize(range.len(), 0);
-        loan.read(range.start, &mut bytes[..]);
+        buffer.read(range.start, &mut bytes[..]);
         Some(Buffer::from(bytes).lend())
     }
     (bytes <= MAX_COPIED).then_some(copy)

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::vec::Vec;
 
 use barewire_fabric::Links;
-use barewire_firmware_if::ethernet::STANDARD_MTU;
 use barewire_hal_linux::PrivateMemory;
 use barewire_host::{service_named, shm, udp};
-use barewire_queues::Carver;
-use barewire_transport::datagram::Network;
-use barewire_transport::inet;
+use barewire_net::datagram::Network;
+use barewire_net::inet;
+use barewire_queues::Bump;
+use barewire_wire::ethernet::STANDARD_MTU;
 
 use super::backend::Backend;
 use super::plan::{inet_config, on_queue, payload_of};
@@ -52,31 +52,31 @@ impl WorkerPlan {
     pub fn open<'m>(&self, spec: &PortSpec) -> Result<Worker<'m>, Error> {
         let mut worker = match spec.kind() {
             PortKind::Udp => self.open_sockets(spec),
-            PortKind::Shm => self.open_nowhere(spec),
+            PortKind::Shm => self.open_shm(spec),
             _ => self.open_frames(spec),
         }?;
         worker.holdings.port = Some(spec.clone());
         Ok(worker)
     }
 
-    fn open_nowhere<'m>(&self, spec: &PortSpec) -> Result<Worker<'m>, Error> {
+    fn open_shm<'m>(&self, spec: &PortSpec) -> Result<Worker<'m>, Error> {
         self.limits.check()?;
-        let (ip, sockets) = (ip_of_nowhere(spec), self.limits.endpoints);
-        let nowhere = shm::Nowhere::new(ip, sockets, spec.services(), random() as u64);
+        let (ip, sockets) = (shm_ip(spec), self.limits.endpoints);
+        let network = shm::NullNetwork::new(ip, sockets, spec.services(), random() as u64);
         let mut plan = self.clone();
         plan.settings.links = Links::SharedMemory;
-        plan.in_fresh_memory(STANDARD_MTU.into(), random(), |_| Backend::Nowhere(nowhere))
+        plan.in_fresh_memory(STANDARD_MTU.into(), random(), |_| Backend::NullNetwork(network))
     }
 
-    /// Gives `worker` a switchboard, if it is to have one.
+    /// Gives `worker` a connector, if it is to have one.
     pub(super) fn share_memory<'m>(&self, mut worker: Worker<'m>) -> Result<Worker<'m>, Error> {
         if self.settings.links != Links::Network {
             // SAFETY: the descriptor is open for as long as the worker is, and is borrowed for less.
             let network = worker.descriptor().map(|it| unsafe { BorrowedFd::borrow_raw(it) });
             let limits = (self.limits.endpoints, self.limits.peers);
-            let board = shm::Exchange::new(limits, network);
+            let connector = shm::UnixConnector::new(limits, network);
             let failed = |why| Error::new(ErrorKind::Host, why).about("setting up shared memory");
-            worker.inner.share_memory(board.map_err(failed)?);
+            worker.inner.share_memory(connector.map_err(failed)?);
         }
         Ok(worker)
     }
@@ -123,14 +123,14 @@ impl WorkerPlan {
         let region = memory.region();
         // SAFETY: a fresh mapping is zero. Only the worker and its completion queues refer to it, and
         // each keeps it alive until its own fields have been dropped.
-        let carver = unsafe { Carver::from_zeroed(region.start, region.len) };
-        let mut worker = self.assemble(carver, payload, seed, backend)?;
+        let bump = unsafe { Bump::from_zeroed(region.start, region.len) };
+        let mut worker = self.assemble(bump, payload, seed, backend)?;
         worker.holdings.memory = Some(Arc::new(memory));
         Ok(worker)
     }
 }
 
-fn ip_of_nowhere(spec: &PortSpec) -> IpAddr {
+fn shm_ip(spec: &PortSpec) -> IpAddr {
     let ip = spec.ip().map(|(ip, _)| ip.to_canonical()).filter(|ip| !ip.is_unspecified());
     ip.unwrap_or(Ipv4Addr::LOCALHOST.into())
 }
@@ -174,7 +174,7 @@ pub fn locate(spec: &PortSpec) -> Result<Location, Error> {
         return Ok(Location { name, ip, max_datagram: it.max_payload() });
     }
     let (ip, max_datagram) = match spec.kind() {
-        PortKind::Shm => (ip_of_nowhere(spec), 0),
+        PortKind::Shm => (shm_ip(spec), 0),
         _ => (inet_config(spec, 0)?.ip.into(), payload_of(spec)),
     };
     Ok(Location { name: spec.kind().to_string(), ip, max_datagram })

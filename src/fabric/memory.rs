@@ -1,6 +1,6 @@
 //! Remote memory: regions on this side, and operations on those of peers.
 
-use barewire_dma::borrowed::Loan;
+use barewire_buffers::UserBuffer;
 use barewire_fabric as fabric;
 
 use super::{
@@ -15,7 +15,7 @@ impl<'m> Worker<'m> {
     /// costs the same at any size. Read-only bytes can be given only [`Access::Read`].
     pub fn register(&mut self, buffer: impl Source<'m>, access: Access) -> Registration<'_, 'm> {
         let request = fabric::Registration {
-            loan: buffer.lend(),
+            buffer: buffer.lend(),
             access,
             key: None,
             base: 0,
@@ -28,10 +28,10 @@ impl<'m> Worker<'m> {
     /// Ends a region, and gives back the [`Buffer`] or `&mut [u8]` that it was made of. Nothing touches
     /// it from now on: a peer's transfer that is under way fails with [`Access`](super::Failure::Access).
     pub fn deregister(&mut self, region: Region) -> Result<Option<Buffer<'m>>, Error> {
-        let (_key, loan) = (self.key(region)?, self.inner.deregister(region)?);
+        let (_key, buffer) = (self.key(region)?, self.inner.deregister(region)?);
         #[cfg(feature = "std")]
-        self.inner.switchboard_mut().into_iter().for_each(|exchange| exchange.withdraw(_key));
-        Ok(loan.into_buffer())
+        self.inner.connector_mut().into_iter().for_each(|connector| connector.withdraw(_key));
+        Ok(buffer.into_buffer())
     }
 
     /// What peers call a region.
@@ -77,7 +77,9 @@ impl<'m> Worker<'m> {
         bytes: &'w [u8],
         remote: RemoteAddress,
     ) -> Transmit<'w, 'm> {
-        self.transmit(Operation::Write, to.into(), Loan::EMPTY).copying(bytes).at(remote, None)
+        self.transmit(Operation::Write, to.into(), UserBuffer::EMPTY)
+            .copying(bytes)
+            .at(remote, None)
     }
 
     /// Fills `buffer` from `remote`.
@@ -99,7 +101,7 @@ impl<'m> Worker<'m> {
         atomic: Atomic<'w>,
         remote: RemoteAddress,
     ) -> Transmit<'w, 'm> {
-        self.transmit(Operation::Atomic, to.into(), Loan::EMPTY).at(remote, Some(atomic))
+        self.transmit(Operation::Atomic, to.into(), UserBuffer::EMPTY).at(remote, Some(atomic))
     }
 
     /// As [`atomic`](Self::atomic), and puts what the elements were before in `buffer`.

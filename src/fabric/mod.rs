@@ -119,8 +119,8 @@ mod worker;
 /// }
 /// # Ok::<(), barewire::Error>(())
 /// ```
-pub use barewire_dma::borrowed::Buffer;
-pub use barewire_dma::borrowed::{Buffers, RawBuffer, Sink, Source};
+pub use barewire_buffers::Buffer;
+pub use barewire_buffers::{Buffers, RawBuffer, Sink, Source};
 /// What peers need to reach an endpoint.
 ///
 /// ```

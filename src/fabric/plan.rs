@@ -5,13 +5,13 @@ use core::net::IpAddr;
 use core::time::Duration;
 
 use barewire_fabric::{self as fabric, Limits, Settings, Tables};
-use barewire_firmware_if::ethernet::STANDARD_MTU;
-use barewire_queues::Carver;
+use barewire_net::inet::{self, Stack};
+use barewire_queues::Bump;
 use barewire_transport::admission::JobKey;
-use barewire_transport::inet::{self, Stack};
+use barewire_wire::ethernet::STANDARD_MTU;
 
 use super::Worker;
-use super::backend::{Backend, Board};
+use super::backend::{Backend, LocalConnector};
 use crate::{Error, ErrorKind, PortSpec, Queue};
 
 /// The IPv4 and UDP headers.
@@ -140,25 +140,25 @@ impl WorkerPlan {
     ) -> Result<Worker<'m>, Error> {
         self.limits.check()?;
         let (payload, backend) = on_queue(queue, spec, seed)?;
-        self.assemble(Carver::new(memory), payload, seed, backend)
+        self.assemble(Bump::new(memory), payload, seed, backend)
     }
 
     pub(super) fn measure(&self, payload: usize) -> Result<usize, Error> {
         self.limits.check()?;
-        let mut carver = Carver::empty();
-        self.carve(&mut carver, payload, 0);
-        Ok(carver.needed())
+        let mut bump = Bump::empty();
+        self.carve(&mut bump, payload, 0);
+        Ok(bump.needed())
     }
 
     pub(super) fn assemble<'m>(
         &self,
-        mut carver: Carver<'m>,
+        mut bump: Bump<'m>,
         payload: usize,
         seed: u128,
         backend: impl FnOnce(inet::Tables<'m>) -> Backend<'m>,
     ) -> Result<Worker<'m>, Error> {
-        let (below, tables) = self.carve(&mut carver, payload, seed);
-        carver.finish().map_err(|needed| {
+        let (below, tables) = self.carve(&mut bump, payload, seed);
+        bump.finish().map_err(|needed| {
             let message =
                 format_args!("the worker needs {needed} bytes; give it more, or lower its limits");
             Error::new(ErrorKind::Exhausted, message)
@@ -171,13 +171,13 @@ impl WorkerPlan {
 
     fn carve<'m>(
         &self,
-        carver: &mut Carver<'m>,
+        bump: &mut Bump<'m>,
         payload: usize,
         seed: u128,
-    ) -> (inet::Tables<'m>, Tables<'m, Board>) {
+    ) -> (inet::Tables<'m>, Tables<'m, LocalConnector>) {
         let Limits { endpoints, peers, .. } = self.limits;
-        let below = inet::Tables::carve(carver, endpoints, peers.clamp(8, NEIGHBOURS));
-        (below, Tables::carve(carver, (&self.limits, &self.settings), payload, seed))
+        let below = inet::Tables::carve(bump, endpoints, peers.clamp(8, NEIGHBOURS));
+        (below, Tables::carve(bump, (&self.limits, &self.settings), payload, seed))
     }
 }
 

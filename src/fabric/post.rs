@@ -2,7 +2,7 @@
 
 use core::ops::{Bound, RangeBounds};
 
-use barewire_dma::borrowed::Loan;
+use barewire_buffers::UserBuffer;
 use barewire_fabric::{self as fabric, Flags};
 
 use super::backend::Backend;
@@ -31,13 +31,13 @@ impl<'m> Worker<'m> {
         to: impl Into<Destination>,
         bytes: &'w [u8],
     ) -> Transmit<'w, 'm> {
-        self.transmit(Operation::Send, to.into(), Loan::EMPTY).copying(bytes)
+        self.transmit(Operation::Send, to.into(), UserBuffer::EMPTY).copying(bytes)
     }
 
     /// Sends nothing, and completes when all that was posted before it to `peer` has, silent operations
     /// included.
     pub fn flush(&mut self, peer: Peer) -> Transmit<'_, 'm> {
-        self.transmit(Operation::Flush, peer.into(), Loan::EMPTY)
+        self.transmit(Operation::Flush, peer.into(), UserBuffer::EMPTY)
     }
 
     #[inline(always)]
@@ -45,9 +45,9 @@ impl<'m> Worker<'m> {
         &mut self,
         operation: Operation,
         to: Destination,
-        loan: Loan<'m>,
+        buffer: UserBuffer<'m>,
     ) -> Transmit<'_, 'm> {
-        Transmit { worker: self, request: fabric::Transmit::new(operation, to, loan) }
+        Transmit { worker: self, request: fabric::Transmit::new(operation, to, buffer) }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use core::ops::RangeBounds;
 
-use barewire_dma::borrowed::Loan;
+use barewire_buffers::UserBuffer;
 use barewire_fabric::{self as fabric, Filter, Flags};
 
 use super::post::{ends, options};
@@ -31,7 +31,7 @@ impl<'m> Worker<'m> {
         let many = Some((region, least_room));
         Receive {
             worker: self,
-            request: fabric::Receive { many, ..fabric::Receive::new(endpoint, Loan::EMPTY) },
+            request: fabric::Receive { many, ..fabric::Receive::new(endpoint, UserBuffer::EMPTY) },
         }
     }
 

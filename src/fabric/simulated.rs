@@ -5,9 +5,9 @@ use core::time::Duration;
 use std::boxed::Box;
 
 use barewire_hal_core::Instant;
-use barewire_transport::datagram::{
-    Bounce, Datagram, Network, OpenError, Receiver, Route, SendError, Socket, Traffic, Unroutable,
-    Verdict,
+use barewire_net::datagram::{
+    Datagram, IcmpError, Network, OpenError, Receiver, Route, SendError, Socket, Traffic,
+    Unroutable, Verdict,
 };
 
 use super::backend::Backend;
@@ -111,7 +111,7 @@ impl Receiver for AnyReceiver<'_> {
         self.0.datagram(datagram)
     }
 
-    fn bounced(&mut self, route: Route, why: Bounce, quote: &[u8]) {
+    fn bounced(&mut self, route: Route, why: IcmpError, quote: &[u8]) {
         self.0.bounced(route, why, quote);
     }
 }

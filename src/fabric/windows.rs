@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use barewire_host::shm::{Import, Window};
 use barewire_transport::link;
-use barewire_transport::shared::Rights;
+use barewire_transport::shm::Rights;
 
 use super::{Access, Failure, Path, Peer, Region, Worker};
 use crate::{Error, ErrorKind};
@@ -22,7 +22,7 @@ impl Worker<'_> {
         if !(read || write) {
             return Err(Error::new(ErrorKind::Invalid, "a window is for peers to read or write"));
         }
-        self.exchange()?;
+        self.connector()?;
         let (window, file) = Window::create(len, Rights { read, write }).ok_or_else(|| {
             let why =
                 format_args!("there is no memory, or no descriptor, for a window of {len} bytes");
@@ -33,7 +33,7 @@ impl Worker<'_> {
         registration.request.is_shared = true;
         let region = registration.post()?;
         let key = self.key(region)?;
-        self.exchange()?.export(key, window, file);
+        self.connector()?.export(key, window, file);
         Ok(region)
     }
 
@@ -44,7 +44,7 @@ impl Worker<'_> {
     /// It goes to the peer as before if it has [data](super::Transmit::data), if it is an atomic on
     /// elements that are not aligned or have 128 bits, or if something before it is not complete.
     pub fn map(&mut self, peer: Peer, key: u64, timeout: Duration) -> Result<(), Error> {
-        self.exchange()?;
+        self.connector()?;
         self.inner.reach(peer)?;
         let (line, mut has_asked) = (link::Peer(peer.index()), false);
         let mut outcome = Err(Failure::Silent.into());
@@ -58,9 +58,9 @@ impl Worker<'_> {
                     return Err(Error::new(ErrorKind::Unsupported, why));
                 }
             }
-            let exchange = worker.exchange()?;
-            has_asked = has_asked || exchange.ask(line, key);
-            match exchange.import(line, key).filter(|_| has_asked) {
+            let connector = worker.connector()?;
+            has_asked = has_asked || connector.ask(line, key);
+            match connector.import(line, key).filter(|_| has_asked) {
                 Some(Import::Mapped(_)) => Ok(true),
                 Some(Import::Denied) => Err(Failure::Access.into()),
                 Some(Import::Failed) => Err(Failure::NoSharedMemory.into()),
@@ -81,14 +81,14 @@ impl Worker<'_> {
     /// Undoes a [`map`](Self::map), as losing or removing the peer does.
     pub fn unmap(&mut self, peer: Peer, key: u64) {
         if self.peer_address(peer).is_some()
-            && let Ok(exchange) = self.exchange()
+            && let Ok(connector) = self.connector()
         {
-            exchange.unmap(link::Peer(peer.index()), key);
+            connector.unmap(link::Peer(peer.index()), key);
         }
     }
 
-    pub(super) fn exchange(&mut self) -> Result<&mut barewire_host::shm::Exchange, Error> {
+    pub(super) fn connector(&mut self) -> Result<&mut barewire_host::shm::UnixConnector, Error> {
         let why = "windows need shared memory; turn it on in the WorkerPlan";
-        self.inner.switchboard_mut().ok_or_else(|| Error::new(ErrorKind::Unsupported, why))
+        self.inner.connector_mut().ok_or_else(|| Error::new(ErrorKind::Unsupported, why))
     }
 }

@@ -4,9 +4,9 @@ use core::fmt;
 use core::mem::ManuallyDrop;
 use core::time::Duration;
 
-use barewire_transport::datagram::Network;
+use barewire_net::datagram::Network;
 
-use super::backend::{Backend, Board};
+use super::backend::{Backend, LocalConnector};
 use super::{Completion, CompletionQueue, Endpoint, Peer, PeerStatistics, Statistics};
 use crate::{Counters, Error, Fault};
 
@@ -46,13 +46,13 @@ pub(super) const NAP: Duration = Duration::from_millis(1);
 /// ```
 pub struct Worker<'m> {
     /// [Dropping](super::closing) the worker may move this to another thread.
-    pub(super) inner: ManuallyDrop<barewire_fabric::Worker<'m, Backend<'m>, Board>>,
+    pub(super) inner: ManuallyDrop<barewire_fabric::Worker<'m, Backend<'m>, LocalConnector>>,
     #[cfg(feature = "std")]
     pub(super) holdings: super::linux::Holdings,
 }
 
 impl<'m> Worker<'m> {
-    pub(super) fn new(inner: barewire_fabric::Worker<'m, Backend<'m>, Board>) -> Self {
+    pub(super) fn new(inner: barewire_fabric::Worker<'m, Backend<'m>, LocalConnector>) -> Self {
         Self {
             #[cfg(feature = "std")]
             holdings: super::linux::Holdings::new(inner.limits().endpoints),
@@ -90,8 +90,8 @@ impl<'m> Worker<'m> {
     /// becomes readable when there is something to poll for. Ports with no interrupts have none.
     pub fn descriptor(&self) -> Option<i32> {
         #[cfg(feature = "std")]
-        if let Some(board) = self.inner.switchboard() {
-            return Some(std::os::fd::AsRawFd::as_raw_fd(&board.descriptor()));
+        if let Some(connector) = self.inner.connector() {
+            return Some(std::os::fd::AsRawFd::as_raw_fd(&connector.descriptor()));
         }
         self.inner.network().descriptor()
     }

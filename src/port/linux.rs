@@ -5,9 +5,10 @@ use std::io;
 use std::string::String;
 use std::vec::Vec;
 
-use barewire_drivers::{self as drivers, Config, probe};
+use barewire_drivers::probe;
 use barewire_hal_linux::{Host, VfioFunction};
 use barewire_host::vhost_user;
+use barewire_port::Config;
 
 use crate::{Arena, Error, ErrorKind, MacAddress, PciAddress};
 
@@ -28,7 +29,7 @@ pub(super) fn vhost_user<'m>(
     listen: bool,
     config: &Config,
     arena: &'m Arena,
-) -> Result<(drivers::Port<'m>, Vec<String>), Error> {
+) -> Result<(barewire_port::Port<'m>, Vec<String>), Error> {
     let open = if listen { vhost_user::listen } else { vhost_user::open };
     let port = open(&arena.inner, path.as_ref(), config).map_err(|error| match error {
         vhost_user::Error::Setup(error) => Error::setup(error),

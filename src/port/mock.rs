@@ -1,8 +1,8 @@
 //! The `mock:` ports.
 
-use barewire_firmware_if::ethernet::STANDARD_MTU;
 use barewire_hal_core::PciFunction;
 use barewire_hal_mock::{Lab, Model, VirtioOptions};
+use barewire_wire::ethernet::STANDARD_MTU;
 
 use crate::PortSpec;
 

@@ -9,8 +9,9 @@ mod xdp;
 
 use core::fmt;
 
-use barewire_drivers::{self as drivers, Filter};
+use barewire_drivers::probe;
 use barewire_hal_core::PciFunction;
+use barewire_port::Filter;
 
 use crate::{
     Arena, Capability, Error, ErrorKind, Event, Link, MacAddress, PortInfo, PortSpec, Queue,
@@ -37,7 +38,7 @@ use crate::{
 /// ```
 pub struct Port<'m> {
     spec: PortSpec,
-    nic: drivers::Port<'m>,
+    nic: barewire_port::Port<'m>,
     #[cfg(feature = "std")]
     warnings: std::vec::Vec<std::string::String>,
 }
@@ -82,7 +83,9 @@ impl<'m> Port<'m> {
         #[cfg(not(feature = "std"))]
         let (process, spare_mac) = (|| 0, MacAddress::local(function.clock().now().0));
 
-        match drivers::Port::open_pci(&arena.inner, function, &spec.config(spare_mac), process) {
+        let config = spec.config(spare_mac);
+        match barewire_port::Port::open_pci(&arena.inner, function, &config, process, probe::driver)
+        {
             Ok(nic) => Ok(Self {
                 spec: spec.clone(),
                 nic,
@@ -163,7 +166,7 @@ impl<'m> Port<'m> {
             ));
         }
         let groups = groups.try_into().map_err(|_| {
-            let (asked, most) = (groups.len(), Filter::MOST_GROUPS);
+            let (asked, most) = (groups.len(), Filter::MAX_GROUPS);
             let message = format_args!(
                 "{asked} groups is more than the limit of {most}; take all multicast instead"
             );
@@ -182,7 +185,7 @@ impl<'m> Port<'m> {
         self.nic.set_filter(filter).map_err(|error| self.failed(error))
     }
 
-    fn failed(&self, error: drivers::SetupError) -> Error {
+    fn failed(&self, error: barewire_port::SetupError) -> Error {
         Error::setup(error).about(self.spec.kind())
     }
 }

@@ -4,8 +4,8 @@ use core::net::IpAddr;
 use std::string::String;
 use std::vec::Vec;
 
-use barewire_drivers::{self as drivers, Config};
 use barewire_host::xdp;
+use barewire_port::Config;
 
 use crate::{Arena, Error, ErrorKind, PortSpec};
 
@@ -14,7 +14,7 @@ pub(super) fn open<'m>(
     spec: &PortSpec,
     config: &Config,
     arena: &'m Arena,
-) -> Result<(drivers::Port<'m>, Vec<String>), Error> {
+) -> Result<(barewire_port::Port<'m>, Vec<String>), Error> {
     // A port with frames parses no other kind of address.
     let ip = if let Some((IpAddr::V4(ip), _)) = spec.ip() { Some(ip) } else { None };
     xdp::open(&arena.inner, interface, ip, config, arena.spare_frames).map_err(|error| {

@@ -4,7 +4,7 @@ use core::fmt;
 use core::net::{IpAddr, Ipv4Addr};
 use core::ops::RangeInclusive;
 
-use barewire_drivers::{Config, MOST_QUEUES};
+use barewire_port::{Config, MAX_QUEUES};
 
 use super::kind::address_label;
 use super::{Hugepages, PortKind, Settings, invalid, parse_size, same_name};
@@ -52,7 +52,7 @@ keys! {
     "mtu" => mtu, NETWORK, "68 to 9216", |text, _| number(text, 68..=9216), plain;
     "services" => services, ANY, "a range within 1 to 65535, such as 50000-50999", services, show_services;
     "vlan" => vlan, FRAMES, "1 to 4094", |text, _| number(text, 1..=4094), plain;
-    "queues" => queues, FRAMES, "1 to 32", |text, _| number(text, 1..=MOST_QUEUES as u16), plain;
+    "queues" => queues, FRAMES, "1 to 32", |text, _| number(text, 1..=MAX_QUEUES as u16), plain;
     "ring" => ring, FRAMES, "a power of two from 16 to 32768", ring, plain;
     "checksum" => checksum, FRAMES, "on or off", switch, show_switch;
     "packed" => packed, DRIVEN, "on or off", switch, show_switch;

@@ -12,7 +12,7 @@ use core::net::{IpAddr, Ipv4Addr};
 use core::ops::RangeInclusive;
 use core::str::FromStr;
 
-use barewire_drivers::Config;
+use barewire_port::Config;
 
 use self::key::Key;
 pub use self::kind::PortKind;

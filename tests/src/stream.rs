@@ -5,13 +5,14 @@ use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 
 use barewire_hal_core::Instant;
-use barewire_queues::Carver;
-use barewire_transport::admission::{Callee, Credentials, JobKey, Life, Secret};
-use barewire_transport::datagram::{
-    Bounce, Datagram, Network, Receiver, Route, Socket, Traffic, Verdict,
+use barewire_net::datagram::{
+    Datagram, IcmpError, Network, Receiver, Route, Socket, Traffic, Verdict,
 };
+use barewire_queues::Bump;
+use barewire_transport::admission::{Callee, Credentials, JobKey, Life, Secret};
 use barewire_transport::link::{
-    Delivery, Engine, Failure, LEAST_ROOM, Lane, Peer, Pulled, Room, Seq, Ticket, View,
+    Delivery, Engine, Failure, Lane, MIN_ROOM, Peer, Pulled, Seq, Ticket, VolatileSlice,
+    VolatileSliceMut,
 };
 use barewire_transport::reliable::{Config, Directory, Reliable};
 
@@ -77,8 +78,14 @@ impl Engine for Streams {
         stream.pulled < stream.wanted
     }
 
-    fn pull(&mut self, peer: Peer, lane: Lane, seq: Seq, room: Room<'_>) -> Option<Pulled> {
-        assert!(room.len() >= LEAST_ROOM);
+    fn pull(
+        &mut self,
+        peer: Peer,
+        lane: Lane,
+        seq: Seq,
+        room: VolatileSliceMut<'_>,
+    ) -> Option<Pulled> {
+        assert!(room.len() >= MIN_ROOM);
         let stream = self.stream(peer, lane);
         let (start, len) = (stream.pulled, (stream.wanted - stream.pulled).min(room.len() as u64));
         stream.pulled += len;
@@ -89,7 +96,13 @@ impl Engine for Streams {
         Some(Pulled { len: len as usize, ticket: [start, len], awaited, is_split })
     }
 
-    fn pull_again(&mut self, peer: Peer, lane: Lane, [start, len]: Ticket, room: Room<'_>) {
+    fn pull_again(
+        &mut self,
+        peer: Peer,
+        lane: Lane,
+        [start, len]: Ticket,
+        room: VolatileSliceMut<'_>,
+    ) {
         let stream = self.stream(peer, lane);
         assert!(start >= stream.acknowledged && start + len <= stream.pulled, "a void ticket");
         assert_eq!(room.len() as u64, len);
@@ -105,7 +118,7 @@ impl Engine for Streams {
         }
     }
 
-    fn deliver(&mut self, peer: Peer, lane: Lane, fragment: View<'_>) -> Delivery {
+    fn deliver(&mut self, peer: Peer, lane: Lane, fragment: VolatileSlice<'_>) -> Delivery {
         if self.is_offended {
             return Delivery::Malformed;
         }
@@ -175,19 +188,19 @@ impl Receiver for Upward<'_> {
         self.0.receive(datagram, self.1)
     }
 
-    fn bounced(&mut self, route: Route, why: Bounce, quote: &[u8]) {
+    fn bounced(&mut self, route: Route, why: IcmpError, quote: &[u8]) {
         self.0.bounced(route, why, quote, self.1);
     }
 }
 
 /// Runs `carve` on as much memory as it asks for, which is never freed.
-pub fn carve_for_good<T>(carve: impl Fn(&mut Carver<'static>) -> T) -> T {
-    let mut measure = Carver::empty();
+pub fn carve_for_good<T>(carve: impl Fn(&mut Bump<'static>) -> T) -> T {
+    let mut measure = Bump::empty();
     carve(&mut measure);
     let block: &mut [MaybeUninit<u8>] = Box::leak(Box::new_zeroed_slice(measure.needed()));
     // SAFETY: the block is zeroed, and has no other user.
     carve(&mut unsafe {
-        Carver::from_zeroed(std::ptr::NonNull::from(block).cast(), measure.needed())
+        Bump::from_zeroed(std::ptr::NonNull::from(block).cast(), measure.needed())
     })
 }
 
@@ -195,7 +208,7 @@ impl<N: Network> Node<N> {
     /// Opens `service`.
     pub fn new(mut network: N, service: u16, config: &Config) -> Self {
         let socket = network.open(service, Traffic::Reliable).unwrap();
-        let link = carve_for_good(|carver| Reliable::new(carver, config, network.max_payload()));
+        let link = carve_for_good(|bump| Reliable::new(bump, config, network.max_payload()));
         let mut node = Self { network, link, engine: Streams::default(), socket };
         let secret = Secret::from_bits(config.seed as u64 + 1);
         node.link.listen(socket, Credentials { job_key: JobKey::NONE, secret, is_private: false });

@@ -1,5 +1,4 @@
-//! Moving bytes between workers: lossy datagrams, a reliable link on top of them, and one through
-//! shared memory.
+//! Reliable links between workers: one over UDP, and one through shared memory.
 //!
 //! **Internal to barewire.** Any release may change it: depend on the crate `barewire` instead.
 //!
@@ -13,8 +12,6 @@
 extern crate std;
 
 pub mod admission;
-pub mod datagram;
-pub mod inet;
 pub mod link;
 pub mod reliable;
-pub mod shared;
+pub mod shm;

@@ -7,13 +7,13 @@
 use core::cmp::Ordering;
 use core::ops::{Add, Sub};
 
-pub use barewire_dma::borrowed::{Room, View};
+pub use barewire_buffers::{VolatileSlice, VolatileSliceMut};
 use zerocopy::FromZeros;
 
 use crate::admission::{Callee, Life};
 
 /// The least room that a link offers a fragment.
-pub const LEAST_ROOM: usize = 256;
+pub const MIN_ROOM: usize = 256;
 
 /// A remote endpoint as one local endpoint sees it: an index that the engine chooses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, FromZeros)]
@@ -155,17 +155,23 @@ pub trait Engine {
 
     /// Writes the lane's next fragment, which is to be number `seq`, at the front of `room`. Full
     /// fragments are the cheapest to send.
-    fn pull(&mut self, peer: Peer, lane: Lane, seq: Seq, room: Room<'_>) -> Option<Pulled>;
+    fn pull(
+        &mut self,
+        peer: Peer,
+        lane: Lane,
+        seq: Seq,
+        room: VolatileSliceMut<'_>,
+    ) -> Option<Pulled>;
 
     /// Writes an unacknowledged fragment again. `room` is exactly as long as it was.
-    fn pull_again(&mut self, peer: Peer, lane: Lane, ticket: Ticket, room: Room<'_>);
+    fn pull_again(&mut self, peer: Peer, lane: Lane, ticket: Ticket, room: VolatileSliceMut<'_>);
 
     /// The peer's engine has [taken](Delivery::Taken) every fragment of the lane before `end`. A
     /// packet's acknowledgements are reported before its fragment is delivered.
     fn acknowledged(&mut self, peer: Peer, lane: Lane, end: Seq);
 
     /// Offers the lane's next fragment. On shared memory the peer can change its bytes at any time.
-    fn deliver(&mut self, peer: Peer, lane: Lane, fragment: View<'_>) -> Delivery;
+    fn deliver(&mut self, peer: Peer, lane: Lane, fragment: VolatileSlice<'_>) -> Delivery;
 
     /// Whether an operation waits for `peer` to send something. The link asks when all is quiet, and
     /// while the answer is yes it checks that the peer is alive.

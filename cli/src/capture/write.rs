@@ -21,7 +21,7 @@ use crate::failure::{Failure, Result};
 
 const BATCH_BYTES: usize = 256 << 10;
 /// How far the disk may fall behind before the polling threads wait for it.
-const MOST_BATCHES: usize = 256;
+const MAX_BATCHES: usize = 256;
 /// How long a frame waits for its batch to fill, so that a reader of the file sees it soon.
 const LINGER: Duration = Duration::from_millis(100);
 
@@ -52,7 +52,7 @@ impl Destination {
     /// Writes all that `receive` gives to clones of its recorder. They must not outlive the call.
     pub fn record(mut self, receive: impl FnOnce(Recorder) -> Result) -> Result {
         self.is_spare = false;
-        let (sender, batches) = mpsc::sync_channel(MOST_BATCHES);
+        let (sender, batches) = mpsc::sync_channel(MAX_BATCHES);
         thread::scope(|scope| {
             let write = || self.write(batches).map_err(|why| failure(&self.path, &explain(&*why)));
             let writer = thread::Builder::new().name("capture".into()).spawn_scoped(scope, write);

@@ -5,19 +5,13 @@ use core::time::Duration;
 use barewire_firmware_if::intel::mac::{STATUS, speed, status};
 use barewire_firmware_if::intel::{Register, Table};
 use barewire_hal_core::{Clock, Mmio, PciFunction};
+use barewire_port::{Fault, Link, SetupError};
 
 use crate::registers::Registers;
-use crate::{Fault, Link, SetupError};
 
 /// How a step went. Nearly every access can fail, and always with a constant, so errors go by
 /// reference. That is much less code than moving them, which a bare-metal image has no room for.
 pub(super) type Outcome<T = ()> = Result<T, &'static SetupError>;
-
-impl From<&'static SetupError> for SetupError {
-    fn from(error: &'static SetupError) -> Self {
-        *error
-    }
-}
 
 /// A deadline, and what is going on until then.
 pub(super) struct Limit(Duration, SetupError);

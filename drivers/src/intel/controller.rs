@@ -7,10 +7,11 @@ use core::net::Ipv4Addr;
 use core::time::Duration;
 
 use barewire_dma::Lease;
-use barewire_firmware_if::ethernet::MacAddress;
 use barewire_firmware_if::intel::mac::*;
 use barewire_firmware_if::intel::statistics::CONTROLLER;
 use barewire_hal_core::PciFunction;
+use barewire_port::{Config, Device, Driver, Fault, Filter, Link, PortInfo, QueuePair, SetupError};
+use barewire_wire::ethernet::MacAddress;
 
 use super::bar::{Bar, Limit, Outcome, has_stopped, in_time, when};
 use super::pair::Pair;
@@ -18,7 +19,6 @@ use super::plan::{Family, Plan};
 use super::statistics::Statistics;
 use super::steering::Steering;
 use super::{filter, nvm, phy};
-use crate::{Config, Device, Driver, Fault, Filter, Link, PortInfo, QueuePair, SetupError};
 
 /// For the frames that the MAC is in the middle of.
 const DRAIN_TIME: Duration = Duration::from_millis(10);

@@ -8,13 +8,13 @@ use barewire_firmware_if::intel::mac::{
 };
 use barewire_firmware_if::intel::queue::{Block, DCTL, dctl};
 use barewire_hal_core::PciFunction;
+use barewire_port::{Config, Driver, SetupError};
 
 use super::bar::{Bar, Outcome, when};
 use super::controller::{self, Chip, SEMAPHORE};
 use super::pair::Pair;
 use super::plan::{Family, Plan};
 use super::{express, filter, phy};
-use crate::{Config, Driver, SetupError};
 
 pub(super) const FAMILY: Family = Family {
     driver: "e1000e",

@@ -2,9 +2,9 @@
 
 use barewire_firmware_if::intel::express::*;
 use barewire_hal_core::PciFunction;
+use barewire_port::SetupError;
 
 use super::bar::Outcome;
-use crate::SetupError;
 
 /// Changes a register of the capability, and gives what it then holds, unless there is no answer.
 fn change(function: &dyn PciFunction, register: u16, change: fn(u16) -> u16) -> Option<u16> {

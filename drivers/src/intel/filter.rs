@@ -1,11 +1,12 @@
 //! Which frames a controller takes, and on which queue.
 
-use barewire_firmware_if::ethernet::MacAddress;
 use barewire_firmware_if::intel::Table;
 use barewire_firmware_if::intel::mac::*;
+use barewire_port::Filter;
+use barewire_wire::ethernet::MacAddress;
 
 use super::bar::{Bar, Outcome, when};
-use crate::{Filter, rss};
+use crate::rss;
 
 /// The address that the controller loaded from its NVM, if it has one.
 pub(super) fn factory_address(bar: &Bar<'_>) -> Outcome<Option<MacAddress>> {

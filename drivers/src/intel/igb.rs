@@ -6,13 +6,13 @@ use barewire_firmware_if::intel::igb::*;
 use barewire_firmware_if::intel::mac::{CTRL_EXT, RFCTL, rfctl};
 use barewire_firmware_if::intel::queue::{Block, DCTL, RQDPC, SRRCTL, TDWBAL, dctl, srrctl};
 use barewire_hal_core::PciFunction;
+use barewire_port::{Config, Driver, SetupError};
 
 use super::bar::{Bar, Limit, Outcome, in_time, when};
 use super::controller::{self, Chip, SEMAPHORE, port_number};
 use super::pair::Pair;
 use super::plan::{Family, Plan};
 use super::{express, filter, phy};
-use crate::{Config, Driver, SetupError};
 
 const QUEUE_SWITCH: &Limit = &Limit::millis(100, "starting or stopping a queue");
 

@@ -4,12 +4,14 @@
 //! may reset the card at any time; the virtual function then introduces itself again.
 
 use barewire_dma::Lease;
-use barewire_firmware_if::ethernet::MacAddress;
 use barewire_firmware_if::intel::igb::EIMC;
 use barewire_firmware_if::intel::igbvf::Request;
 use barewire_firmware_if::intel::mac::address_from;
 use barewire_firmware_if::intel::statistics::VIRTUAL_FUNCTION;
 use barewire_hal_core::PciFunction;
+use barewire_port::SetupError::Refused;
+use barewire_port::{Config, Device, Driver, Fault, Filter, Link, PortInfo, SetupError};
+use barewire_wire::ethernet::MacAddress;
 
 use super::bar::{Bar, Outcome, has_stopped};
 use super::igb;
@@ -17,8 +19,6 @@ use super::mailbox::Mailbox;
 use super::pair::Pair;
 use super::plan::{Family, Plan};
 use super::statistics::Statistics;
-use crate::SetupError::Refused;
-use crate::{Config, Device, Driver, Fault, Filter, Link, PortInfo, SetupError};
 
 /// It has a second pair, but only the physical function's driver could steer frames to that.
 pub(super) const FAMILY: Family =
@@ -138,7 +138,7 @@ impl Igbvf<'_> {
 }
 
 fn send_filter(mailbox: &mut Mailbox<'_>, filter: &Filter) -> Outcome {
-    let all = filter.all_multicast || filter.groups.len() > Request::MOST_GROUPS;
+    let all = filter.all_multicast || filter.groups.len() > Request::MAX_GROUPS;
     mailbox.demand(Request::Groups(&filter.groups), &Refused("the multicast groups"))?;
     mailbox.demand(Request::AllMulticast(all), &Refused("the multicast mode"))
 }

@@ -5,9 +5,9 @@ use core::time::Duration;
 use barewire_firmware_if::intel::igbvf::v2pmailbox::{ACK, PFSTS, REQ, RSTD, RSTI, VFU};
 use barewire_firmware_if::intel::igbvf::{Header, MESSAGE_LEN, Request, V2PMAILBOX, VMBMEM};
 use barewire_firmware_if::intel::mac::{CTRL, ctrl};
+use barewire_port::SetupError;
 
 use super::bar::{Bar, Limit, Outcome, in_time};
-use crate::SetupError;
 
 const RESET_TIME: Duration = Duration::from_millis(10);
 const ANSWER: &Limit =

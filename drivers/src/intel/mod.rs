@@ -23,8 +23,9 @@ mod tx;
 
 use barewire_firmware_if::intel as ids;
 use barewire_hal_core::pci::Ids;
+use barewire_port::OpenPci;
 
-use crate::probe::{Model, Open};
+use crate::probe::Model;
 
 /// The Intel functions that have a driver.
 pub(crate) const MODELS: &[Model] = &[
@@ -36,6 +37,6 @@ pub(crate) const MODELS: &[Model] = &[
     model(ids::igbvf::DEVICE, igbvf::FAMILY.driver, igbvf::open),
 ];
 
-const fn model(device: u16, driver: &'static str, open: Open) -> Model {
+const fn model(device: u16, driver: &'static str, open: OpenPci) -> Model {
     Model { ids: Ids { vendor: ids::VENDOR, device }, driver, open }
 }

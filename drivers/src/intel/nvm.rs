@@ -1,12 +1,12 @@
 //! The NVM, from which a controller loads its address and its settings at each reset.
 
-use barewire_firmware_if::ethernet::MacAddress;
 use barewire_firmware_if::intel::mac::{
     EERD, NVM_ALTERNATE_ADDRESS, NVM_CHECKED_WORDS, NVM_SUM, NvmRead, eerd,
 };
+use barewire_port::SetupError;
+use barewire_wire::ethernet::MacAddress;
 
 use super::bar::{Bar, Limit, Outcome};
-use crate::SetupError;
 
 const READ: &Limit = &Limit::millis(500, "reading its NVM");
 

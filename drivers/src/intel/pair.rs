@@ -4,13 +4,13 @@ use barewire_dma::Lease;
 use barewire_firmware_if::intel::descriptor;
 use barewire_firmware_if::intel::queue::{BAH, BAL, Block, HEAD, LEN, TAIL};
 use barewire_hal_core::{Iova, PciFunction};
+use barewire_port::{QueuePair, SetupError};
 
 use super::bar::Bar;
 use super::plan::Plan;
 use super::ring::Ring;
 use super::rx::{Rx, Vector};
 use super::tx::Tx;
-use crate::{QueuePair, SetupError};
 
 /// The control path's view of a queue pair: its number, and where its rings are.
 #[derive(Clone, Copy)]

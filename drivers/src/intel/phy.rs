@@ -2,9 +2,9 @@
 
 use barewire_firmware_if::intel::mac::{MDIC, mdic};
 use barewire_firmware_if::intel::phy::*;
+use barewire_port::SetupError;
 
 use super::bar::{Bar, Limit, Outcome};
-use crate::SetupError;
 
 const ACCESS: &Limit = &Limit::millis(100, "reaching its PHY");
 

@@ -1,13 +1,12 @@
 //! What a port will be, given what was asked for and what its kind of device can do.
 
 use barewire_dma::Lease;
-use barewire_firmware_if::ethernet::{MacAddress, STANDARD_MTU, longest_frame};
 use barewire_firmware_if::intel::descriptor::Format;
 use barewire_firmware_if::intel::queue::LARGEST_RING;
 use barewire_firmware_if::intel::{CRC_LEN, Register};
 use barewire_hal_core::PciFunction;
-
-use crate::{Capability, Config, PortInfo, SetupError};
+use barewire_port::{Capability, Config, PortInfo, SetupError};
+use barewire_wire::ethernet::{MacAddress, STANDARD_MTU, longest_frame};
 
 /// Receive buffers are sized in these.
 const KIB: usize = 1024;

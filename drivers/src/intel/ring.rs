@@ -3,10 +3,10 @@
 use barewire_dma::{Cache, Lease, Shadow};
 use barewire_firmware_if::intel::descriptor;
 use barewire_firmware_if::intel::queue::{Block, TAIL};
+use barewire_port::SetupError;
 use barewire_queues::{Cursor, Doorbell};
 
 use super::bar::Bar;
-use crate::SetupError;
 
 pub(super) struct Ring<'m> {
     pub descriptors: barewire_dma::Ring<'m, { descriptor::LEN }>,

@@ -1,18 +1,17 @@
 //! Receiving.
 
 use barewire_dma::{Burst, Cache, DriverFrame, Frame, Pool};
-use barewire_firmware_if::ethernet::{HEADER_LEN, longest_frame};
 use barewire_firmware_if::intel::Register;
 use barewire_firmware_if::intel::descriptor::rx::*;
 use barewire_firmware_if::intel::descriptor::{ADDRESS, COMMAND};
 use barewire_hal_core::{Interrupt, Mmio, barrier};
+use barewire_port::{DropReason, Drops, Fault, RxQueue, vlan};
+use barewire_wire::ethernet::{HEADER_LEN, longest_frame};
 
 use super::bar::when;
 use super::plan::Plan;
 use super::ring::Ring;
-use crate::port::vlan;
 use crate::registers::Registers;
-use crate::{DropReason, Drops, Fault, RxQueue};
 
 /// Buffers go back in batches, to share a tail write and fill whole cache lines of descriptors.
 const BATCH: usize = 32;

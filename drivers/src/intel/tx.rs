@@ -1,14 +1,15 @@
 //! Transmitting.
 
 use barewire_dma::{Burst, Cache, Frame, Lease};
-use barewire_firmware_if::ethernet::longest_frame;
 use barewire_firmware_if::intel::descriptor::tx::{DONE, SHORTEST_FRAME, STATUS};
 use barewire_firmware_if::intel::descriptor::{ADDRESS, COMMAND, Command, Context, Format};
 use barewire_hal_core::barrier;
+use barewire_port::{Fault, SetupError, TxQueue};
+use barewire_wire::checksum::segment as offload;
+use barewire_wire::ethernet::longest_frame;
 
 use super::plan::Plan;
 use super::ring::Ring;
-use crate::{Fault, SetupError, TxQueue, offload};
 
 /// What one tail write handed over. Only its last descriptor is written back.
 #[derive(Clone, Copy, Default)]

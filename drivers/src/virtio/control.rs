@@ -4,18 +4,19 @@ use core::time::Duration;
 
 use barewire_dma::{Lease, Ring};
 use barewire_firmware_if::Field;
-use barewire_firmware_if::ethernet::MacAddress;
 use barewire_firmware_if::virtio::net::{Command, HASH_IP_TCP_UDP};
 use barewire_firmware_if::virtio::{Features, NEXT, WRITE};
 use barewire_hal_core::Clock;
+use barewire_port::{Config, Filter, SetupError};
 use barewire_queues::Doorbell;
+use barewire_wire::ethernet::MacAddress;
 
 use super::Transport;
 use super::format::{Commands, Descriptor, Format};
 use super::negotiate::Plan;
 use super::packed::Packed;
 use super::split::Split;
-use crate::{Config, Filter, SetupError, rss};
+use crate::rss;
 
 const ANSWER_TIME: Duration = Duration::from_secs(2);
 const LARGEST_RING: u16 = 16;
@@ -96,7 +97,7 @@ impl<'m> Control<'m> {
     pub fn set_filter(&mut self, filter: &Filter) -> Result<(), SetupError> {
         let count = |addresses: usize| (addresses as u32).to_le_bytes();
         let extra = self.extra_address.map(MacAddress::octets);
-        let mut groups = [[0; 6]; Filter::MOST_GROUPS];
+        let mut groups = [[0; 6]; Filter::MAX_GROUPS];
         groups.iter_mut().zip(&filter.groups).for_each(|(place, it)| *place = it.octets());
         let (extra, groups) = (extra.as_slice(), &groups[..filter.groups.len()]);
         let tables = [

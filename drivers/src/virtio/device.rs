@@ -2,6 +2,9 @@
 
 use barewire_dma::Lease;
 use barewire_firmware_if::virtio::Features;
+use barewire_port::{
+    Capability, Config, Device, Driver, Fault, Filter, Link, PortInfo, QueuePair, SetupError,
+};
 
 use super::Transport;
 use super::control::Control;
@@ -12,9 +15,6 @@ use super::rx::Rx;
 use super::split::Split;
 use super::tx::Tx;
 use super::virtqueue::Virtqueue;
-use crate::{
-    Capability, Config, Device, Driver, Fault, Filter, Link, PortInfo, QueuePair, SetupError,
-};
 
 /// Starts the device behind `transport`. If that fails, the device is stopped.
 pub fn open<'m, T: Transport<'m>>(

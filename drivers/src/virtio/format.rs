@@ -1,9 +1,9 @@
 use barewire_dma::{Exhausted, Lease};
 use barewire_hal_core::Iova;
+use barewire_port::Fault;
 use barewire_queues::Cursor;
 
 use super::Areas;
-use crate::Fault;
 
 /// Each side's part of a ring starts on its own pair of cache lines, which the CPU fetches together.
 pub(super) const APART: usize = 128;

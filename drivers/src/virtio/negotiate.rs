@@ -1,11 +1,11 @@
 //! Choosing features and sizes from what the user asks and the device offers.
 
 use barewire_dma::Layout;
-use barewire_firmware_if::ethernet::{MacAddress, STANDARD_MTU, longest_frame};
 use barewire_firmware_if::virtio::Features;
+use barewire_port::{Capability, Config, PortInfo, SetupError};
+use barewire_wire::ethernet::{MacAddress, STANDARD_MTU, longest_frame};
 
 use super::{Limits, Transport};
-use crate::{Capability, Config, PortInfo, SetupError};
 
 /// The MTU of a device that names no limit.
 const LARGEST_MTU: u16 = (Layout::LARGEST_FRAME - longest_frame(0)) as u16;

@@ -4,11 +4,11 @@ use barewire_dma::{Entry, Exhausted, Lease, Ring};
 use barewire_firmware_if::virtio::packed::*;
 use barewire_firmware_if::virtio::passed;
 use barewire_hal_core::{Iova, barrier};
+use barewire_port::Fault;
 use barewire_queues::Cursor;
 
 use super::Areas;
 use super::format::{APART, Commands, Descriptor, Format, Used};
-use crate::Fault;
 
 pub(super) struct Packed<'m> {
     descriptors: Ring<'m, DESCRIPTOR_LEN>,

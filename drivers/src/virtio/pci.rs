@@ -3,18 +3,18 @@
 use core::time::Duration;
 
 use barewire_dma::Lease;
-use barewire_firmware_if::ethernet::{MacAddress, longest_frame};
 use barewire_firmware_if::virtio::net::config;
 use barewire_firmware_if::virtio::pci::*;
 use barewire_firmware_if::virtio::{Features, Status};
 use barewire_hal_core::pci::Ids;
 use barewire_hal_core::{Clock, Interrupt, Mmio, PciFunction};
+use barewire_port::{Config, Driver, Fault, Link, SetupError};
 use barewire_queues::Doorbell;
+use barewire_wire::ethernet::{MacAddress, longest_frame};
 
 use super::{Areas, Limits, Transport};
 use crate::probe::Model;
 use crate::registers::Registers;
-use crate::{Config, Driver, Fault, Link, SetupError};
 
 const RESET_TIME: Duration = Duration::from_secs(2);
 

@@ -1,15 +1,16 @@
 //! Receiving (5.1.6.3 and 5.1.6.4).
 
 use barewire_dma::{Burst, Cache, DriverFrame, Frame, Pool};
-use barewire_firmware_if::ethernet::{self, longest_frame};
 use barewire_firmware_if::virtio::Features;
 use barewire_firmware_if::virtio::net::{HEADER_LEN, Header};
 use barewire_hal_core::{Interrupt, barrier};
+use barewire_port::{DropReason, Drops, Fault, RxQueue};
+use barewire_wire::checksum::segment as offload;
+use barewire_wire::ethernet::{self, longest_frame};
 
 use super::format::Format;
 use super::negotiate::Plan;
 use super::virtqueue::Virtqueue;
-use crate::{DropReason, Drops, Fault, RxQueue, offload};
 
 /// With mergeable buffers, how much of each the device is offered.
 const PIECE_LEN: usize = 2048;

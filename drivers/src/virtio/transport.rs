@@ -1,9 +1,8 @@
-use barewire_firmware_if::ethernet::MacAddress;
 use barewire_firmware_if::virtio::Features;
 use barewire_hal_core::{Clock, Interrupt, Iova};
+use barewire_port::{Fault, Link, SetupError};
 use barewire_queues::Doorbell;
-
-use crate::{Fault, Link, SetupError};
+use barewire_wire::ethernet::MacAddress;
 
 /// Where the three parts of a virtqueue are (2.6).
 #[derive(Clone, Copy, Debug, Default)]

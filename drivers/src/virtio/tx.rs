@@ -3,11 +3,12 @@
 use barewire_dma::{Burst, Cache, DriverFrame, Frame};
 use barewire_firmware_if::virtio::Features;
 use barewire_firmware_if::virtio::net::{HEADER_LEN, Header};
+use barewire_port::{Fault, TxQueue};
+use barewire_wire::checksum::segment as offload;
 
 use super::format::Format;
 use super::negotiate::Plan;
 use super::virtqueue::Virtqueue;
-use crate::{Fault, TxQueue, offload};
 
 pub(super) struct Tx<'m, F> {
     queue: Virtqueue<'m, F>,

@@ -5,7 +5,7 @@
 //! whether it names a source. So any few shapes cost a constant each, and any number of them cost no
 //! more than three times a plain search.
 
-use barewire_queues::Carver;
+use barewire_queues::Bump;
 
 use super::{Filter, key};
 use crate::finder::FEW;
@@ -57,12 +57,12 @@ pub struct Backlog<'m, const N: usize> {
 }
 
 impl<'m, const N: usize> Backlog<'m, N> {
-    pub fn new(carver: &mut Carver<'m>, scopes: usize, capacity: usize) -> Self {
-        let (lists, links) = (carver.zeroed(scopes), carver.zeroed(capacity));
+    pub fn new(bump: &mut Bump<'m>, scopes: usize, capacity: usize) -> Self {
+        let (lists, links) = (bump.zeroed(scopes), bump.zeroed(capacity));
         let table = |_| Table {
             shape: Shape { ignore: 0, has_source: false },
-            buckets: Buckets::new(carver, capacity),
-            links: carver.zeroed(capacity),
+            buckets: Buckets::new(bump, capacity),
+            links: bump.zeroed(capacity),
             used_by: 0,
         };
         let count = if crate::HAS_RELIABLE && capacity > 2 * FEW { N } else { 0 };
@@ -155,7 +155,7 @@ mod tests {
     /// against a plain search, and says how many messages the backlog looked at.
     fn drain(count: u32, masks: &[u64]) -> u32 {
         let mut block = std::vec![MaybeUninit::uninit(); 1 << 20];
-        let mut backlog = Backlog::<4>::new(&mut Carver::new(&mut block), 2, count as usize);
+        let mut backlog = Backlog::<4>::new(&mut Bump::new(&mut block), 2, count as usize);
         let label =
             |it: u32| Label { scope: it % 2, source: it % 5, tag: Some(u64::from(it) << 4) };
         let (mut left, looks) = (Vec::from_iter(0..count), Cell::new(0));

@@ -4,8 +4,8 @@
 //! mask got no class are in a list that has to be searched. Each has a serial number, and the oldest
 //! match wins.
 
-use barewire_dma::borrowed::Loan;
-use barewire_queues::{Carver, Slab};
+use barewire_buffers::UserBuffer;
+use barewire_queues::{Bump, Slab};
 
 use super::masks::{Class, Masks};
 use super::{Envelope, Filter, key};
@@ -14,7 +14,7 @@ use crate::list::{Buckets, Fifo, Link, Place, queued};
 use crate::{Completion, Endpoint, Limits, Operation, Peer};
 
 pub struct Posted<'m> {
-    pub loan: Loan<'m>,
+    pub buffer: UserBuffer<'m>,
     pub context: u64,
     pub start: usize,
     pub room: usize,
@@ -31,7 +31,7 @@ pub struct Posted<'m> {
 }
 queued!(Posted<'_>, 0, next);
 
-/// What a multi-receive has beyond any other. It fills a region, and has no loan of its own.
+/// What a multi-receive has beyond any other. It fills a region, and has no buffer of its own.
 #[derive(Clone, Copy)]
 pub struct Many {
     pub region: u32,
@@ -87,7 +87,7 @@ impl<'m> Posted<'m> {
 
     #[inline(always)]
     pub fn into_completion(self, operation: Operation, endpoint: Endpoint) -> Completion<'m> {
-        Completion::new(operation, endpoint, self.context, self.loan)
+        Completion::new(operation, endpoint, self.context, self.buffer)
     }
 }
 
@@ -127,16 +127,16 @@ pub struct Receives<'m> {
 }
 
 impl<'m> Receives<'m> {
-    pub fn new(carver: &mut Carver<'m>, limits: &Limits) -> Self {
+    pub fn new(bump: &mut Bump<'m>, limits: &Limits) -> Self {
         Self {
-            slab: carver.slab(limits.receives),
+            slab: bump.slab(limits.receives),
             masks: Masks::new(),
-            hashed: Buckets::new(carver, 2 * limits.receives),
-            listed: carver.zeroed(limits.endpoints),
-            by_context: Finder::new(carver, limits.receives, |it| {
+            hashed: Buckets::new(bump, 2 * limits.receives),
+            listed: bump.zeroed(limits.endpoints),
+            by_context: Finder::new(bump, limits.receives, |it| {
                 context_key(it.endpoint, it.context)
             }),
-            by_anchor: Finder::new(carver, limits.receives, |it| it.anchor().key()),
+            by_anchor: Finder::new(bump, limits.receives, |it| it.anchor().key()),
             serial: 0,
         }
     }

@@ -2,8 +2,8 @@
 //!
 //! With many messages the cost is in cache misses, so a very short one stays in its record.
 
-use barewire_dma::borrowed::{Room, View};
-use barewire_queues::{Carver, Slab};
+use barewire_buffers::{VolatileSlice, VolatileSliceMut};
+use barewire_queues::{Bump, Slab};
 
 use super::{Backlog, Envelope, Filter, Label};
 use crate::finder::Finder;
@@ -101,19 +101,19 @@ pub struct Store<'m> {
 }
 
 impl<'m> Store<'m> {
-    pub fn new(carver: &mut Carver<'m>, limits: &Limits) -> Self {
+    pub fn new(bump: &mut Bump<'m>, limits: &Limits) -> Self {
         let (cells, messages) = (limits.stored_bytes / CELL, limits.stored_messages);
         Self {
-            slab: carver.slab(messages),
-            backlog: Backlog::new(carver, limits.endpoints, messages),
-            by_sender: Finder::new(carver, messages, |it| it.envelope.peer.index().into()),
-            by_name: Finder::new(carver, messages, |it| match it.needs_grant {
+            slab: bump.slab(messages),
+            backlog: Backlog::new(bump, limits.endpoints, messages),
+            by_sender: Finder::new(bump, messages, |it| it.envelope.peer.index().into()),
+            by_name: Finder::new(bump, messages, |it| match it.needs_grant {
                 true => name(it.envelope.peer.index(), it.id),
                 false => u64::MAX,
             }),
-            by_addressee: Finder::new(carver, messages, |it| it.envelope.endpoint.to_bits()),
-            cells: carver.slab(cells),
-            bytes: carver.zeroed(cells),
+            by_addressee: Finder::new(bump, messages, |it| it.envelope.endpoint.to_bits()),
+            cells: bump.slab(cells),
+            bytes: bump.zeroed(cells),
             reserved: 0,
             lent: Credit::default(),
             has_shrunk: false,
@@ -138,11 +138,11 @@ impl<'m> Store<'m> {
     pub fn lend(&mut self, least: Credit) -> Option<Credit> {
         let room =
             Some(self.room()).filter(|it| self.is_half_empty() && it.less(least).is_some())?;
-        let loan =
+        let buffer =
             Credit { messages: room.messages.div_ceil(4), cells: least.cells.max(room.cells / 4) };
-        self.lent.messages += loan.messages;
-        self.lent.cells += loan.cells;
-        Some(loan)
+        self.lent.messages += buffer.messages;
+        self.lent.cells += buffer.cells;
+        Some(buffer)
     }
 
     /// Takes back room that was lent.
@@ -185,7 +185,7 @@ impl<'m> Store<'m> {
     }
 
     /// Appends to a message's bytes, which must stay within its eager ones.
-    pub fn append(&mut self, index: u32, mut bytes: View) {
+    pub fn append(&mut self, index: u32, mut bytes: VolatileSlice) {
         let Stored { filled, bytes: place, .. } = &mut self.slab[index];
         while !bytes.is_empty() {
             let offset = *filled as usize % CELL;
@@ -203,7 +203,7 @@ impl<'m> Store<'m> {
             };
             let len = bytes.len().min(room.len());
             let Some(now) = bytes.take(len).filter(|_| len > 0) else { return };
-            Room::from(&mut room[..len]).copy_from(now);
+            VolatileSliceMut::from(&mut room[..len]).copy_from(now);
             *filled += len as u32;
         }
     }

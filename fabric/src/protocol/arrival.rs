@@ -5,8 +5,8 @@
 
 use core::ops::Range;
 
-use barewire_queues::{Carver, Slab};
-use barewire_transport::link::View;
+use barewire_queues::{Bump, Slab};
+use barewire_transport::link::VolatileSlice;
 
 use super::conversation::{Closing, Target};
 use super::deliver::{Step, valid};
@@ -55,13 +55,13 @@ impl<'m> Arrival<'m> {
 
     /// Copies the bytes at `offset` of its message to their place, as far as they fit.
     #[inline]
-    pub fn place(&mut self, regions: &mut Regions, offset: u64, bytes: View) {
-        let Completion { loan, start, len, .. } = &mut self.completion;
+    pub fn place(&mut self, regions: &mut Regions, offset: u64, bytes: VolatileSlice) {
+        let Completion { buffer, start, len, .. } = &mut self.completion;
         if offset < *len as u64 {
             let (at, bytes) = (*start + offset as usize, bytes.prefix(*len - offset as usize));
             match self.parent {
-                Some((_, region)) => regions.slab[region].loan.write(at, bytes),
-                None => loan.write(at, bytes),
+                Some((_, region)) => regions.slab[region].buffer.write(at, bytes),
+                None => buffer.write(at, bytes),
             }
         }
     }
@@ -86,13 +86,13 @@ pub struct Arrivals<'m> {
 }
 
 impl<'m> Arrivals<'m> {
-    pub fn new(carver: &mut Carver<'m>, limits: &Limits) -> Self {
+    pub fn new(bump: &mut Bump<'m>, limits: &Limits) -> Self {
         let capacity = limits.receives + limits.replies + limits.spare_notices();
         Self {
-            slab: carver.slab(capacity),
-            links: carver.zeroed(capacity),
-            grant_links: carver.zeroed(capacity),
-            by_name: Finder::new(carver, capacity, |it| name(it.talk, it.id)),
+            slab: bump.slab(capacity),
+            links: bump.zeroed(capacity),
+            grant_links: bump.zeroed(capacity),
+            by_name: Finder::new(bump, capacity, |it| name(it.talk, it.id)),
         }
     }
 
@@ -136,7 +136,13 @@ impl Engine<'_> {
         if awaits_eager { Target::Arrival(index) } else { Target::Nowhere }
     }
 
-    pub(super) fn fill_eagerly(&mut self, index: u32, offset: u64, bytes: View, is_last: bool) {
+    pub(super) fn fill_eagerly(
+        &mut self,
+        index: u32,
+        offset: u64,
+        bytes: VolatileSlice,
+        is_last: bool,
+    ) {
         let arrival = &mut self.arrivals.slab[index];
         arrival.place(&mut self.regions, offset, bytes);
         arrival.awaits_eager = !is_last;
@@ -148,7 +154,7 @@ impl Engine<'_> {
     /// The sender has cancelled a message whose eager bytes are coming in.
     pub(super) fn spoil_eager(&mut self, index: u32) {
         self.arrivals.slab[index].spoil();
-        self.fill_eagerly(index, 0, View::from(&[][..]), true);
+        self.fill_eagerly(index, 0, VolatileSlice::from(&[][..]), true);
     }
 
     /// The sender has cancelled the message `id`. Says whether that had matched.
@@ -184,7 +190,12 @@ impl Engine<'_> {
     }
 
     /// Takes bytes that we granted. There is one such record even if we granted none.
-    pub(super) fn take_granted(&mut self, talk: u32, header: &Header, bytes: View) -> Step {
+    pub(super) fn take_granted(
+        &mut self,
+        talk: u32,
+        header: &Header,
+        bytes: VolatileSlice,
+    ) -> Step {
         let arrival = self.arrivals.slab.at_mut(header.id).filter(|it| {
             let is_open = it.talk == Link::to(talk) && !it.owes_grant && it.awaits_granted;
             is_open && bytes.len() as u64 <= it.granted.end - it.granted.start

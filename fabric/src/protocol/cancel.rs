@@ -61,7 +61,7 @@ impl Engine<'_> {
     pub(super) fn disown(&mut self, index: u32, failure: Option<Failure>) {
         let op = &mut self.outbound.slab[index];
         let Outbound { kind, owner, talk, context, start, len, marks, .. } = *op;
-        let loan = mem::take(&mut op.loan);
+        let buffer = mem::take(&mut op.buffer);
         op.start = 0;
         // A context of its own keeps it out of the way of searches for the application's.
         (op.owner, op.context, op.marks) =
@@ -71,7 +71,7 @@ impl Engine<'_> {
             // It is told as one that may have taken effect. Its completion needs a slot of its own.
             let marks = marks | Marks::STARTED;
             let told = Outbound {
-                loan,
+                buffer,
                 context,
                 start,
                 len,

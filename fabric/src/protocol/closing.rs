@@ -8,7 +8,7 @@ use core::ops::Range;
 use core::time::Duration;
 use core::{fmt, mem};
 
-use barewire_dma::borrowed::Loan;
+use barewire_buffers::UserBuffer;
 use barewire_hal_core::Instant;
 
 use super::connection::Connection;
@@ -35,8 +35,8 @@ impl fmt::Display for Undelivered {
     }
 }
 
-/// Gives a copy of some bytes of a loan, if there is memory for one. If not, the orphan keeps the loan.
-pub type Copier<'m> = fn(&Loan<'_>, Range<usize>) -> Option<Loan<'m>>;
+/// Gives a copy of some bytes of a buffer, if there is memory for one. If not, the orphan keeps the buffer.
+pub type Copier<'m> = fn(&UserBuffer<'_>, Range<usize>) -> Option<UserBuffer<'m>>;
 
 /// How it stands with the endpoints that are closing.
 pub struct Closings {
@@ -110,15 +110,16 @@ impl<'m> Engine<'m> {
             let op = &mut self.outbound.slab[index];
             if op.outlives_endpoint() {
                 let copied = match op.marks.contains(Marks::COPIED) {
-                    true => Some(Loan::EMPTY),
-                    false => copy(&op.loan, op.start..op.start + op.len),
+                    true => Some(UserBuffer::EMPTY),
+                    false => copy(&op.buffer, op.start..op.start + op.len),
                 };
                 self.closings.has_borrowed |= copied.is_none();
-                let kept = copied.map_or_else(|| (mem::take(&mut op.loan), op.start), |it| (it, 0));
+                let kept =
+                    copied.map_or_else(|| (mem::take(&mut op.buffer), op.start), |it| (it, 0));
                 let failure = (!op.marks.contains(Marks::SILENT)).then_some(Failure::Cancelled);
                 self.disown(index, failure);
                 let op = &mut self.outbound.slab[index];
-                (op.loan, op.start) = kept;
+                (op.buffer, op.start) = kept;
                 self.talks.slab[talk].orphans += 1;
             } else if matches!(op.owner, Owner::User(_)) {
                 self.cancel_outbound(index, Failure::Cancelled);

@@ -3,8 +3,8 @@
 //! These are ordinary requests on the link to a peer. Accepting moves the peer to the endpoint that
 //! is to serve it, while its packets keep to the listener's socket.
 
-use barewire_queues::{Carver, Slab};
-use barewire_transport::link::{Delivery, LEAST_ROOM, View};
+use barewire_queues::{Bump, Slab};
+use barewire_transport::link::{Delivery, MIN_ROOM, VolatileSlice};
 
 use super::deliver::{Step, valid};
 use super::outbound::{Marks, Outbound, Owner};
@@ -16,7 +16,7 @@ use crate::reports::Slot;
 use crate::{Endpoint, EndpointKind, Failure, Limits, Peer, SetupError};
 
 /// What one record surely holds.
-const MOST_DATA: usize = LEAST_ROOM - PREFIX;
+const MOST_DATA: usize = MIN_ROOM - PREFIX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Connection {
@@ -116,12 +116,12 @@ pub struct Events<'m> {
 }
 
 impl<'m> Events<'m> {
-    pub fn new(carver: &mut Carver<'m>, limits: &Limits) -> Self {
+    pub fn new(bump: &mut Bump<'m>, limits: &Limits) -> Self {
         Self {
-            slab: carver.slab(limits.events),
+            slab: bump.slab(limits.events),
             order: Fifo::default(),
-            endings: carver.slab(limits.peers),
-            ending_of: carver.zeroed(limits.peers),
+            endings: bump.slab(limits.peers),
+            ending_of: bump.zeroed(limits.peers),
             hand: 0,
         }
     }
@@ -322,7 +322,7 @@ impl Engine<'_> {
     }
 
     /// Takes a step of a connection.
-    pub(super) fn take_greeting(&mut self, peer: u32, kind: Kind, data: View) -> Step {
+    pub(super) fn take_greeting(&mut self, peer: u32, kind: Kind, data: VolatileSlice) -> Step {
         use ConnectionEventKind as Event;
 
         let mut copy = [0; MOST_DATA];

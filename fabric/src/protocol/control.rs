@@ -2,7 +2,7 @@
 
 use core::mem;
 
-use barewire_transport::link::{Lane, Room, Seq, Ticket};
+use barewire_transport::link::{Lane, Seq, Ticket, VolatileSliceMut};
 
 use super::conversation::{Closing, Conversation, Objection, Sending};
 use super::wire::{Header, Kind};
@@ -104,7 +104,7 @@ impl Engine<'_> {
     pub(super) fn write_control(
         &self,
         Control { kind, id, detail }: Control,
-        mut room: Room,
+        mut room: VolatileSliceMut,
     ) -> usize {
         let plain = Header::new(kind, id);
         let header = match kind {

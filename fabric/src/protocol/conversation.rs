@@ -1,6 +1,6 @@
 //! What is under way with one peer. A peer that has long been idle has none of this.
 
-use barewire_queues::{Carver, Slab};
+use barewire_queues::{Bump, Slab};
 use barewire_transport::link::Seq;
 
 use super::holding::Holding;
@@ -171,8 +171,8 @@ pub struct Conversations<'m> {
 }
 
 impl<'m> Conversations<'m> {
-    pub fn new(carver: &mut Carver<'m>, limits: &Limits) -> Self {
-        let (slab, holder_links) = (carver.slab(limits.peers), carver.zeroed(limits.peers));
+    pub fn new(bump: &mut Bump<'m>, limits: &Limits) -> Self {
+        let (slab, holder_links) = (bump.slab(limits.peers), bump.zeroed(limits.peers));
         Self { slab, holders: Chain::default(), holder_links, senders: 0, hand: 0 }
     }
 

@@ -1,6 +1,6 @@
 //! Taking the link's fragments apart.
 
-use barewire_transport::link::{Delivery, Lane, View};
+use barewire_transport::link::{Delivery, Lane, VolatileSlice};
 
 use super::conversation::{Closing, Inbound, Objection, Target};
 use super::wire::{Header, Kind, VOID};
@@ -17,7 +17,7 @@ pub fn valid<T>(value: Option<T>) -> Step<T> {
 
 impl Engine<'_> {
     #[inline(always)]
-    pub(super) fn take_fragment(&mut self, peer: u32, lane: Lane, fragment: View) -> Step {
+    pub(super) fn take_fragment(&mut self, peer: u32, lane: Lane, fragment: VolatileSlice) -> Step {
         valid(self.peers.slab.at(peer))?;
         let talk = self.talk(peer);
         match lane {
@@ -35,7 +35,7 @@ impl Engine<'_> {
 
     /// Takes the `rest` of a fragment of `len` bytes, from where it was left.
     #[inline(never)]
-    fn take_requests(&mut self, talk: u32, len: usize, rest: View) -> Step {
+    fn take_requests(&mut self, talk: u32, len: usize, rest: VolatileSlice) -> Step {
         let mut rest = valid(rest.skip(core::mem::take(&mut self.talks.slab[talk].taken)))?;
         loop {
             let taken = len - rest.len();
@@ -56,7 +56,7 @@ impl Engine<'_> {
     }
 
     #[inline(always)]
-    fn take_request(&mut self, talk: u32, header: &Header, payload: View) -> Step {
+    fn take_request(&mut self, talk: u32, header: &Header, payload: VolatileSlice) -> Step {
         let it = &self.talks.slab[talk];
         let (is_between, peer) = (it.inbound.offset == it.inbound.end, it.peer.index());
         let is_open = self.peers.slab[peer].takes_traffic;
@@ -82,7 +82,7 @@ impl Engine<'_> {
     }
 
     /// Takes the next bytes of the message or write that is coming in.
-    pub(super) fn take_more(&mut self, talk: u32, payload: View) -> Step {
+    pub(super) fn take_more(&mut self, talk: u32, payload: VolatileSlice) -> Step {
         let Inbound { target, offset, end } = self.talks.slab[talk].inbound;
         let reached = offset + payload.len() as u64;
         valid((reached <= end).then_some(()))?;
@@ -100,7 +100,7 @@ impl Engine<'_> {
     }
 
     #[inline(never)]
-    fn take_replies(&mut self, talk: u32, mut rest: View) -> Step {
+    fn take_replies(&mut self, talk: u32, mut rest: VolatileSlice) -> Step {
         while !rest.is_empty() {
             let (header, payload) = valid(Header::read(&mut rest))?;
             match header.kind {

@@ -5,7 +5,7 @@
 
 use core::mem;
 
-use barewire_dma::borrowed::Loan;
+use barewire_buffers::UserBuffer;
 
 use super::outbound::Marks;
 use super::start::Admitted;
@@ -22,32 +22,32 @@ impl<'m> Engine<'m> {
         &mut self,
         post: &Admitted,
         request: &mut Transmit<'_, 'm>,
-        (mut window, rights): (Loan<'_>, Access),
+        (mut window, rights): (UserBuffer<'_>, Access),
     ) -> Option<()> {
         let &Admitted { talk, kind, marks, start, len, .. } = post;
         let it = &self.talks.slab[talk];
         let is_first = it.requests.queue.is_empty() && it.lingering == 0;
         (is_first && request.data.is_none()).then_some(())?;
         let offset = usize::try_from(request.remote.offset).ok()?;
-        let (place, loan) = (offset..offset.checked_add(len)?, &mut request.post.loan);
+        let (place, buffer) = (offset..offset.checked_add(len)?, &mut request.post.buffer);
         match (kind, request.injected, request.atomic) {
             (Kind::Write, Some(bytes), _) => window.room(place)?.copy_from(&bytes[start..][..len]),
-            (Kind::Write, None, _) => loan.read(start, window.room(place)?),
+            (Kind::Write, None, _) => buffer.read(start, window.room(place)?),
             (Kind::Read, ..) if rights.allows(Access::Read) => {
-                loan.write(start, window.view(place)?)
+                buffer.write(start, window.view(place)?)
             }
             (_, _, Some(atomic)) if rights.allows(atomic.needs(kind == Kind::Fetch)) => {
                 let old = &mut [0; Atomic::MOST_BYTES][..len];
                 window.view(place)?;
                 atomic.apply_atomically(&mut window, offset, old)?;
                 if kind == Kind::Fetch {
-                    loan.write(start, &*old);
+                    buffer.write(start, &*old);
                 }
             }
             _ => return None,
         }
         let (operation, origin) = (request.operation, Origin::peer(it.peer_of(marks), None, None));
-        let done = Completion::new(operation, it.endpoint, request.post.context, mem::take(loan));
+        let done = Completion::new(operation, it.endpoint, request.post.context, mem::take(buffer));
         let outlet = self.endpoints.slab[it.endpoint.0.index()].outlet(operation);
         let done = done.from(origin).moved(start, len, len as u64);
         self.reports.finish(outlet, Slot::Send, marks.contains(Marks::SILENT), done);

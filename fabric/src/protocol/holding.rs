@@ -17,7 +17,7 @@
 
 use core::mem;
 
-use barewire_queues::Carver;
+use barewire_queues::Bump;
 use barewire_transport::link::Delivery;
 
 use super::control::Control;
@@ -138,10 +138,10 @@ pub struct Seekers<'m> {
 }
 
 impl<'m> Seekers<'m> {
-    pub fn new(carver: &mut Carver<'m>, limits: &Limits) -> Self {
+    pub fn new(bump: &mut Bump<'m>, limits: &Limits) -> Self {
         let most = limits.receives + Probes::capacity(limits);
         let capacity = if crate::HAS_RELIABLE { most + most / 4 + 1 } else { 0 };
-        Self { serials: carver.zeroed(capacity), seekers: carver.zeroed(capacity), len: 0 }
+        Self { serials: bump.zeroed(capacity), seekers: bump.zeroed(capacity), len: 0 }
     }
 
     fn push(&mut self, serial: u64, seeker: Seeker, is_waiting: impl Fn(u64, Seeker) -> bool) {

@@ -4,7 +4,7 @@ use core::mem;
 use core::time::Duration;
 
 use barewire_hal_core::Instant;
-use barewire_queues::Carver;
+use barewire_queues::Bump;
 use barewire_transport::admission::{Life, Secret};
 
 use super::outbound::Marks;
@@ -27,11 +27,11 @@ pub struct Absences<'m> {
 }
 
 impl<'m> Absences<'m> {
-    pub fn new(carver: &mut Carver<'m>, limits: &Limits, silence_limit: Duration) -> Self {
+    pub fn new(bump: &mut Bump<'m>, limits: &Limits, silence_limit: Duration) -> Self {
         let beat = (silence_limit / 8).clamp(Duration::from_millis(1), Duration::from_secs(1));
         let most_beats =
             silence_limit.as_nanos().div_ceil(beat.as_nanos()).try_into().unwrap_or(u32::MAX);
-        Self { beats: carver.zeroed(limits.peers), beat, most_beats, due: None, is_new: false }
+        Self { beats: bump.zeroed(limits.peers), beat, most_beats, due: None, is_new: false }
     }
 
     #[cold]

@@ -1,6 +1,6 @@
 //! A message comes in: it is matched, stored or refused.
 
-use barewire_transport::link::{Delivery, View};
+use barewire_transport::link::{Delivery, VolatileSlice};
 
 use super::conversation::{Conversation, Inbound, Target};
 use super::deliver::{Step, valid};
@@ -26,7 +26,11 @@ impl Engine<'_> {
     /// The usual case: takes messages that are all here, and whose receives are, off the front of
     /// `records`. Gives the rest.
     #[inline(never)]
-    pub(super) fn take_expected<'a>(&mut self, talk: u32, records: View<'a>) -> View<'a> {
+    pub(super) fn take_expected<'a>(
+        &mut self,
+        talk: u32,
+        records: VolatileSlice<'a>,
+    ) -> VolatileSlice<'a> {
         let it = &self.talks.slab[talk];
         let state = &self.peers.slab[it.peer.index()];
         if !(it.is_undisturbed() && state.takes_traffic) {
@@ -41,7 +45,12 @@ impl Engine<'_> {
 
     /// Takes those that have a tag, and fit the first receive of the one list that theirs can be in.
     #[inline(always)]
-    fn take_tagged<'a>(&mut self, talk: u32, class: Class, mut records: View<'a>) -> View<'a> {
+    fn take_tagged<'a>(
+        &mut self,
+        talk: u32,
+        class: Class,
+        mut records: VolatileSlice<'a>,
+    ) -> VolatileSlice<'a> {
         let Conversation { peer, endpoint, inbox, .. } = self.talks.slab[talk];
         let directed = &mut self.peers.slab[peer.index()].directed;
         let outlet = self.endpoints.slab[endpoint.0.index()].outlet(Operation::Receive);
@@ -59,9 +68,9 @@ impl Engine<'_> {
             && let Some(posted) =
                 self.receives.take_first(class, inbox, (peer, tag, payload.len()), directed)
         {
-            let Posted { mut loan, context, start, silent, .. } = posted;
-            loan.write(start, payload);
-            let done = Completion::new(Operation::Receive, endpoint, context, loan);
+            let Posted { mut buffer, context, start, silent, .. } = posted;
+            buffer.write(start, payload);
+            let done = Completion::new(Operation::Receive, endpoint, context, buffer);
             let origin = Origin::peer(peer, Some(tag), data);
             tap.finish(silent, done.moved(start, payload.len(), payload.len() as u64).from(origin));
             records = rest;
@@ -71,7 +80,11 @@ impl Engine<'_> {
 
     /// Takes any others.
     #[inline(never)]
-    fn take_searching<'a>(&mut self, talk: u32, mut records: View<'a>) -> View<'a> {
+    fn take_searching<'a>(
+        &mut self,
+        talk: u32,
+        mut records: VolatileSlice<'a>,
+    ) -> VolatileSlice<'a> {
         let Conversation { peer, endpoint, inbox, .. } = self.talks.slab[talk];
         let directed = &mut self.peers.slab[peer.index()].directed;
         let outlet = self.endpoints.slab[endpoint.0.index()].outlet(Operation::Receive);
@@ -82,22 +95,27 @@ impl Engine<'_> {
             && let message = (Envelope { peer, endpoint, tag, data, len: payload.len() as u64 })
             && let Some(posted) = self.receives.take(inbox, &message, directed)
         {
-            let Posted { mut loan, context, start, room, silent, .. } = posted;
+            let Posted { mut buffer, context, start, room, silent, .. } = posted;
             let moved = payload.len().min(room);
-            loan.write(start, payload.prefix(moved));
-            let done = Completion::new(Operation::Receive, endpoint, context, loan);
+            buffer.write(start, payload.prefix(moved));
+            let done = Completion::new(Operation::Receive, endpoint, context, buffer);
             tap.finish(silent, done.moved(start, moved, message.len).from(Origin::of(&message)));
             records = rest;
         }
         records
     }
 
-    pub(super) fn take_message(&mut self, talk: u32, header: &Header, payload: View) -> Step {
+    pub(super) fn take_message(
+        &mut self,
+        talk: u32,
+        header: &Header,
+        payload: VolatileSlice,
+    ) -> Step {
         let &Conversation { peer, endpoint, .. } = &self.talks.slab[talk];
         let len = header.total.unwrap_or(payload.len() as u64);
         let envelope = Envelope { peer, endpoint, tag: header.tag, data: header.data, len };
         let eager = if header.total.is_some() { valid(header.extra)? } else { len };
-        valid((eager <= len.min(Limits::MOST_EAGER as u64)).then_some(()))?;
+        valid((eager <= len.min(Limits::MAX_EAGER as u64)).then_some(()))?;
         let needs_grant = eager < len || header.flags & WANTS_GRANT != 0;
         let offer = Offer { envelope, id: header.id, eager, needs_grant };
 

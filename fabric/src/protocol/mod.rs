@@ -37,9 +37,11 @@ mod strangers;
 mod teardown;
 mod wire;
 
+use barewire_net::datagram::Route;
 use barewire_transport::admission::{Callee, Life};
-use barewire_transport::datagram::Route;
-use barewire_transport::link::{self, Delivery, Lane, Pulled, Room, Seq, Ticket, View};
+use barewire_transport::link::{
+    self, Delivery, Lane, Pulled, Seq, Ticket, VolatileSlice, VolatileSliceMut,
+};
 use barewire_transport::reliable::Directory;
 
 pub use self::arrival::Arrivals;
@@ -63,11 +65,17 @@ impl link::Engine for Engine<'_> {
     }
 
     #[inline]
-    fn pull(&mut self, peer: link::Peer, lane: Lane, seq: Seq, room: Room) -> Option<Pulled> {
+    fn pull(
+        &mut self,
+        peer: link::Peer,
+        lane: Lane,
+        seq: Seq,
+        room: VolatileSliceMut,
+    ) -> Option<Pulled> {
         self.write_fragment(self.talk_with(peer.0)?, lane, seq, room)
     }
 
-    fn pull_again(&mut self, _: link::Peer, lane: Lane, ticket: Ticket, room: Room) {
+    fn pull_again(&mut self, _: link::Peer, lane: Lane, ticket: Ticket, room: VolatileSliceMut) {
         self.rewrite_fragment(lane, ticket, room);
     }
 
@@ -79,7 +87,7 @@ impl link::Engine for Engine<'_> {
     }
 
     #[inline]
-    fn deliver(&mut self, peer: link::Peer, lane: Lane, fragment: View) -> Delivery {
+    fn deliver(&mut self, peer: link::Peer, lane: Lane, fragment: VolatileSlice) -> Delivery {
         self.take_fragment(peer.0, lane, fragment).err().unwrap_or(Delivery::Taken)
     }
 

@@ -1,7 +1,7 @@
 //! An operation that has records to send.
 
-use barewire_dma::borrowed::Loan;
-use barewire_queues::{Carver, Slab, Vacancy};
+use barewire_buffers::UserBuffer;
+use barewire_queues::{Bump, Slab, Vacancy};
 use barewire_transport::link::Seq;
 
 use super::conversation::{Outbox, REPLIES, REQUESTS, WITHDRAWALS};
@@ -31,7 +31,7 @@ bitflags::bitflags! {
         const SILENT = 1 << 6;
         /// A completion or a counter tells of its end.
         const WATCHED = 1 << 7;
-        /// What it sends is in its scratch, and not its loan.
+        /// What it sends is in its scratch, and not its buffer.
         const COPIED = 1 << 8;
         const TAGGED = 1 << 9;
         const HAS_DATA = 1 << 10;
@@ -62,9 +62,9 @@ pub enum Owner {
 }
 
 pub struct Outbound<'m> {
-    pub loan: Loan<'m>,
+    pub buffer: UserBuffer<'m>,
     pub context: u64,
-    /// Where its bytes start in its loan, or in the region that an answer reads.
+    /// Where its bytes start in its buffer, or in the region that an answer reads.
     pub start: usize,
     pub len: usize,
     /// How many bytes follow its header on the request lane.
@@ -99,7 +99,7 @@ impl Outbound<'_> {
     #[inline(always)]
     pub const fn new(kind: Kind, owner: Owner, talk: u32) -> Self {
         Self {
-            loan: Loan::EMPTY,
+            buffer: UserBuffer::EMPTY,
             context: 0,
             start: 0,
             len: 0,
@@ -170,15 +170,15 @@ pub struct Outbounds<'m> {
 }
 
 impl<'m> Outbounds<'m> {
-    pub fn new(carver: &mut Carver<'m>, limits: &Limits) -> Self {
+    pub fn new(bump: &mut Bump<'m>, limits: &Limits) -> Self {
         let capacity = limits.sends + limits.replies + limits.spare();
         let stride = limits.inject_size.max(2 * Atomic::MOST_BYTES).max(ConnectionEvent::MOST_DATA);
         Self {
-            slab: carver.slab(capacity),
-            by_talk: Finder::new(carver, capacity, |it| it.talk.into()),
-            by_context: Finder::new(carver, capacity, |it| it.context),
-            held: Backlog::new(carver, limits.peers, capacity),
-            scratch: carver.zeroed(capacity.saturating_mul(stride)),
+            slab: bump.slab(capacity),
+            by_talk: Finder::new(bump, capacity, |it| it.talk.into()),
+            by_context: Finder::new(bump, capacity, |it| it.context),
+            held: Backlog::new(bump, limits.peers, capacity),
+            scratch: bump.zeroed(capacity.saturating_mul(stride)),
             stride,
         }
     }

@@ -3,7 +3,7 @@
 //! A stored message is simply there to see. One that its sender [holds](super::holding) is not, so a
 //! peek that misses leaves a *probe*, which seeks as a receive does, and notes what it finds.
 
-use barewire_queues::{Carver, Key, Slab};
+use barewire_queues::{Bump, Key, Slab};
 
 use super::holding::Seeker;
 use super::message::Offer;
@@ -72,8 +72,8 @@ pub struct Probes<'m> {
 }
 
 impl<'m> Probes<'m> {
-    pub fn new(carver: &mut Carver<'m>, limits: &Limits) -> Self {
-        Self { slab: carver.slab(Self::capacity(limits)), next: None, misses: 0 }
+    pub fn new(bump: &mut Bump<'m>, limits: &Limits) -> Self {
+        Self { slab: bump.slab(Self::capacity(limits)), next: None, misses: 0 }
     }
 
     pub fn capacity(limits: &Limits) -> usize {

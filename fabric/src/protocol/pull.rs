@@ -5,7 +5,7 @@
 //! it is acknowledged. So its start is all the ticket needs, to write it again.
 
 use barewire_queues::Key;
-use barewire_transport::link::{LEAST_ROOM, Lane, Pulled, Room, Seq, Ticket};
+use barewire_transport::link::{Lane, MIN_ROOM, Pulled, Seq, Ticket, VolatileSliceMut};
 
 use super::control::Control;
 use super::conversation::{Conversation, Outbox, REPLIES, REQUESTS, Sending};
@@ -17,10 +17,10 @@ use crate::regions::{Regions, Window};
 use crate::{Atomic, Failure};
 
 /// A record's length has 16 bits.
-const MOST_ROOM: usize = u16::MAX as usize;
+const MAX_ROOM: usize = u16::MAX as usize;
 
 // What cannot be split fits any fragment.
-const _: () = assert!(LONGEST_HEADER + 2 * Atomic::MOST_BYTES <= LEAST_ROOM);
+const _: () = assert!(LONGEST_HEADER + 2 * Atomic::MOST_BYTES <= MIN_ROOM);
 
 impl Conversation {
     /// Whether the request at the cursor can go on, or start.
@@ -52,7 +52,7 @@ impl Engine<'_> {
         talk: u32,
         lane: Lane,
         seq: Seq,
-        room: Room,
+        room: VolatileSliceMut,
     ) -> Option<Pulled> {
         if let Some(control) = self.next_control(talk, lane, seq) {
             let (ticket, awaited) = (control.ticket(), control.is_awaited());
@@ -72,7 +72,12 @@ impl Engine<'_> {
         }
     }
 
-    pub(super) fn rewrite_fragment(&mut self, lane: Lane, ticket: Ticket, mut room: Room) {
+    pub(super) fn rewrite_fragment(
+        &mut self,
+        lane: Lane,
+        ticket: Ticket,
+        mut room: VolatileSliceMut,
+    ) {
         if let Some(control) = Control::from_ticket(ticket) {
             self.write_control(control, room);
             return;
@@ -101,9 +106,9 @@ fn write_run<const LANE: usize>(
     outbound: &mut Outbounds,
     regions: &Regions,
     seq: Seq,
-    room: Room,
+    room: VolatileSliceMut,
 ) -> Option<Pulled> {
-    let whole = room.len().min(MOST_ROOM);
+    let whole = room.len().min(MAX_ROOM);
     let (mut room, mut marks) = (room.prefix(whole), Marks::empty());
     let ticket = [outbox(talk).cursor.get()?.into(), outbox(talk).offset as u64];
     if LANE == REQUESTS && talk.requests.offset == 0 && talk.sending == Sending::Freely {
@@ -151,7 +156,12 @@ fn write_run<const LANE: usize>(
 /// The usual start of a run, and often all of it: messages that fit whole. It writes what
 /// [`write_record`] would, and gives their marks.
 #[inline(always)]
-fn write_messages(cursor: &mut Link, outbound: &mut Outbounds, seq: Seq, room: &mut Room) -> Marks {
+fn write_messages(
+    cursor: &mut Link,
+    outbound: &mut Outbounds,
+    seq: Seq,
+    room: &mut VolatileSliceMut,
+) -> Marks {
     let (mut next, mut marks) = (*cursor, Marks::empty());
     while let Some(index) = next.get() {
         let (op, scratch) = outbound.with_scratch(index);
@@ -172,7 +182,11 @@ fn write_messages(cursor: &mut Link, outbound: &mut Outbounds, seq: Seq, room: &
         let Some(payload) = payload else { break };
         (op.seq[REQUESTS], next, marks) = (seq, op.next[REQUESTS], marks | op.marks);
         op.marks |= Marks::STARTED;
-        if is_copied { payload.copy_from(&scratch[..len]) } else { op.loan.read(op.start, payload) }
+        if is_copied {
+            payload.copy_from(&scratch[..len])
+        } else {
+            op.buffer.read(op.start, payload)
+        }
     }
     *cursor = next;
     marks
@@ -208,7 +222,7 @@ fn write_record<const LANE: usize>(
     offset: usize,
     outbound: &Outbounds,
     regions: &Regions,
-    room: &mut Room,
+    room: &mut VolatileSliceMut,
 ) -> Written {
     let (first, end) =
         if LANE == REQUESTS { (0, op.eager) } else { (op.offset as usize, op.reach) };
@@ -227,14 +241,14 @@ fn write_record<const LANE: usize>(
         let header = plain(is_split);
         Header { flags: header.flags | if is_void { VOID } else { 0 }, ..header }
     };
-    let copy = |payload: Room| match region {
+    let copy = |payload: VolatileSliceMut| match region {
         None if is_void => payload.fill(0),
         None if op.marks.contains(Marks::COPIED) => {
             let bytes = &outbound.scratch(index)[at..][..payload.len()];
             payload.copy_from(bytes);
         }
-        None => op.loan.read(op.start + at, payload),
-        Some(Some(window)) => window.loan.read(op.start + at, payload),
+        None => op.buffer.read(op.start + at, payload),
+        Some(Some(window)) => window.buffer.read(op.start + at, payload),
         Some(None) => payload.fill(0),
     };
 
@@ -242,11 +256,11 @@ fn write_record<const LANE: usize>(
     if left <= room.len() && whole.len() <= room.len() - left {
         copy(whole.write(room, left));
         Written::All
-    } else if room.len() >= LEAST_ROOM || (left > LEAST_ROOM && room.len() > LONGEST_HEADER) {
+    } else if room.len() >= MIN_ROOM || (left > MIN_ROOM && room.len() > LONGEST_HEADER) {
         // What is long may start in a corner, since only full packets share a system call.
         let split = header(true);
         let len = room.len() - split.len();
-        region.flatten().map_or(&op.loan, |window| &window.loan).read_ahead(op.start + at, len);
+        region.flatten().map_or(&op.buffer, |window| &window.buffer).read_ahead(op.start + at, len);
         copy(split.write(room, len));
         Written::Upto(offset + len)
     } else {

@@ -2,7 +2,7 @@
 
 use core::mem;
 
-use barewire_dma::borrowed::Loan;
+use barewire_buffers::UserBuffer;
 
 use super::arrival::Arrival;
 use super::conversation::Target;
@@ -23,13 +23,13 @@ impl<'m> Engine<'m> {
         let (state, post) = (self.endpoints.inbox(endpoint)?, &mut request.post);
         let silent = post.is_silent(state.silent_receives)?;
         let is_datagram = !crate::HAS_RELIABLE || state.kind == EndpointKind::Datagram;
-        let loan = match many {
-            Some((region, _)) => &self.regions.get(region)?.loan,
-            None => &post.loan,
+        let buffer = match many {
+            Some((region, _)) => &self.regions.get(region)?.buffer,
+            None => &post.buffer,
         };
-        let range = post.range(loan.len())?;
+        let range = post.range(buffer.len())?;
         let has_options = || filter != Filter::PLAIN || many.is_some() || claim.is_some();
-        if !loan.is_writable()
+        if !buffer.is_writable()
             || (is_datagram && has_options())
             || (many.is_some() && claim.is_some())
         {
@@ -48,7 +48,7 @@ impl<'m> Engine<'m> {
         let serial = self.receives.next_serial();
         let vacancy = self.receives.slab.vacancy().expect("there is one for each slot");
         let (key, _) = vacancy.fill(Posted {
-            loan: mem::take(&mut post.loan),
+            buffer: mem::take(&mut post.buffer),
             context: post.context,
             start: range.start,
             room: range.len(),
@@ -175,8 +175,12 @@ impl<'m> Engine<'m> {
             self.reports.has_notice().then(|| self.reports.overdraw(Slot::Notice))?;
             (posted.start, posted.room) = (start + len, posted.room - len);
             (many.arriving, many.is_closed) = (many.arriving + 1, is_full);
-            let completion =
-                Completion::new(Operation::Receive, message.endpoint, posted.context, Loan::EMPTY);
+            let completion = Completion::new(
+                Operation::Receive,
+                message.endpoint,
+                posted.context,
+                UserBuffer::EMPTY,
+            );
             (completion, Some((index, many.region)))
         } else {
             (

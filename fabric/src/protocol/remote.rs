@@ -5,8 +5,8 @@
 
 use core::ops::Range;
 
-use barewire_dma::borrowed::Loan;
-use barewire_transport::link::{Delivery, View};
+use barewire_buffers::UserBuffer;
+use barewire_transport::link::{Delivery, VolatileSlice};
 
 use super::conversation::{Inbound, Target};
 use super::deliver::{Step, valid};
@@ -20,7 +20,7 @@ use crate::reports::Slot;
 use crate::{Access, Atomic, Completion, Operation, Region, RemoteAddress};
 
 impl Engine<'_> {
-    pub(super) fn take_write(&mut self, talk: u32, header: Header, payload: View) -> Step {
+    pub(super) fn take_write(&mut self, talk: u32, header: Header, payload: VolatileSlice) -> Step {
         let len = header.total.unwrap_or(payload.len() as u64);
         if payload.len() as u64 == len {
             self.await_notice(header.data)?;
@@ -38,7 +38,7 @@ impl Engine<'_> {
     }
 
     /// Applies the next bytes of the write that is coming in.
-    pub(super) fn write_on(&mut self, talk: u32, payload: View, is_last: bool) -> Step {
+    pub(super) fn write_on(&mut self, talk: u32, payload: VolatileSlice, is_last: bool) -> Step {
         let Inbound { target, offset, end } = self.talks.slab[talk].inbound;
         let Target::Region { region, start, id, data } = target else { return Ok(()) };
         self.await_notice(data.filter(|_| is_last))?;
@@ -47,7 +47,7 @@ impl Engine<'_> {
             self.deny(talk, id);
             return Ok(());
         };
-        window.loan.write(start + offset as usize, payload);
+        window.buffer.write(start + offset as usize, payload);
         if is_last {
             self.report_write(talk, region, start..start + end as usize, data, false);
         }
@@ -66,7 +66,12 @@ impl Engine<'_> {
         Ok(())
     }
 
-    pub(super) fn take_atomic(&mut self, talk: u32, header: Header, payload: View) -> Step {
+    pub(super) fn take_atomic(
+        &mut self,
+        talk: u32,
+        header: Header,
+        payload: VolatileSlice,
+    ) -> Step {
         let mut copy = [0; 2 * Atomic::MOST_BYTES];
         let payload = valid(payload.copy_into(&mut copy))?;
         let atomic = valid(Atomic::decode(valid(header.extra)?, payload))?;
@@ -80,10 +85,10 @@ impl Engine<'_> {
             return Ok(());
         };
         let elements = &mut [0; Atomic::MOST_BYTES][..len];
-        let Window { loan, is_shared, .. } = &mut self.regions.slab[region.0.index()];
-        let is_applied = *is_shared && atomic.apply_atomically(loan, start, elements).is_some();
+        let Window { buffer, is_shared, .. } = &mut self.regions.slab[region.0.index()];
+        let is_applied = *is_shared && atomic.apply_atomically(buffer, start, elements).is_some();
         if !is_applied {
-            loan.read(start, &mut *elements);
+            buffer.read(start, &mut *elements);
         }
         if fetches {
             // The old values are kept until they are acknowledged, so nothing is applied twice.
@@ -94,7 +99,7 @@ impl Engine<'_> {
         if access != Access::Read {
             if !is_applied {
                 atomic.apply(elements);
-                self.regions.slab[region.0.index()].loan.write(start, elements);
+                self.regions.slab[region.0.index()].buffer.write(start, elements);
             }
             self.report_write(talk, region, start..start + len, header.data, fetches);
         }
@@ -127,7 +132,7 @@ impl Engine<'_> {
     /// Holds the peer back while a read of its own is being answered from any of `bytes`. Regions may
     /// overlap, so it goes by addresses.
     fn await_reads(&self, talk: u32, region: Region, bytes: Range<usize>) -> Step {
-        let addresses = |region, bytes| self.regions.get(region).ok()?.loan.addresses(bytes);
+        let addresses = |region, bytes| self.regions.get(region).ok()?.buffer.addresses(bytes);
         let Some(written) = addresses(region, bytes) else { return Ok(()) };
         let overlaps = |_, op: &Outbound| {
             let is_read = op.owner == Owner::Peer && !op.marks.contains(Marks::COPIED);
@@ -194,10 +199,14 @@ impl Engine<'_> {
         self.reports.tally(self.regions.slab[region.0.index()].counter, true);
         if data.is_some() {
             self.reports.overdraw(Slot::Notice);
-            let done =
-                Completion::new(Operation::RemoteWrite, it.endpoint, region.to_bits(), Loan::EMPTY)
-                    .moved(bytes.start, bytes.len(), bytes.len() as u64)
-                    .from(Origin::peer(it.peer, None, data));
+            let done = Completion::new(
+                Operation::RemoteWrite,
+                it.endpoint,
+                region.to_bits(),
+                UserBuffer::EMPTY,
+            )
+            .moved(bytes.start, bytes.len(), bytes.len() as u64)
+            .from(Origin::peer(it.peer, None, data));
             self.reports.finish(outlet, Slot::Notice, false, done);
         } else {
             self.reports.tally(outlet.counter, true);

@@ -1,6 +1,6 @@
 //! Ending operations: by acknowledgement, or by the peer's result or denial.
 
-use barewire_transport::link::{Lane, Seq, View};
+use barewire_transport::link::{Lane, Seq, VolatileSlice};
 
 use super::conversation::{REPLIES, REQUESTS};
 use super::deliver::{Step, valid};
@@ -76,13 +76,18 @@ impl<'m> Engine<'m> {
     }
 
     /// Takes bytes that answer our read, or our fetching atomic.
-    pub(super) fn take_result(&mut self, talk: u32, header: &Header, payload: View) -> Step {
+    pub(super) fn take_result(
+        &mut self,
+        talk: u32,
+        header: &Header,
+        payload: VolatileSlice,
+    ) -> Step {
         let op = valid(self.outbound.named(talk, header.id, Marks::EXPECTING))?;
         valid((op.kind != Kind::Message && payload.len() <= op.len - op.reach).then_some(()))?;
         if header.kind == Kind::Revoked {
             op.failure = Some(Failure::Access);
         } else if op.owner != Owner::Nobody {
-            op.loan.write(op.start + op.reach, payload);
+            op.buffer.write(op.start + op.reach, payload);
         }
         op.reach += payload.len();
         if op.reach == op.len {
@@ -161,10 +166,10 @@ impl<'m> Engine<'m> {
     /// Tells the application how `op` ended, and frees a slot once it has been.
     #[inline(always)]
     pub(super) fn report(&mut self, operation: Operation, op: Outbound<'m>) {
-        let Outbound { loan, context, start, len, marks, failure, talk, .. } = op;
+        let Outbound { buffer, context, start, len, marks, failure, talk, .. } = op;
         let it = &self.talks.slab[talk];
         let origin = Origin::peer(it.peer_of(marks), None, None);
-        let done = Completion::new(operation, it.endpoint, context, loan).from(origin);
+        let done = Completion::new(operation, it.endpoint, context, buffer).from(origin);
         let done = match (done.moved(start, len, len as u64), failure) {
             (done, Some(why)) if !marks.contains(Marks::STARTED) => done.unstarted(why),
             (done, _) => done.unless(failure),

@@ -2,8 +2,8 @@
 
 use core::mem;
 
-use barewire_dma::borrowed::{self, Loan};
-use barewire_transport::link::{Room, Seq};
+use barewire_buffers::UserBuffer;
+use barewire_transport::link::{Seq, VolatileSliceMut};
 
 use super::connection::Connection;
 use super::conversation::Sending;
@@ -122,21 +122,21 @@ impl<'m> Engine<'m> {
         peer: Peer,
         operation: Operation,
         context: u64,
-        loan: Loan<'m>,
-    ) -> Result<(), (Failure, Loan<'m>)> {
+        buffer: UserBuffer<'m>,
+    ) -> Result<(), (Failure, UserBuffer<'m>)> {
         let (endpoint, loss) = match self.peers.entry(peer) {
             Ok(state) if state.connection == Connection::Implicit => (state.endpoint, state.loss),
-            Ok(_) => return Err((Failure::NotConnected, loan)),
-            Err(why) => return Err((why, loan)),
+            Ok(_) => return Err((Failure::NotConnected, buffer)),
+            Err(why) => return Err((why, buffer)),
         };
         if let Err(why) =
             self.reports.has(Slot::Send).or_else(|_| self.reports.has_spare_send(0, 0))
         {
-            return Err((why, loan));
+            return Err((why, buffer));
         }
         let why =
             loss.filter(|_| self.peers.is_current(peer)).map_or(Failure::Reset, Failure::from);
-        let done = Completion::new(operation, endpoint, context, loan)
+        let done = Completion::new(operation, endpoint, context, buffer)
             .from(Origin::peer(peer, None, None));
         let outlet = self.endpoints.slab[endpoint.0.index()].outlet(operation);
         self.reports.overdraw(Slot::Send);
@@ -160,12 +160,17 @@ impl<'m> Engine<'m> {
 
     /// Writes that record.
     #[inline(always)]
-    pub fn write_express(&mut self, post: &Admitted, request: &Transmit, mut room: Room) {
+    pub fn write_express(
+        &mut self,
+        post: &Admitted,
+        request: &Transmit,
+        mut room: VolatileSliceMut,
+    ) {
         let header = Header::message(self.outbound.vacancy().index(), request.tag, request.data);
         let payload = header.write(&mut room, post.len);
         match request.injected {
             Some(bytes) => payload.copy_from(&bytes[post.start..][..post.len]),
-            None => request.post.loan.read(post.start, payload),
+            None => request.post.buffer.read(post.start, payload),
         }
     }
 
@@ -180,7 +185,7 @@ impl<'m> Engine<'m> {
     ) -> Urgency {
         let operation = request.operation;
         let index = self.outbound.add(|| Outbound {
-            loan: mem::take(&mut request.post.loan),
+            buffer: mem::take(&mut request.post.buffer),
             context: request.post.context,
             start,
             len,
@@ -194,10 +199,13 @@ impl<'m> Engine<'m> {
             ..Outbound::new(kind, Owner::User(operation), talk)
         });
         if let Some(bytes) = request.injected {
-            borrowed::copy(&bytes[start..][..len], &mut self.outbound.scratch_mut(index)[..len]);
+            barewire_buffers::copy(
+                &bytes[start..][..len],
+                &mut self.outbound.scratch_mut(index)[..len],
+            );
         } else if let Some(Atomic { operands, compare, .. }) = request.atomic {
             let (first, second) = self.outbound.scratch_mut(index)[..eager].split_at_mut(len);
-            borrowed::copy(operands, first);
+            barewire_buffers::copy(operands, first);
             second.copy_from_slice(compare);
         }
 
@@ -228,7 +236,7 @@ impl<'m> Engine<'m> {
 #[inline(always)]
 fn classify(request: &Transmit, room: usize) -> Result<(Kind, usize), Failure> {
     let (has_tag, has_data) = (request.tag.is_some(), request.data.is_some());
-    let is_writable = request.post.loan.is_writable();
+    let is_writable = request.post.buffer.is_writable();
     match (request.operation, request.atomic) {
         (Operation::Send, None) => Ok((Kind::Message, room)),
         _ if has_tag => Err(Failure::Unsupported),

@@ -6,7 +6,7 @@
 use core::time::Duration;
 
 use barewire_hal_core::Instant;
-use barewire_transport::datagram::Route;
+use barewire_net::datagram::Route;
 
 use crate::engine::Engine;
 use crate::list::Link;

@@ -3,7 +3,7 @@
 //! A record is a kind, a byte that says which fields follow, the payload's length and an id; then
 //! those fields, of 8 bytes each; then the payload. Numbers are little-endian, and nothing is aligned.
 
-use barewire_transport::link::{Room, View};
+use barewire_transport::link::{VolatileSlice, VolatileSliceMut};
 use zerocopy::TryFromBytes;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
@@ -125,7 +125,11 @@ impl Header {
 
     /// Starts a record at the front of `room`, which holds it, and gives the place of its payload.
     #[inline(always)]
-    pub fn write<'a>(&self, room: &mut Room<'a>, payload: usize) -> Room<'a> {
+    pub fn write<'a>(
+        &self,
+        room: &mut VolatileSliceMut<'a>,
+        payload: usize,
+    ) -> VolatileSliceMut<'a> {
         let mut record = room.take(self.len() + payload);
         let (kind, id) = (self.kind as u64, u64::from(self.id));
         record.put_word(kind | self.present() << 8 | (payload as u64) << 16 | id << 32);
@@ -139,13 +143,17 @@ impl Header {
 
     /// The same, unless `room` is too short.
     #[inline(always)]
-    pub fn try_write<'a>(&self, room: &mut Room<'a>, payload: usize) -> Option<Room<'a>> {
+    pub fn try_write<'a>(
+        &self,
+        room: &mut VolatileSliceMut<'a>,
+        payload: usize,
+    ) -> Option<VolatileSliceMut<'a>> {
         if self.len() + payload <= room.len() { Some(self.write(room, payload)) } else { None }
     }
 
     /// Takes a record off the front of `bytes`, unless it is malformed. Gives its payload too.
     #[inline(always)]
-    pub fn read<'a>(bytes: &mut View<'a>) -> Option<(Self, View<'a>)> {
+    pub fn read<'a>(bytes: &mut VolatileSlice<'a>) -> Option<(Self, VolatileSlice<'a>)> {
         let prefix = bytes.take_word()?;
         let mut header = Self::new(Kind::from_byte(prefix as u8)?, (prefix >> 32) as u32);
         (header.tag, header.data) = (take_field(bytes, prefix, 0)?, take_field(bytes, prefix, 1)?);
@@ -159,7 +167,7 @@ impl Header {
 
     /// As [`read`](Self::read), for a whole [`message`](Self::message) alone.
     #[inline(always)]
-    pub fn read_message<'a>(bytes: &mut View<'a>) -> Option<(Self, View<'a>)> {
+    pub fn read_message<'a>(bytes: &mut VolatileSlice<'a>) -> Option<(Self, VolatileSlice<'a>)> {
         let prefix = bytes.take_word()?;
         (prefix & 0xfcff == Kind::Message as u64).then_some(())?;
         let (tag, data) = (take_field(bytes, prefix, 0)?, take_field(bytes, prefix, 1)?);
@@ -169,7 +177,9 @@ impl Header {
 
     /// The same, for one that has a tag. Gives its tag and its data.
     #[inline(always)]
-    pub fn read_tagged<'a>(bytes: &mut View<'a>) -> Option<(u64, Option<u64>, View<'a>)> {
+    pub fn read_tagged<'a>(
+        bytes: &mut VolatileSlice<'a>,
+    ) -> Option<(u64, Option<u64>, VolatileSlice<'a>)> {
         let mut header = bytes.take(PREFIX + 8)?;
         let prefix = header.take_word()?;
         (prefix & 0xfdff == 1 << 8 | Kind::Message as u64).then_some(())?;
@@ -179,7 +189,7 @@ impl Header {
 }
 
 #[inline(always)]
-fn put_field(record: &mut Room, field: Option<u64>) {
+fn put_field(record: &mut VolatileSliceMut, field: Option<u64>) {
     if let Some(value) = field {
         record.put_word(value);
     }
@@ -187,7 +197,7 @@ fn put_field(record: &mut Room, field: Option<u64>) {
 
 /// Takes field `number` off `bytes` if `prefix` says that it is there, unless they are too short.
 #[inline(always)]
-fn take_field(bytes: &mut View, prefix: u64, number: u8) -> Option<Option<u64>> {
+fn take_field(bytes: &mut VolatileSlice, prefix: u64, number: u8) -> Option<Option<u64>> {
     Some(if prefix >> (8 + number) & 1 == 1 { Some(bytes.take_word()?) } else { None })
 }
 
@@ -202,7 +212,7 @@ mod tests {
     fn a_tagged_message_has_the_documented_bytes() {
         let mut bytes = [0; 18];
         let header = Header { tag: Some(7), ..Header::new(Kind::Message, 0x0102) };
-        header.write(&mut Room::from(&mut bytes), 2).copy_from(b"hi");
+        header.write(&mut VolatileSliceMut::from(&mut bytes), 2).copy_from(b"hi");
         assert_eq!(bytes, [1, 1, 2, 0, 2, 1, 0, 0, 7, 0, 0, 0, 0, 0, 0, 0, b'h', b'i']);
     }
 
@@ -222,11 +232,11 @@ mod tests {
             let [tag, data, offset, total, extra] = fields;
             let header = Header { kind: Kind::Write, flags: id as u8 & (VOID | WANTS_GRANT), id, tag, data, offset, total, extra };
             let mut bytes = std::vec![0; header.len() + payload.len()];
-            header.write(&mut Room::from(&mut bytes), payload.len()).copy_from(&payload);
-            let (read, rest) = Header::read(&mut View::from(&bytes)).unwrap();
+            header.write(&mut VolatileSliceMut::from(&mut bytes), payload.len()).copy_from(&payload);
+            let (read, rest) = Header::read(&mut VolatileSlice::from(&bytes)).unwrap();
             let mut copy = [0; 20];
             prop_assert_eq!((read, rest.copy_into(&mut copy)), (header, Some(&payload[..])));
-            let is_refused = |len| Header::read(&mut View::from(&bytes[..len])).is_none();
+            let is_refused = |len| Header::read(&mut VolatileSlice::from(&bytes[..len])).is_none();
             prop_assert!((0..bytes.len()).all(is_refused));
         }
     }

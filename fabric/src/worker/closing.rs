@@ -1,15 +1,15 @@
 //! Closing endpoints: at once, or after what they had accepted has been delivered.
 
 use barewire_hal_core::Instant;
-use barewire_transport::datagram::Network;
-use barewire_transport::shared::Switchboard;
+use barewire_net::datagram::Network;
+use barewire_transport::shm::Connector;
 
 use super::Worker;
 use crate::endpoint::Spent;
 use crate::protocol::{Copier, Undelivered};
 use crate::{Address, Endpoint, Failure, HAS_RELIABLE, SetupError};
 
-impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
+impl<'m, N: Network, S: Connector> Worker<'m, N, S> {
     fn check_unshared(&self, endpoint: Endpoint) -> Result<(), SetupError> {
         match self.engine.endpoints.get(endpoint)?.sharers {
             0 => Ok(()),

@@ -1,12 +1,12 @@
 //! Making and ending connections.
 
-use barewire_transport::datagram::Network;
-use barewire_transport::shared::Switchboard;
+use barewire_net::datagram::Network;
+use barewire_transport::shm::Connector;
 
 use super::Worker;
 use crate::{Address, ConnectionEvent, Endpoint, EndpointKind, Failure, Peer, SetupError};
 
-impl<N: Network, S: Switchboard> Worker<'_, N, S> {
+impl<N: Network, S: Connector> Worker<'_, N, S> {
     /// Asks the listener at `address` for a connection.
     pub fn connect(
         &mut self,

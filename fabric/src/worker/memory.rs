@@ -1,20 +1,20 @@
 //! The application's side of its regions.
 
-use barewire_dma::borrowed::Loan;
-use barewire_transport::shared::Switchboard;
+use barewire_buffers::UserBuffer;
+use barewire_transport::shm::Connector;
 
 use super::Worker;
 use crate::{Failure, Refused, Region, Registration, SetupError};
 
-impl<'m, N, S: Switchboard> Worker<'m, N, S> {
+impl<'m, N, S: Connector> Worker<'m, N, S> {
     /// Makes a region.
     pub fn register(&mut self, mut request: Registration<'m>) -> Result<Region, Refused<'m>> {
         let made = self.engine.regions.register(&mut request, &mut self.engine.reports);
-        made.map_err(|why| Refused::new(why, request.loan))
+        made.map_err(|why| Refused::new(why, request.buffer))
     }
 
     /// Ends a region, and gives its memory back.
-    pub fn deregister(&mut self, region: Region) -> Result<Loan<'m>, SetupError> {
+    pub fn deregister(&mut self, region: Region) -> Result<UserBuffer<'m>, SetupError> {
         self.engine.regions.deregister(region, &mut self.engine.reports)
     }
 
@@ -34,20 +34,20 @@ impl<'m, N, S: Switchboard> Worker<'m, N, S> {
 
     /// A region's bytes, unless they are raw.
     pub fn region(&self, region: Region) -> Result<&[u8], Failure> {
-        self.engine.regions.get(region)?.loan.bytes().ok_or(Failure::Unsupported)
+        self.engine.regions.get(region)?.buffer.bytes().ok_or(Failure::Unsupported)
     }
 
     /// Fills `bytes` from `offset` in a region.
     pub fn load(&self, region: Region, offset: usize, bytes: &mut [u8]) -> Result<(), Failure> {
         let range = offset..offset.checked_add(bytes.len()).ok_or(Failure::Range)?;
-        self.engine.regions.get(region)?.loan.view(range).ok_or(Failure::Range)?.copy_to(bytes);
+        self.engine.regions.get(region)?.buffer.view(range).ok_or(Failure::Range)?.copy_to(bytes);
         Ok(())
     }
 
     /// Copies `bytes` to `offset` in a region.
     pub fn store(&mut self, region: Region, offset: usize, bytes: &[u8]) -> Result<(), Failure> {
-        let loan = &mut self.engine.regions.get_mut(region)?.loan;
-        offset.checked_add(bytes.len()).filter(|&end| end <= loan.len()).ok_or(Failure::Range)?;
-        loan.is_writable().then(|| loan.write(offset, bytes)).ok_or(Failure::Unsupported)
+        let buffer = &mut self.engine.regions.get_mut(region)?.buffer;
+        offset.checked_add(bytes.len()).filter(|&end| end <= buffer.len()).ok_or(Failure::Range)?;
+        buffer.is_writable().then(|| buffer.write(offset, bytes)).ok_or(Failure::Unsupported)
     }
 }

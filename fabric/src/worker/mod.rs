@@ -12,14 +12,14 @@ mod statistics;
 use core::mem;
 use core::time::Duration;
 
-use barewire_drivers::{DropReason, Fault};
 use barewire_hal_core::Instant;
-use barewire_queues::Carver;
+use barewire_net::datagram::{Datagram, IcmpError, Network, Receiver, Route, Verdict};
+use barewire_port::{DropReason, Fault};
+use barewire_queues::Bump;
 use barewire_transport::admission::JobKey;
-use barewire_transport::datagram::{Bounce, Datagram, Network, Receiver, Route, Verdict};
 use barewire_transport::link;
 use barewire_transport::reliable::{self, Reliable};
-use barewire_transport::shared::{Shared, Switchboard};
+use barewire_transport::shm::{Connector, ShmLink};
 
 use self::pace::Pace;
 use crate::endpoint::Spent;
@@ -29,11 +29,11 @@ use crate::{Endpoint, Failure, HAS_RELIABLE, Limits, Links, Settings, derive};
 /// The longest sleep while something waits that no packet will announce.
 const NAP: Duration = Duration::from_millis(1);
 
-/// All of a worker's state but its network and its switchboard.
-pub struct Tables<'m, S: Switchboard> {
+/// All of a worker's state but its network and its connector.
+pub struct Tables<'m, S: Connector> {
     engine: Engine<'m>,
     link: Reliable<'m>,
-    local: Shared<'m, S>,
+    local: ShmLink<'m, S>,
     has_network: bool,
     secrets: Secrets,
 }
@@ -45,11 +45,11 @@ struct Secrets {
     drawn: u64,
 }
 
-impl<'m, S: Switchboard> Tables<'m, S> {
+impl<'m, S: Connector> Tables<'m, S> {
     /// Carves tables for `limits`, which have been [checked](Limits::check), and for a network whose
     /// longest payload is `max_payload`. `seed` is random.
     pub fn carve(
-        carver: &mut Carver<'m>,
+        bump: &mut Bump<'m>,
         (limits, settings): (&Limits, &Settings),
         max_payload: usize,
         seed: u128,
@@ -63,20 +63,20 @@ impl<'m, S: Switchboard> Tables<'m, S> {
             silence_limit: settings.silence_limit,
             seed: high << 64 | low,
         };
-        let engine = Engine::new(carver, limits, settings, seed);
-        let link = Reliable::new(carver, &config, max_payload);
+        let engine = Engine::new(bump, limits, settings, seed);
+        let link = Reliable::new(bump, &config, max_payload);
         let neighbours = if settings.links == Links::Network { 0 } else { limits.peers };
-        let local = Shared::new(carver, neighbours, settings.silence_limit);
+        let local = ShmLink::new(bump, neighbours, settings.silence_limit);
         let secrets = Secrets { job_key: settings.job_key, seed, drawn: 0 };
         Self { engine, link, local, has_network: settings.links != Links::SharedMemory, secrets }
     }
 }
 
 /// Endpoints on one network, for one thread at a time.
-pub struct Worker<'m, N, S: Switchboard> {
+pub struct Worker<'m, N, S: Connector> {
     net: N,
     link: Reliable<'m>,
-    local: Shared<'m, S>,
+    local: ShmLink<'m, S>,
     has_network: bool,
     secrets: Secrets,
     pace: Pace,
@@ -87,7 +87,7 @@ pub struct Worker<'m, N, S: Switchboard> {
     fault: Option<Fault>,
 }
 
-impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
+impl<'m, N: Network, S: Connector> Worker<'m, N, S> {
     /// A worker with nothing open. `net` has a socket for each endpoint of the tables' limit.
     pub fn new(
         net: N,
@@ -108,18 +108,18 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
     }
 
     /// Turns shared memory on, before any endpoint is open. The tables' settings must have said so.
-    pub fn share_memory(&mut self, board: S) {
-        *self.local.board_mut() = Some(board);
+    pub fn share_memory(&mut self, connector: S) {
+        *self.local.connector_mut() = Some(connector);
     }
 
-    /// The switchboard, if shared memory is on.
-    pub fn switchboard(&self) -> Option<&S> {
-        self.local.board()
+    /// The connector, if shared memory is on.
+    pub fn connector(&self) -> Option<&S> {
+        self.local.connector()
     }
 
     /// The same, to change.
-    pub fn switchboard_mut(&mut self) -> Option<&mut S> {
-        self.local.board_mut().as_mut()
+    pub fn connector_mut(&mut self) -> Option<&mut S> {
+        self.local.connector_mut().as_mut()
     }
 
     /// The network.
@@ -270,7 +270,7 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
     }
 
     /// Gets ready to sleep after a poll in which nothing happened. `sleep` is given the network, the
-    /// switchboard and the longest that it may sleep for, which is at most `timeout`.
+    /// connector and the longest that it may sleep for, which is at most `timeout`.
     pub fn rest<T>(
         &mut self,
         now: Instant,
@@ -287,7 +287,7 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
         ];
         let timeout = timers.into_iter().flatten().fold(timeout, Duration::min);
         self.pace.hasten();
-        self.on_network(|worker| sleep(&mut worker.net, worker.local.board(), timeout))
+        self.on_network(|worker| sleep(&mut worker.net, worker.local.connector(), timeout))
     }
 
     /// Whether all that was sent on `endpoint`, or on every endpoint, has left, and has been taken if
@@ -353,7 +353,7 @@ impl Receiver for Arrivals<'_, '_> {
         }
     }
 
-    fn bounced(&mut self, route: Route, why: Bounce, quote: &[u8]) {
+    fn bounced(&mut self, route: Route, why: IcmpError, quote: &[u8]) {
         if HAS_RELIABLE && self.engine.endpoints.datagrams_on(route.socket()).is_none() {
             self.link.bounced(route, why, quote, self.engine);
         }

@@ -1,9 +1,9 @@
 //! Opening what a worker holds, and its address vectors.
 
+use barewire_net::datagram::{Network, OpenError, Socket, Traffic};
 use barewire_transport::admission::{Credentials, JobKey, Secret};
-use barewire_transport::datagram::{Network, OpenError, Socket, Traffic};
 use barewire_transport::link;
-use barewire_transport::shared::Switchboard;
+use barewire_transport::shm::Connector;
 
 use super::Worker;
 use crate::endpoint::{EndpointState, Spent};
@@ -13,7 +13,7 @@ use crate::{
     HAS_RELIABLE, Peer, SetupError, derive,
 };
 
-impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
+impl<'m, N: Network, S: Connector> Worker<'m, N, S> {
     /// Opens a completion queue.
     pub fn open_queue(&mut self, capacity: usize) -> Result<CompletionQueue<'m>, SetupError> {
         self.engine.reports.open_queue(capacity)
@@ -48,10 +48,10 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
         let traffic = if is_plain { Traffic::Plain } else { Traffic::Reliable };
         let credentials = self.draw_credentials(config);
         let open = |this: &mut Self| {
-            let board = this.local.board_mut().as_mut().filter(|_| !is_plain);
+            let connector = this.local.connector_mut().as_mut().filter(|_| !is_plain);
             let socket = || {
                 let socket =
-                    open_socket(&mut this.net, board, config.service, traffic, credentials)?;
+                    open_socket(&mut this.net, connector, config.service, traffic, credentials)?;
                 this.link.listen(socket, credentials);
                 Ok(socket)
             };
@@ -92,7 +92,10 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
             if HAS_RELIABLE && which == Spent::All {
                 self.link.stop_lingering(socket);
             }
-            self.local.board_mut().iter_mut().for_each(|board| board.stop_listening(socket));
+            self.local
+                .connector_mut()
+                .iter_mut()
+                .for_each(|connector| connector.stop_listening(socket));
             let is_done = !(HAS_RELIABLE && self.link.is_lingering(socket));
             is_done.then(|| self.net.close(socket)).is_some()
         });
@@ -216,20 +219,20 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
     }
 }
 
-/// Opens a service on the network, and on the switchboard if there is one.
+/// Opens a service on the network, and on the connector if there is one.
 fn open_socket(
     net: &mut impl Network,
-    board: Option<&mut impl Switchboard>,
+    connector: Option<&mut impl Connector>,
     service: u16,
     traffic: Traffic,
     credentials: Credentials,
 ) -> Result<Socket, OpenError> {
-    let Some(board) = board else { return net.open(service, traffic) };
-    // A service that the network picks may be taken on the switchboard.
+    let Some(connector) = connector else { return net.open(service, traffic) };
+    // A service that the network picks may be taken on the connector.
     let mut picks_left = if service == 0 { 64 } else { 0 };
     loop {
         let socket = net.open(service, traffic)?;
-        match board
+        match connector
             .listen(socket, net.address(socket), credentials)
             .inspect_err(|_| net.close(socket))
         {

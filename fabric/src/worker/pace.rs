@@ -12,7 +12,7 @@ use barewire_hal_core::Instant;
 /// The most polls to one reading of the clock, and the most while the network is in use.
 const STRIDE: u32 = 128;
 const BUSY_STRIDE: u32 = 4;
-/// How long may pass between polls of a network that is idle, and between looks at the switchboard.
+/// How long may pass between polls of a network that is idle, and between looks at the connector.
 const NETWORK_EVERY: Duration = Duration::from_micros(25);
 const LOOK_EVERY: Duration = Duration::from_micros(100);
 /// How long the network counts as in use after a packet or a post.
@@ -83,7 +83,7 @@ mod tests {
     use super::*;
 
     /// How many of `polls` on a hot channel, `gap` nanoseconds apart, read the clock, poll the network and
-    /// look at the switchboard.
+    /// look at the connector.
     fn count(pace: &mut Pace, polls: u64, gap: u64) -> [u64; 3] {
         let (start, mut counts) = (pace.now.0, [0; 3]);
         for poll in 1..=polls {

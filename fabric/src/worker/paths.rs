@@ -4,16 +4,16 @@
 //! network is what is left. A peer that comes to us chooses for both. The choice lasts until the peer
 //! is lost, so its messages never overtake each other, and only one link ever has it.
 
+use barewire_net::datagram::{Network, Route};
 use barewire_transport::admission::Life;
-use barewire_transport::datagram::{Network, Route};
 use barewire_transport::link::{self, Engine as _, Lane};
-use barewire_transport::shared::{News, Switchboard};
+use barewire_transport::shm::{Connector, News};
 
 use super::Worker;
 use crate::protocol::Connection;
 use crate::{Failure, Path, Peer};
 
-impl<N: Network, S: Switchboard> Worker<'_, N, S> {
+impl<N: Network, S: Connector> Worker<'_, N, S> {
     #[inline(always)]
     pub(super) fn path(&self, peer: u32) -> Option<Path> {
         match self.engine.peers.slab.at(peer) {
@@ -91,7 +91,7 @@ impl<N: Network, S: Switchboard> Worker<'_, N, S> {
         }
     }
 
-    /// Acts on what a look at the switchboard has found.
+    /// Acts on what a look at the connector has found.
     pub(super) fn take_news(&mut self) -> usize {
         let mut count = 0;
         while let Some(news) =

@@ -2,11 +2,11 @@
 
 use core::mem::{self, ManuallyDrop};
 
-use barewire_dma::borrowed::Loan;
+use barewire_buffers::UserBuffer;
 use barewire_hal_core::Instant;
-use barewire_transport::datagram::Network;
+use barewire_net::datagram::Network;
 use barewire_transport::link;
-use barewire_transport::shared::Switchboard;
+use barewire_transport::shm::Connector;
 
 use super::Worker;
 use crate::protocol::{Admitted, Connection, Urgency};
@@ -15,7 +15,7 @@ use crate::{
     Operation, Path, Peer, Post, Receive, Refused, Transmit,
 };
 
-impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
+impl<'m, N: Network, S: Connector> Worker<'m, N, S> {
     /// Starts an operation. `now` is asked only if it leaves at once.
     #[inline(always)]
     pub fn transmit(
@@ -25,7 +25,7 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
     ) -> Result<(), Refused<'m>> {
         // Code to drop it in a panic would need its address, and so keep it out of registers.
         let request = &mut *ManuallyDrop::new(request);
-        refusal(self.try_transmit(request, now), &mut request.post.loan)
+        refusal(self.try_transmit(request, now), &mut request.post.buffer)
     }
 
     #[inline(always)]
@@ -39,10 +39,14 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
             let Some(state) = self.engine.peers.get(peer).ok().filter(|it| it.answers_to(peer))
             else {
                 let (post, operation) = (&mut request.post, request.operation);
-                let failed =
-                    self.engine.fail_post(peer, operation, post.context, mem::take(&mut post.loan));
-                return failed.map_err(|(why, loan)| {
-                    post.loan = loan;
+                let failed = self.engine.fail_post(
+                    peer,
+                    operation,
+                    post.context,
+                    mem::take(&mut post.buffer),
+                );
+                return failed.map_err(|(why, buffer)| {
+                    post.buffer = buffer;
                     why
                 });
             };
@@ -52,11 +56,16 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
         }
         // So would this path, which lends parts of it to the network.
         let Transmit { operation, to, injected, tag, data, .. } = *request;
-        let post = Post { loan: mem::take(&mut request.post.loan), ..request.post };
-        let mut copy =
-            Transmit { post, injected, tag, data, ..Transmit::new(operation, to, Loan::EMPTY) };
+        let post = Post { buffer: mem::take(&mut request.post.buffer), ..request.post };
+        let mut copy = Transmit {
+            post,
+            injected,
+            tag,
+            data,
+            ..Transmit::new(operation, to, UserBuffer::EMPTY)
+        };
         let sent = self.engine.send_datagram(&mut self.net, &mut copy);
-        request.post.loan = copy.post.loan;
+        request.post.buffer = copy.post.buffer;
         sent?;
         self.stir();
         if !request.post.flags.contains(Flags::MORE) && !self.is_bursting {
@@ -110,9 +119,9 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
         request: &mut Transmit<'_, 'm>,
     ) -> Option<()> {
         let key = request.remote.key;
-        self.local.board_mut().as_mut()?.window(peer, key)?;
+        self.local.connector_mut().as_mut()?.window(peer, key)?;
         self.local.heed_now(peer, &mut self.engine);
-        let (window, rights) = self.local.board_mut().as_mut()?.window(peer, key)?;
+        let (window, rights) = self.local.connector_mut().as_mut()?.window(peer, key)?;
         let access = match (rights.read, rights.write) {
             (true, true) => Access::ReadWrite,
             (true, false) => Access::Read,
@@ -150,7 +159,7 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
     pub fn receive(&mut self, request: Receive<'m>) -> Result<(), Refused<'m>> {
         let request = &mut *ManuallyDrop::new(request);
         let posted = if self.fault.is_some() { self.health() } else { self.engine.post(request) };
-        refusal(posted, &mut request.post.loan)
+        refusal(posted, &mut request.post.buffer)
     }
 
     /// The message that a receive with `filter` would get now. With `claims`, it is set aside.
@@ -179,11 +188,14 @@ impl<'m, N: Network, S: Switchboard> Worker<'m, N, S> {
     }
 }
 
-/// A post that is accepted has taken its loan.
+/// A post that is accepted has taken its buffer.
 #[inline(always)]
-fn refusal<'m>(outcome: Result<(), Failure>, loan: &mut Loan<'m>) -> Result<(), Refused<'m>> {
+fn refusal<'m>(
+    outcome: Result<(), Failure>,
+    buffer: &mut UserBuffer<'m>,
+) -> Result<(), Refused<'m>> {
     match outcome {
         Ok(()) => Ok(()),
-        Err(why) => Err(Refused::new(why, mem::take(loan))),
+        Err(why) => Err(Refused::new(why, mem::take(buffer))),
     }
 }

@@ -1,14 +1,14 @@
 //! Gathering a worker's figures from its parts.
 
 use barewire_transport::link;
-use barewire_transport::shared::Switchboard;
+use barewire_transport::shm::Connector;
 
 use super::Worker;
 use crate::engine::Engine;
 use crate::reports::Slot;
 use crate::{Failure, Path, Peer, PeerStatistics, Statistics};
 
-impl<N, S: Switchboard> Worker<'_, N, S> {
+impl<N, S: Connector> Worker<'_, N, S> {
     /// The figures of all its peers together.
     pub fn statistics(&self) -> Statistics {
         let (Engine { reports, store, peers, statistics, .. }, link) =

@@ -2,9 +2,10 @@
 //!
 //! Its queue and interrupt registers are where the physical function has its own.
 
+use barewire_wire::ethernet::MacAddress;
+
 use super::Table;
 use super::mac::{address_words, multicast_hash};
-use crate::ethernet::MacAddress;
 
 /// Its PCI device id.
 pub const DEVICE: u16 = 0x10ca;
@@ -52,7 +53,7 @@ pub enum Request<'a> {
     Reset,
     /// To have this address.
     Address(MacAddress),
-    /// To receive the first [`MOST_GROUPS`](Self::MOST_GROUPS) of these groups.
+    /// To receive the first [`MAX_GROUPS`](Self::MAX_GROUPS) of these groups.
     Groups(&'a [MacAddress]),
     /// To join this VLAN.
     Vlan(u16),
@@ -64,7 +65,7 @@ pub enum Request<'a> {
 
 impl Request<'_> {
     /// How many groups' hashes fit in a message.
-    pub const MOST_GROUPS: usize = 2 * (MESSAGE_LEN - 1);
+    pub const MAX_GROUPS: usize = 2 * (MESSAGE_LEN - 1);
 
     /// The request as a message.
     pub fn encode(self) -> [u32; MESSAGE_LEN] {
@@ -77,7 +78,7 @@ impl Request<'_> {
                 (2, 0)
             }
             Self::Groups(groups) => {
-                let groups = &groups[..groups.len().min(Self::MOST_GROUPS)];
+                let groups = &groups[..groups.len().min(Self::MAX_GROUPS)];
                 for (index, &group) in groups.iter().enumerate() {
                     body[index / 2] |= u32::from(multicast_hash(group)) << (index % 2 * 16);
                 }

@@ -1,7 +1,8 @@
 //! The registers that the 82574L and the 82576 have in common.
 
+use barewire_wire::ethernet::MacAddress;
+
 use super::Table;
-use crate::ethernet::MacAddress;
 
 registers! {
     /// Device control.

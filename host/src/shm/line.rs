@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use barewire_transport::admission::{Credentials, Life, Secret};
 use barewire_transport::link::Failure;
-use barewire_transport::shared::VERSION;
+use barewire_transport::shm::VERSION;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{

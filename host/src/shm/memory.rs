@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::NonNull;
 
 use barewire_queues::lanes::Mapping;
-use barewire_transport::shared::MEMORY;
+use barewire_transport::shm::MEMORY;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::{
     MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, fstat, ftruncate, memfd_create,

@@ -4,10 +4,10 @@
 //! memfd, then wake-ups, and at last the news that the peer has gone. Nothing has a file, so nothing
 //! outlives the processes.
 
+mod backlog;
 mod line;
-mod lobby;
 mod memory;
-mod nowhere;
+mod null_network;
 mod windows;
 
 use std::collections::BTreeMap;
@@ -17,19 +17,19 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use barewire_dma::borrowed::Loan;
-use barewire_drivers::Fault;
+use barewire_buffers::UserBuffer;
+use barewire_net::datagram::{OpenError, Route, Socket};
+use barewire_port::Fault;
 use barewire_transport::admission::{Credentials, Life, Secret};
-use barewire_transport::datagram::{OpenError, Route, Socket};
 use barewire_transport::link::{Failure, Peer};
-use barewire_transport::shared::{Event, Rights, Switchboard, VERSION};
+use barewire_transport::shm::{Connector, Event, Rights, VERSION};
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 use rustix::io::Errno;
 
+use self::backlog::{BACKLOG_LEN, Caller};
 use self::line::{Heard, Line, Notice};
-use self::lobby::{Caller, SEATS};
 pub use self::memory::Memory;
-pub use self::nowhere::Nowhere;
+pub use self::null_network::NullNetwork;
 pub use self::windows::{Import, Window};
 
 /// The most descriptors that one look attends to.
@@ -40,7 +40,7 @@ const SOURCES_A_LOOK: usize = 64;
 enum Source {
     Network,
     Listener(Socket),
-    Seat(usize),
+    Pending(usize),
     Line(Peer),
 }
 
@@ -49,7 +49,7 @@ impl Source {
         match self {
             Self::Network => 0,
             Self::Listener(socket) => 1 << 32 | u64::from(socket.0),
-            Self::Seat(seat) => 2 << 32 | seat as u64,
+            Self::Pending(slot) => 2 << 32 | slot as u64,
             Self::Line(peer) => 3 << 32 | u64::from(peer.0),
         }
     }
@@ -57,7 +57,7 @@ impl Source {
     fn from_bits(bits: u64) -> Self {
         match (bits >> 32, bits as u32) {
             (1, socket) => Self::Listener(Socket(socket as u16)),
-            (2, seat) => Self::Seat(seat as usize),
+            (2, slot) => Self::Pending(slot as usize),
             (3, peer) => Self::Line(Peer(peer)),
             _ => Self::Network,
         }
@@ -71,16 +71,16 @@ struct Listener {
     credentials: Credentials,
 }
 
-/// Linux's [`Switchboard`].
-pub struct Exchange {
+/// Linux's [`Connector`].
+pub struct UnixConnector {
     epoll: OwnedFd,
     /// A descriptor to give up when there is no other with which to turn a caller down.
     spare: Option<OwnedFd>,
     // These two never outgrow their capacities.
     listeners: Vec<Option<Listener>>,
     lines: Vec<Option<Caller>>,
-    lobby: Box<[Option<Caller>; SEATS]>,
-    seated: usize,
+    backlog: Box<[Option<Caller>; BACKLOG_LEN]>,
+    accepted: usize,
     /// The last call.
     caller: Option<Caller>,
     ready: Vec<Source>,
@@ -93,7 +93,7 @@ fn place<T>(table: &mut Vec<Option<T>>, index: usize) -> &mut Option<T> {
     &mut table[index]
 }
 
-impl Exchange {
+impl UnixConnector {
     /// For a worker with these limits, whose `network` may have a descriptor to sleep on too.
     pub fn new(
         (sockets, peers): (usize, usize),
@@ -105,8 +105,8 @@ impl Exchange {
             epoll,
             listeners: Vec::with_capacity(sockets),
             lines: Vec::with_capacity(peers),
-            lobby: Box::new([const { None }; _]),
-            seated: 0,
+            backlog: Box::new([const { None }; _]),
+            accepted: 0,
             caller: None,
             ready: Vec::with_capacity(SOURCES_A_LOOK),
             exports: BTreeMap::new(),
@@ -198,7 +198,7 @@ impl Exchange {
     }
 }
 
-impl Switchboard for Exchange {
+impl Connector for UnixConnector {
     type Memory = Memory;
 
     fn listen(
@@ -226,9 +226,9 @@ impl Switchboard for Exchange {
             // Or while a forked child has it too, callers would wait for an answer.
             let _ = rustix::net::shutdown(listener, rustix::net::Shutdown::Both);
         }
-        for seat in 0..SEATS {
-            if self.lobby[seat].as_ref().is_some_and(|it| it.socket == socket) {
-                self.unseat(seat).into_iter().for_each(|it| it.line.hang_up());
+        for slot in 0..BACKLOG_LEN {
+            if self.backlog[slot].as_ref().is_some_and(|it| it.socket == socket) {
+                self.take_pending(slot).into_iter().for_each(|it| it.line.hang_up());
             }
         }
     }
@@ -274,9 +274,9 @@ impl Switchboard for Exchange {
             let event = match self.ready.pop()? {
                 Source::Network => None,
                 Source::Listener(socket) => {
-                    self.seat(socket).and_then(|seat| self.hear_caller(seat))
+                    self.accept(socket).and_then(|slot| self.hear_caller(slot))
                 }
-                Source::Seat(seat) => self.hear_caller(seat),
+                Source::Pending(slot) => self.hear_caller(slot),
                 Source::Line(peer) => self.hear_peer(peer),
             };
             if event.is_some() {
@@ -318,7 +318,7 @@ impl Switchboard for Exchange {
     }
 
     #[inline]
-    fn window(&mut self, peer: Peer, key: u64) -> Option<(Loan<'_>, Rights)> {
+    fn window(&mut self, peer: Peer, key: u64) -> Option<(UserBuffer<'_>, Rights)> {
         let Import::Mapped(window) = self.imports.get_mut(&(peer, key))? else { return None };
         window.lend()
     }

@@ -6,11 +6,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use barewire_dma::borrowed::{Loan, RawBuffer, Source};
+use barewire_buffers::{RawBuffer, Source, UserBuffer};
 use barewire_transport::link::Peer;
-use barewire_transport::shared::Rights;
+use barewire_transport::shm::Rights;
 
-use super::Exchange;
+use super::UnixConnector;
 use super::line::Notice;
 use super::memory::Pages;
 
@@ -53,11 +53,11 @@ impl Window {
     }
 
     #[inline]
-    pub(super) fn lend(&mut self) -> Option<(Loan<'_>, Rights)> {
-        // SAFETY: the loan borrows `self`, and is read-only if the mapping is.
-        let loan = unsafe { self.bytes() }.lend();
-        let loan = if self.rights.write { loan } else { loan.read_only()? };
-        (self.is_closed().load(Relaxed) == 0).then_some((loan, self.rights))
+    pub(super) fn lend(&mut self) -> Option<(UserBuffer<'_>, Rights)> {
+        // SAFETY: the user buffer borrows `self`, and is read-only if the mapping is.
+        let buffer = unsafe { self.bytes() }.lend();
+        let buffer = if self.rights.write { buffer } else { buffer.read_only()? };
+        (self.is_closed().load(Relaxed) == 0).then_some((buffer, self.rights))
     }
 }
 
@@ -73,7 +73,7 @@ pub enum Import {
     Mapped(Window),
 }
 
-impl Exchange {
+impl UnixConnector {
     /// Gives `window` to any peer that asks for `key`.
     pub fn export(&mut self, key: u64, window: Window, file: OwnedFd) {
         self.exports.insert(key, (window, file));

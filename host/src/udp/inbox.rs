@@ -3,8 +3,8 @@
 use std::os::fd::AsRawFd;
 use std::ptr;
 
-use barewire_drivers::{Counters, DropReason};
-use barewire_transport::datagram::{Datagram, Receiver, Route, Socket, Verdict};
+use barewire_net::datagram::{Datagram, Receiver, Route, Socket, Verdict};
+use barewire_port::{Counters, DropReason};
 use rustix::io::Errno;
 
 use super::address::{RawAddress, controls, message};

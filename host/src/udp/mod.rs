@@ -4,9 +4,9 @@
 //! the kernel cuts up (GSO), arrive glued together again (GRO), and many such buffers go in a call.
 
 mod address;
-mod bounce;
 mod device;
 mod error;
+mod icmp;
 mod inbox;
 mod interface;
 mod outbox;
@@ -23,11 +23,11 @@ use std::ops::RangeInclusive;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use barewire_drivers::{Counters, DropReason, Fault};
 use barewire_hal_core::Instant;
-use barewire_transport::datagram::{
+use barewire_net::datagram::{
     Network, OpenError, Receiver, Route, SendError, Socket, Traffic, Unroutable,
 };
+use barewire_port::{Counters, DropReason, Fault};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 

@@ -4,13 +4,13 @@ use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 use std::ptr;
 
-use barewire_drivers::{Counters, DropReason};
-use barewire_transport::datagram::{Bounce, Receiver, Route, SendError, Socket};
+use barewire_net::datagram::{IcmpError, Receiver, Route, SendError, Socket};
+use barewire_port::{Counters, DropReason};
 use rustix::io::Errno;
 use rustix::net::{SendFlags, send};
 
 use super::address::{Controls, RawAddress, message};
-use super::bounce::QUOTE;
+use super::icmp::QUOTE;
 use super::socket::{Open, last_errno};
 use super::sources::Sources;
 use super::table::Table;
@@ -63,7 +63,7 @@ impl Message {
 /// A datagram that the kernel would not send.
 struct Refusal {
     route: Route,
-    why: Bounce,
+    why: IcmpError,
     quote: [u8; QUOTE],
     len: usize,
 }
@@ -201,8 +201,8 @@ impl Outbox {
             Errno::CONNREFUSED => return true,
             _ if self.refusals.iter().any(|it| it.route == message.route) => return true,
             _ if self.refusals.len() == MESSAGES => return false,
-            Errno::PERM | Errno::ACCESS => Bounce::Prohibited,
-            _ => Bounce::Unreachable,
+            Errno::PERM | Errno::ACCESS => IcmpError::Prohibited,
+            _ => IcmpError::Unreachable,
         };
         let (mut quote, len) = ([0; QUOTE], message.len.min(message.size.into()).min(QUOTE));
         quote[..len].copy_from_slice(&self.bytes[message.start..][..len]);

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use barewire_hal_core::Instant;
-use barewire_transport::datagram::{Receiver, Socket};
+use barewire_net::datagram::{Receiver, Socket};
 use rustix::io::Errno;
 
-use super::{Sockets, bounce};
+use super::{Sockets, icmp};
 
 /// A peer that sends this many messages in a row gets the line.
 pub(super) const STREAK: u32 = 64;
@@ -110,7 +110,7 @@ impl Sockets {
         }
         // A peer's last words come before the news that it has gone.
         if open.may_have_errors && self.inbox.is_exhausted() {
-            count += bounce::drain(index, open, receiver);
+            count += icmp::drain(index, open, receiver);
         }
         Ok(count)
     }

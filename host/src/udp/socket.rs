@@ -3,7 +3,7 @@
 use std::net::{SocketAddr, SocketAddrV6};
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use barewire_transport::datagram::Traffic;
+use barewire_net::datagram::Traffic;
 use libc::c_int;
 use rustix::io::Errno;
 use rustix::net::{

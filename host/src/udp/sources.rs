@@ -6,7 +6,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use barewire_transport::datagram::Route;
+use barewire_net::datagram::Route;
 use zerocopy::FromZeros;
 
 /// How many IPv6 addresses have numbers. One more takes the number of the oldest.

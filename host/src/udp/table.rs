@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use barewire_transport::datagram::{Route, Socket, Traffic};
+use barewire_net::datagram::{Route, Socket, Traffic};
 use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
 use rustix::io::{self, Errno};
 

@@ -2,7 +2,7 @@
 
 use std::time::Instant as WallClock;
 
-use barewire_transport::datagram::{Bounce, Datagram, Verdict};
+use barewire_net::datagram::{Datagram, IcmpError, Verdict};
 
 use super::*;
 
@@ -10,7 +10,7 @@ use super::*;
 #[derive(Default)]
 struct Tray {
     payloads: Vec<Vec<u8>>,
-    bounces: Vec<(Route, Bounce, Vec<u8>)>,
+    bounces: Vec<(Route, IcmpError, Vec<u8>)>,
     /// It puts off whatever comes after this many.
     limit: Option<usize>,
 }
@@ -24,7 +24,7 @@ impl Receiver for Tray {
         Verdict::Taken
     }
 
-    fn bounced(&mut self, route: Route, why: Bounce, quote: &[u8]) {
+    fn bounced(&mut self, route: Route, why: IcmpError, quote: &[u8]) {
         self.bounces.push((route, why, quote.into()));
     }
 }
@@ -163,7 +163,7 @@ fn a_service_that_takes_nothing_from_us_bounces_the_start_of_the_datagram() {
     let mut tray = Tray::default();
     tray.fill(&mut sender, |it| !it.bounces.is_empty());
     let route = sender.route(Socket(0), address).unwrap();
-    assert_eq!(tray.bounces, [(route, Bounce::Refused, sent[0][..64].into())]);
+    assert_eq!(tray.bounces, [(route, IcmpError::Refused, sent[0][..64].into())]);
 }
 
 #[test]

@@ -7,16 +7,15 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{io, thread};
 
-use barewire_drivers::SetupError;
 use barewire_drivers::virtio::Areas;
 use barewire_firmware_if::virtio::Features;
 use barewire_hal_core::{Iova, Region};
+use barewire_port::SetupError;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{AddressFamily, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
 use vhost::vhost_user::message::FrontendReq;
 use vhost::vhost_user::{Frontend, VhostUserFrontend, VhostUserProtocolFeatures};
 use vhost::{VhostBackend, VhostUserMemoryRegionInfo, VringConfigData};
-
 use zerocopy::IntoBytes;
 
 use super::signals::Signals;
@@ -32,7 +31,7 @@ const PROTOCOL_FEATURES: u64 = 1 << 30;
 const PACKED_BASE: u32 = 0x8000_8000;
 /// The step after which a back end that does not answer may yet be using rings.
 pub(super) const STARTING: &str = "taking its rings";
-const MOST_VIRTQUEUES: u64 = 256;
+const MAX_VIRTQUEUES: u64 = 256;
 
 /// The arena, as the back end is told of it.
 #[derive(Clone, Copy)]
@@ -79,7 +78,7 @@ impl Connection {
 
     pub fn new(socket: UnixStream) -> io::Result<Self> {
         socket.set_nonblocking(false)?;
-        let frontend = Frontend::from_stream(socket.try_clone()?, MOST_VIRTQUEUES);
+        let frontend = Frontend::from_stream(socket.try_clone()?, MAX_VIRTQUEUES);
         Ok(Self { socket, frontend, has_protocol_features: false, packed: false })
     }
 

@@ -15,9 +15,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use barewire_dma::Arena;
-use barewire_drivers::{Config, Port, SetupError, virtio};
+use barewire_drivers::virtio;
 use barewire_hal_core::Clock;
 use barewire_hal_linux::MonotonicClock;
+use barewire_port::{Config, Port, SetupError};
 
 use self::connection::{Connection, MEMORY_BASE, Memory, STARTING};
 use self::listener::Listener;

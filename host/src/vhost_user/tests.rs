@@ -7,9 +7,9 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::{fs, thread};
 
 use barewire_dma::Layout;
-use barewire_drivers::Fault;
 use barewire_hal_core::DmaMemory;
 use barewire_hal_linux::{Hugepages, PinnedMemory, PrivateMemory};
+use barewire_port::Fault;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use zerocopy::IntoBytes;
 

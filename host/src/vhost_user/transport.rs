@@ -1,10 +1,10 @@
 use std::path::{Path, PathBuf};
 
 use barewire_drivers::virtio::{Areas, Limits, Transport};
-use barewire_drivers::{Config, Fault, Link, SetupError};
 use barewire_firmware_if::virtio::Features;
 use barewire_hal_core::{Clock, Interrupt};
 use barewire_hal_linux::MonotonicClock;
+use barewire_port::{Config, Fault, Link, SetupError};
 use barewire_queues::Doorbell;
 
 use super::connection::{Connection, Memory, STARTING};

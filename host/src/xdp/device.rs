@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use barewire_drivers::{Device, Fault, Filter, Link, PortInfo, SetupError};
+use barewire_port::{Device, Fault, Filter, Link, PortInfo, SetupError};
 use rustix::io::Errno;
 use rustix::net::sockopt;
 

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use barewire_drivers::SetupError;
+use barewire_port::SetupError;
 use rustix::io::Errno;
 
 use super::interface::Channels;

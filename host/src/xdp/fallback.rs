@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use barewire_firmware_if::ethernet::STANDARD_MTU;
+use barewire_wire::ethernet::STANDARD_MTU;
 use rustix::io::Errno;
 
 use super::interface::{Channels, Interface};

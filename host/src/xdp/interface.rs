@@ -3,8 +3,8 @@
 
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use barewire_drivers::Link;
-use barewire_firmware_if::ethernet::MacAddress;
+use barewire_port::Link;
+use barewire_wire::ethernet::MacAddress;
 use rustix::io::Errno;
 use rustix::net::netdevice::{index_to_name_inlined, name_to_index};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};

@@ -4,7 +4,7 @@
 //! only selects a record here; the frame is made from the record.
 
 use barewire_dma::{Buffer, Cache, Exhausted, Frame, Lease, Pool, Shadow};
-use barewire_drivers::Fault;
+use barewire_port::Fault;
 
 use super::socket::CHUNK;
 

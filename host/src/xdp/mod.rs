@@ -28,10 +28,10 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use barewire_dma::{Arena, Lease};
-use barewire_drivers::{Capability, Config, Driver, Port, PortInfo, QueuePair, SetupError};
-use barewire_firmware_if::ethernet::STANDARD_MTU;
 use barewire_hal_core::Clock;
 use barewire_hal_linux::MonotonicClock;
+use barewire_port::{Capability, Config, Driver, Port, PortInfo, QueuePair, SetupError};
+use barewire_wire::ethernet::STANDARD_MTU;
 use rustix::io::Errno;
 
 use self::bell::Bell;

@@ -1,8 +1,8 @@
 //! Checking a port's settings against its interface and its arena, before either is disturbed.
 
 use barewire_dma::Pool;
-use barewire_drivers::{Capability, Config, SetupError};
-use barewire_firmware_if::ethernet::{STANDARD_MTU, longest_frame};
+use barewire_port::{Capability, Config, SetupError};
+use barewire_wire::ethernet::{STANDARD_MTU, longest_frame};
 
 use super::Error;
 use super::interface::Interface;

@@ -3,8 +3,8 @@
 use std::net::Ipv4Addr;
 use std::os::fd::BorrowedFd;
 
-use barewire_drivers::Filter;
-use barewire_firmware_if::ethernet::{
+use barewire_port::Filter;
+use barewire_wire::ethernet::{
     HEADER_LEN, MacAddress, TYPE_ARP, TYPE_IPV4, TYPE_OFFSET, TYPE_VLAN, VLAN_ID, VLAN_TAG_LEN,
 };
 

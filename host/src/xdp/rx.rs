@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use barewire_dma::{Burst, Cache, Frame};
-use barewire_drivers::{DropReason, Drops, Fault, RxQueue, offload};
-use barewire_firmware_if::ethernet::{HEADER_LEN, longest_frame};
 use barewire_hal_core::{Interrupt, barrier};
+use barewire_port::{DropReason, Drops, Fault, RxQueue};
+use barewire_wire::checksum::segment as offload;
+use barewire_wire::ethernet::{HEADER_LEN, longest_frame};
 
 use super::bell::Bell;
 use super::loans::Loans;

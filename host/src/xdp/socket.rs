@@ -4,8 +4,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
 
 use barewire_dma::Pool;
-use barewire_firmware_if::ethernet::longest_frame;
 use barewire_hal_core::Region;
+use barewire_wire::ethernet::longest_frame;
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::io::Errno;
 use rustix::net::xdp::{

@@ -3,7 +3,7 @@
 //! Attaching a program can change that: ixgbe writes its default RSS table again, and virtio_net
 //! adds a queue for each CPU if it has that many spare. So the check is made before and after.
 
-use barewire_drivers::MOST_QUEUES;
+use barewire_port::MAX_QUEUES;
 
 use super::Error;
 use super::interface::{Channels, Interface};
@@ -46,7 +46,7 @@ impl Spread {
             let count = channels.most.saturating_sub(added) + 1;
             fixes.push(format!("{} and use queues={count}", set_channels(count)));
         } else {
-            if reached as usize <= MOST_QUEUES {
+            if reached as usize <= MAX_QUEUES {
                 fixes.push(format!("use queues={reached}"));
             }
             fixes.push(set_channels(asked.into()));

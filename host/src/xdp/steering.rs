@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 
-use barewire_drivers::Filter;
+use barewire_port::Filter;
 use rustix::io::Errno;
 
 use super::bpf::{self, Counter, Mode};

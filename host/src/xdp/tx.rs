@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering;
 
 use barewire_dma::{Burst, Cache, Frame, Pool};
-use barewire_drivers::{Fault, TxQueue};
 use barewire_hal_core::barrier;
+use barewire_port::{Fault, TxQueue};
 use rustix::io::Errno;
 
 use super::bell::Bell;

@@ -22,7 +22,7 @@ use crate::station::{Bindings, Keeper, Site, hold};
 use crate::status::{Result, Status, guard, only};
 
 /// The default of `FI_OPT_MIN_MULTI_RECV`.
-const LEAST_ROOM: usize = 64;
+const MIN_ROOM: usize = 64;
 
 pub struct Ep {
     pub station: Arc<Keeper>,
@@ -120,7 +120,7 @@ pub unsafe extern "C" fn open(
             .map(|it| Address::new(station.home.ip(), it.service()));
         Object::publish(out, head_of(FI_CLASS_EP, context), |fid| {
             let mut site = Site::default();
-            (site.kind, site.caps, site.name, site.least_room) = (kind, caps, name, LEAST_ROOM);
+            (site.kind, site.caps, site.name, site.least_room) = (kind, caps, name, MIN_ROOM);
             (site.fid, site.context, site.job_key) = (fid, context, job_key);
             let site = station.with(|state| -> Result<usize> {
                 if handle != 0 && kind == FI_EP_MSG {
@@ -145,7 +145,7 @@ pub extern "C" fn open_shared_receive(
         only(flags, RECEIVE_FLAGS)?;
         Object::publish(out, head_of(FI_CLASS_SRX_CTX, context), |_| {
             let mut site = Site::default();
-            (site.kind, site.least_room) = (domain.info.ep.r#type, LEAST_ROOM);
+            (site.kind, site.least_room) = (domain.info.ep.r#type, MIN_ROOM);
             Ok(Ep::new(
                 domain,
                 domain.station.with(|state| state.open_inbox(site))?,

@@ -30,9 +30,9 @@ use self::read::Reader;
 use self::write::Writer;
 
 /// The least room that a fragment is given.
-pub const LEAST_ROOM: usize = 5 * LINE - STAMP;
+pub const MIN_ROOM: usize = 5 * LINE - STAMP;
 /// The most.
-pub const MOST_ROOM: usize = u16::MAX as usize;
+pub const MAX_ROOM: usize = u16::MAX as usize;
 
 const LINE: usize = 64;
 /// A stamp, and then a word that is zero, or one more than the line of the pool that has its bytes.
@@ -105,7 +105,7 @@ pub enum Side {
 
 /// The peer wrote something that no correct one would.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Scribbled;
+pub struct Corrupt;
 
 /// One end of two lanes in each direction, which are numbered 0 and 1.
 #[repr(C)]
@@ -153,8 +153,8 @@ impl Shape {
 
     fn is_valid(self) -> bool {
         let is_valid =
-            |len: usize, most| (LEAST_ROOM..=most).contains(&len) && len.is_multiple_of(LINE);
-        is_valid(self.lane, LINE_MASK as usize * LINE) && is_valid(self.block, MOST_ROOM)
+            |len: usize, most| (MIN_ROOM..=most).contains(&len) && len.is_multiple_of(LINE);
+        is_valid(self.lane, LINE_MASK as usize * LINE) && is_valid(self.block, MAX_ROOM)
     }
 }
 

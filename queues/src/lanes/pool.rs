@@ -6,9 +6,9 @@
 
 use core::ptr::NonNull;
 
-use barewire_dma::borrowed::{Bypass, Room};
+use barewire_buffers::{Bypass, VolatileSliceMut};
 
-use super::{LEAST_ROOM, LINE, Lanes, Mapping};
+use super::{LINE, Lanes, MIN_ROOM, Mapping};
 
 /// A pool is used, and becomes free again, in this many blocks.
 pub const BLOCKS: usize = 14;
@@ -36,17 +36,17 @@ impl Pool {
 
 impl<M: Mapping> Lanes<M> {
     /// As [`room`](Self::room), in the pool. It is sent by [`publish_pooled`](Self::publish_pooled).
-    pub fn pooled_room(&mut self, lane: usize, wanted: usize) -> Option<Room<'_>> {
+    pub fn pooled_room(&mut self, lane: usize, wanted: usize) -> Option<VolatileSliceMut<'_>> {
         self.has_room(lane, 1).then_some(())?;
-        let (wanted, block_len) = (wanted.max(LEAST_ROOM), self.pool.block_len);
-        if block_len - self.pool.filled < wanted.min(LEAST_ROOM.max(block_len / 8)) {
+        let (wanted, block_len) = (wanted.max(MIN_ROOM), self.pool.block_len);
+        if block_len - self.pool.filled < wanted.min(MIN_ROOM.max(block_len / 8)) {
             let mut blocks = (1..=BLOCKS).map(|step| (self.pool.block + step) % BLOCKS);
             (self.pool.block, self.pool.filled) = (blocks.find(|&it| self.is_free(it))?, 0);
         }
         let pool = &mut self.pool;
         let len = wanted.min(block_len - pool.filled);
         // SAFETY: the bytes end with the block, and `self` is borrowed for as long as they are.
-        let room = unsafe { Room::from_raw(pool.start.add(pool.offset()), len) };
+        let room = unsafe { VolatileSliceMut::from_raw(pool.start.add(pool.offset()), len) };
         Some(if len >= Bypass::LEAST { pool.bypass.begin(room) } else { room })
     }
 

@@ -3,12 +3,12 @@
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use barewire_dma::borrowed::View;
+use barewire_buffers::VolatileSlice;
 use barewire_hal_core::barrier;
 
 use super::{
-    AHEAD, AWAITED, FIRST, LAP, LAP_SHIFT, LINE, LINE_MASK, Lanes, Mapping, PLACE, STAMP,
-    Scribbled, TAKEN, WRAPS, lines_for, next_lap,
+    AHEAD, AWAITED, Corrupt, FIRST, LAP, LAP_SHIFT, LINE, LINE_MASK, Lanes, Mapping, PLACE, STAMP,
+    TAKEN, WRAPS, lines_for, next_lap,
 };
 
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ impl Reader {
 #[derive(Clone, Copy, Debug)]
 pub struct Fragment<'a> {
     /// What it holds.
-    pub bytes: View<'a>,
+    pub bytes: VolatileSlice<'a>,
     /// Its writer wants to know at once that it has been taken.
     pub is_awaited: bool,
 }
@@ -54,7 +54,7 @@ impl<M: Mapping> Lanes<M> {
         &mut self,
         lane: usize,
         take: impl FnOnce(Fragment<'_>) -> bool,
-    ) -> Result<bool, Scribbled> {
+    ) -> Result<bool, Corrupt> {
         let (stamp, Reader { line, next, .. }) = (self.stamp(lane), self.readers[lane]);
         if (stamp ^ next) >> LAP_SHIFT != 0 {
             return Ok(false);
@@ -64,21 +64,21 @@ impl<M: Mapping> Lanes<M> {
         let (len, wraps) = (usize::from(stamp as u16), stamp & WRAPS != 0);
         let used = if place == 0 { lines_for(len) } else { 1 };
         if (next & LINE_MASK) + used >= self.lines + u32::from(wraps) {
-            return Err(Scribbled);
+            return Err(Corrupt);
         }
         let (area, offset) = match u64::from(place).checked_sub(1).map(|it| it * LINE as u64) {
             None => (line, STAMP),
             Some(offset) if offset + len as u64 <= self.pool_len as u64 => {
                 (self.their_pool, offset as usize)
             }
-            Some(_) => return Err(Scribbled),
+            Some(_) => return Err(Corrupt),
         };
         // Its records are read in turn, and each would wait for its own line.
         for ahead in 1..lines_for(len).min(AHEAD) as usize {
             barrier::prefetch(area.as_ptr().wrapping_add(offset + ahead * LINE - STAMP));
         }
         // SAFETY: the fragment has just been found to lie inside the lane or the pool.
-        let bytes = unsafe { View::from_raw(area.add(offset), len) };
+        let bytes = unsafe { VolatileSlice::from_raw(area.add(offset), len) };
         let reader = &mut self.readers[lane];
         let is_taken = take(Fragment { bytes, is_awaited: stamp & AWAITED != 0 });
         if is_taken && wraps {
@@ -104,11 +104,11 @@ impl<M: Mapping> Lanes<M> {
     }
 
     /// Fails if a lane that seems empty holds what its writer would never leave there.
-    pub fn inspect(&self) -> Result<(), Scribbled> {
+    pub fn inspect(&self) -> Result<(), Corrupt> {
         let is_sound = |lane: usize| {
             let (stamp, lap) = (self.stamp(lane), self.readers[lane].next & !LINE_MASK);
             stamp == 0 || [lap, lap.wrapping_sub(LAP)].contains(&(stamp & !LINE_MASK))
         };
-        (0..2).all(is_sound).then_some(()).ok_or(Scribbled)
+        (0..2).all(is_sound).then_some(()).ok_or(Corrupt)
     }
 }

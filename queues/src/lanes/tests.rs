@@ -61,7 +61,7 @@ mod plain {
 
     use super::*;
 
-    fn take(end: &mut End, lane: usize) -> Result<Option<Vec<u8>>, Scribbled> {
+    fn take(end: &mut End, lane: usize) -> Result<Option<Vec<u8>>, Corrupt> {
         let mut copy = None;
         end.read(lane, |fragment| {
             fragment.bytes.copy_to(copy.insert(std::vec![0; fragment.bytes.len()]));
@@ -182,7 +182,7 @@ mod plain {
         let [mut writer, reader] = pair(16);
         send(&mut writer, 0, 8, false).unwrap();
         reader.ours(TAKEN[0]).store(2, Relaxed);
-        assert_eq!(writer.heed(0), Err(Scribbled));
+        assert_eq!(writer.heed(0), Err(Corrupt));
     }
 }
 

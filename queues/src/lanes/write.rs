@@ -3,12 +3,12 @@
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use barewire_dma::borrowed::Room;
+use barewire_buffers::VolatileSliceMut;
 use barewire_hal_core::barrier;
 
 use super::{
-    AHEAD, AWAITED, FIRST, LAP, LEAST_ROOM, LINE, LINE_MASK, Lanes, MOST_ROOM, Mapping, PLACE,
-    STAMP, Scribbled, TAKEN, WRAPS, lines_for, next_lap,
+    AHEAD, AWAITED, Corrupt, FIRST, LAP, LINE, LINE_MASK, Lanes, MAX_ROOM, MIN_ROOM, Mapping,
+    PLACE, STAMP, TAKEN, WRAPS, lines_for, next_lap,
 };
 
 pub(super) struct Writer {
@@ -54,18 +54,17 @@ impl<M: Mapping> Lanes<M> {
         self.unacknowledged(lane).wrapping_add(lines) < LAP
     }
 
-    /// Room for the next fragment of `lane`, unless that is not yet free: as many bytes as are `wanted`
-    /// and fit in this lap, from [`LEAST_ROOM`] to [`MOST_ROOM`]. Bytes that are written there and not
+    /// VolatileSliceMut for the next fragment of `lane`, unless that is not yet free: as many bytes as are `wanted`
+    /// and fit in this lap, from [`MIN_ROOM`] to [`MAX_ROOM`]. Bytes that are written there and not
     /// published could later pass for a stamp.
     #[inline(always)]
-    pub fn room(&mut self, lane: usize, wanted: usize) -> Option<Room<'_>> {
+    pub fn room(&mut self, lane: usize, wanted: usize) -> Option<VolatileSliceMut<'_>> {
         let Writer { start, head, .. } = self.writers[lane];
         let line = head & LINE_MASK;
-        let len =
-            wanted.clamp(LEAST_ROOM, MOST_ROOM).min((self.lines - line) as usize * LINE - STAMP);
+        let len = wanted.clamp(MIN_ROOM, MAX_ROOM).min((self.lines - line) as usize * LINE - STAMP);
         self.has_room(lane, lines_for(len)).then_some(())?;
         // SAFETY: the bytes end with the lane, and `self` is borrowed for as long as they are.
-        Some(unsafe { Room::from_raw(start.add(line as usize * LINE + STAMP), len) })
+        Some(unsafe { VolatileSliceMut::from_raw(start.add(line as usize * LINE + STAMP), len) })
     }
 
     /// Starts to take the next line of `lane` from its reader, for a fragment that may soon be sent.
@@ -104,7 +103,7 @@ impl<M: Mapping> Lanes<M> {
         let mut stamp =
             head & !LINE_MASK | u32::from(len as u16) | (AWAITED * u32::from(is_awaited));
         let after = line.saturating_add(used);
-        if after > self.lines - lines_for(LEAST_ROOM) {
+        if after > self.lines - lines_for(MIN_ROOM) {
             stamp |= WRAPS;
             writer.head = next_lap(head);
             writer.clean = core::mem::replace(&mut writer.still_clean, u32::MAX).min(after);
@@ -143,11 +142,11 @@ impl<M: Mapping> Lanes<M> {
 
     /// The position before which the reader of `lane` has taken everything, if that has moved.
     #[inline(always)]
-    pub fn heed(&mut self, lane: usize) -> Result<Option<u32>, Scribbled> {
+    pub fn heed(&mut self, lane: usize) -> Result<Option<u32>, Corrupt> {
         let (behind, tail) = (self.unacknowledged(lane), self.writers[lane].tail);
         let taken = if behind == 0 { tail } else { self.taken(lane) };
         if taken.wrapping_sub(tail) > behind {
-            return Err(Scribbled);
+            return Err(Corrupt);
         }
         self.writers[lane].tail = taken;
         Ok((taken != tail).then_some(taken))

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use barewire_queues::lanes::{LEAST_ROOM, Lanes, Mapping, Shape, Side};
+use barewire_queues::lanes::{Lanes, MIN_ROOM, Mapping, Shape, Side};
 
 use crate::input::{Input, random_scripts};
 
@@ -63,7 +63,7 @@ pub fn run(input: &[u8]) -> usize {
                 let room =
                     if is_pooled { end.pooled_room(lane, wanted) } else { end.room(lane, wanted) };
                 let Some(room) = room else { continue };
-                assert!(room.len() >= LEAST_ROOM);
+                assert!(room.len() >= MIN_ROOM);
                 let fragment = vec![input.byte(); wanted.min(room.len())];
                 room.prefix(fragment.len()).copy_from(&fragment[..]);
                 let publish = if is_pooled { Lanes::publish_pooled } else { Lanes::publish };

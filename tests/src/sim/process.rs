@@ -12,9 +12,9 @@ use std::time::Duration;
 use barewire::fabric::{Worker, WorkerPlan};
 use barewire::{Counters, DropReason, Fault};
 use barewire_hal_core::{Clock, Instant};
-use barewire_transport::datagram::{
-    Bounce, Datagram, Network, OpenError, Receiver, Route, SendError, Socket, Traffic, Unroutable,
-    Verdict,
+use barewire_net::datagram::{
+    Datagram, IcmpError, Network, OpenError, Receiver, Route, SendError, Socket, Traffic,
+    Unroutable, Verdict,
 };
 
 use super::net::{Host, Net};
@@ -23,9 +23,9 @@ use crate::allocator::Counting;
 /// How long a packet that found the transmit ring full waits for another try.
 const RING_RETRY: Duration = Duration::from_micros(5);
 /// No poll of a worker has reason to send more packets than this.
-const MOST_PACKETS_A_POLL: u64 = 1024;
+const MAX_PACKETS_A_POLL: u64 = 1024;
 /// Nor does any that is left alone stay busy for more polls than this.
-const MOST_BUSY_POLLS: usize = 10_000;
+const MAX_BUSY_POLLS: usize = 10_000;
 
 /// A worker and its machine. Dropping it kills it: nothing more is sent.
 pub struct Process<'m> {
@@ -75,13 +75,13 @@ impl Process<'_> {
     pub fn run(&mut self) {
         let Life { ip, kernel, .. } = &self.life;
         kernel.is_scheduled.store(true, Relaxed);
-        for _ in 0..MOST_BUSY_POLLS {
+        for _ in 0..MAX_BUSY_POLLS {
             let (sent, mut work) = (self.worker.port_counters().tx_packets, 0);
             kernel.allocations.store(0, Relaxed);
             let allocations = Counting::during(|| work = self.worker.wait(Duration::MAX).unwrap());
             assert_eq!(allocations, kernel.allocations.load(Relaxed), "a poll allocated");
             let sent = self.worker.port_counters().tx_packets - sent;
-            assert!(sent <= MOST_PACKETS_A_POLL, "one poll sent {sent} packets");
+            assert!(sent <= MAX_PACKETS_A_POLL, "one poll sent {sent} packets");
             if work == 0 {
                 return kernel.is_scheduled.store(false, Relaxed);
             }
@@ -132,7 +132,7 @@ impl<R: Receiver> Receiver for CountedReceiver<'_, R> {
         counted(self.1, || self.0.datagram(datagram))
     }
 
-    fn bounced(&mut self, route: Route, why: Bounce, quote: &[u8]) {
+    fn bounced(&mut self, route: Route, why: IcmpError, quote: &[u8]) {
         counted(self.1, || self.0.bounced(route, why, quote));
     }
 }

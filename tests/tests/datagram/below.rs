@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use barewire::mock::{Lab, Model, Tap};
 use barewire::{Arena, Port, PortSpec};
-use barewire_queues::Carver;
+use barewire_net::datagram::{Datagram, IcmpError, Network, Receiver, Route, Traffic, Verdict};
+use barewire_net::inet::{Config, Stack, Tables};
+use barewire_queues::Bump;
 use barewire_tests::packets::{ETHERNET_LEN, FAR, FAR_MAC, NEAR, arp, icmp};
-use barewire_transport::datagram::{Bounce, Datagram, Network, Receiver, Route, Traffic, Verdict};
-use barewire_transport::inet::{Config, Stack, Tables};
 use smoltcp::wire::{ArpOperation, Ipv4Packet, UdpPacket};
 
 /// A stack with a reliable socket, and its way to the far host.
@@ -18,14 +18,14 @@ struct Bed<'m> {
     tap: Tap,
 }
 
-struct Bounces(Vec<(Route, Bounce, Vec<u8>)>);
+struct Bounces(Vec<(Route, IcmpError, Vec<u8>)>);
 
 impl Receiver for Bounces {
     fn datagram(&mut self, _: Datagram<'_>) -> Verdict {
         panic!("no datagram was sent to the stack")
     }
 
-    fn bounced(&mut self, route: Route, why: Bounce, quote: &[u8]) {
+    fn bounced(&mut self, route: Route, why: IcmpError, quote: &[u8]) {
         self.0.push((route, why, quote.to_vec()));
     }
 }
@@ -40,7 +40,7 @@ impl Bed<'_> {
         lab.advance(Duration::from_millis(100));
         let services = Config::DYNAMIC_SERVICES;
         let config = Config { ip: NEAR, prefix: 24, gateway: None, services, seed: 0 };
-        let tables = Tables::carve(&mut Carver::new(&mut memory), 1, 8);
+        let tables = Tables::carve(&mut Bump::new(&mut memory), 1, 8);
         let mut stack = Stack::new(port.queue(0).unwrap(), tables, config);
         let socket = stack.open(0, Traffic::Reliable).unwrap();
         let mut bed = Bed { route: stack.route(socket, (FAR, 9).into()).unwrap(), stack, tap };
@@ -91,10 +91,10 @@ fn each_icmp_error_names_its_cause() {
         let packet = bed.send(20);
         let unreachable = [0, 1, 5, 6, 7, 8, 11, 12].map(|code| [3, code]);
         let causes: [(&[[u8; 2]], _); 4] = [
-            (&unreachable, Bounce::Unreachable),
-            (&[[11, 0], [12, 0]], Bounce::Unreachable),
-            (&[[3, 2], [3, 3]], Bounce::Refused),
-            (&[[3, 9], [3, 10], [3, 13], [3, 14], [3, 15]], Bounce::Prohibited),
+            (&unreachable, IcmpError::Unreachable),
+            (&[[11, 0], [12, 0]], IcmpError::Unreachable),
+            (&[[3, 2], [3, 3]], IcmpError::Refused),
+            (&[[3, 9], [3, 10], [3, 13], [3, 14], [3, 15]], IcmpError::Prohibited),
         ];
         for (kinds, why) in causes {
             for &kind in kinds {

@@ -2,8 +2,8 @@
 
 use barewire::{Fault, Link, MacAddress, PortInfo};
 use barewire_dma::{Arena, Layout};
-use barewire_drivers::{Config, Device, Driver, Filter, Port, SetupError};
 use barewire_hal_linux::{MonotonicClock, PrivateMemory};
+use barewire_port::{Config, Device, Driver, Filter, Port, SetupError};
 
 struct Talkative;
 

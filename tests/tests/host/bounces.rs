@@ -6,11 +6,11 @@ use std::time::Duration;
 use barewire_hal_core::Clock;
 use barewire_hal_linux::MonotonicClock;
 use barewire_host::udp::{Config, Sockets};
+use barewire_net::datagram::{
+    Datagram, IcmpError, Network, Receiver, Route, Socket, Traffic, Verdict,
+};
 use barewire_tests::program::PATIENCE;
 use barewire_tests::veth::Namespace;
-use barewire_transport::datagram::{
-    Bounce, Datagram, Network, Receiver, Route, Socket, Traffic, Verdict,
-};
 
 use crate::cabled;
 
@@ -19,20 +19,20 @@ const FAMILIES: [(&str, &str, &str); 2] =
     [("-4", "198.18.0.1", "198.18.0.2"), ("-6", "2001:2::1", "2001:2::2")];
 
 #[derive(Default)]
-struct Bounces(Vec<(SocketAddr, Bounce, Vec<u8>)>);
+struct Bounces(Vec<(SocketAddr, IcmpError, Vec<u8>)>);
 
 impl Receiver for Bounces {
     fn datagram(&mut self, _: Datagram<'_>) -> Verdict {
         Verdict::Taken
     }
 
-    fn bounced(&mut self, route: Route, why: Bounce, quote: &[u8]) {
+    fn bounced(&mut self, route: Route, why: IcmpError, quote: &[u8]) {
         self.0.push((route.address(), why, quote.into()));
     }
 }
 
 /// Sends each address its own text, before it polls if the port lets it, and gives why each bounced.
-fn bounces(home: &Namespace, near: &str, to: &[SocketAddr]) -> Vec<Bounce> {
+fn bounces(home: &Namespace, near: &str, to: &[SocketAddr]) -> Vec<IcmpError> {
     let mut port = home.within(|| {
         let ip = Some((near.parse().unwrap(), 32));
         let mut port = Sockets::new(&Config { ip, sockets: 1, ..Config::default() }).unwrap();
@@ -80,7 +80,7 @@ fn a_route_or_firewall_of_this_host_bounces_what_it_stops() {
         ));
         let mut to: Vec<_> = (1..=4).map(|host| at(&format!("{beyond}{host}"), 7000)).collect();
         to.push(at(far, 7001));
-        let [no, forbidden] = [Bounce::Unreachable, Bounce::Prohibited];
+        let [no, forbidden] = [IcmpError::Unreachable, IcmpError::Prohibited];
         assert_eq!(bounces(&home, near, &to), [no, no, no, forbidden, forbidden], "{near}");
     }
 }
@@ -89,16 +89,16 @@ fn a_route_or_firewall_of_this_host_bounces_what_it_stops() {
 fn every_one_of_many_routes_that_fail_at_once_is_bounced() {
     let [home, _far] = cabled();
     let to: Vec<_> = (1..=500).map(|service| at("198.19.0.1", service)).collect();
-    assert_eq!(bounces(&home, "198.18.0.1", &to), [Bounce::Unreachable; 500]);
+    assert_eq!(bounces(&home, "198.18.0.1", &to), [IcmpError::Unreachable; 500]);
 }
 
 #[test]
 fn each_icmp_error_keeps_its_meaning() {
     let cases = [
-        ("icmpx port-unreachable", Bounce::Refused),
-        ("icmpx no-route", Bounce::Unreachable),
-        ("icmpx host-unreachable", Bounce::Unreachable),
-        ("icmpx admin-prohibited", Bounce::Prohibited),
+        ("icmpx port-unreachable", IcmpError::Refused),
+        ("icmpx no-route", IcmpError::Unreachable),
+        ("icmpx host-unreachable", IcmpError::Unreachable),
+        ("icmpx admin-prohibited", IcmpError::Prohibited),
     ];
     let [four, six] = [
         ["icmp net-prohibited", "icmp host-prohibited"],
@@ -108,7 +108,7 @@ fn each_icmp_error_keeps_its_meaning() {
         let [home, other] = cabled();
         other.sh("nft 'add table inet wall
                        add chain inet wall input { type filter hook input priority 0; }'");
-        let cases = cases.into_iter().chain(own.map(|it| (it, Bounce::Prohibited)));
+        let cases = cases.into_iter().chain(own.map(|it| (it, IcmpError::Prohibited)));
         let (mut to, mut wanted) = (Vec::new(), Vec::new());
         for ((error, why), service) in cases.zip(7000..) {
             other.sh(&format!(

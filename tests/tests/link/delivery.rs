@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use barewire::DropReason;
+use barewire_net::datagram::Network;
 use barewire_tests::sim::cluster::{Cluster, address};
 use barewire_tests::sim::net::{Faults, Links};
 use barewire_tests::sim::random::Random;
-use barewire_transport::datagram::Network;
 use barewire_transport::link::Lane::{Reply, Request};
 use barewire_transport::link::{Failure, Lane};
 use barewire_transport::reliable::Config;

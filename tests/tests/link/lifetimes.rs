@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use barewire::DropReason;
 use barewire_hal_core::Clock;
-use barewire_queues::Carver;
+use barewire_net::datagram::Network;
+use barewire_queues::Bump;
 use barewire_tests::sim::cluster::{Cluster, address};
 use barewire_tests::sim::net::{Faults, Links};
-use barewire_transport::datagram::Network;
 use barewire_transport::link::Failure;
 use barewire_transport::link::Lane::{Reply, Request};
 use barewire_transport::reliable::{Config, Reliable};
@@ -206,9 +206,9 @@ fn a_close_lingers_until_it_is_answered_and_no_longer_than_a_moment() {
 #[test]
 fn an_idle_peer_takes_166_bytes_and_none_of_a_poll() {
     let needed = |peers| {
-        let mut carver = Carver::empty();
-        Reliable::new(&mut carver, &Config { peers, ..Config::default() }, 1472);
-        carver.needed()
+        let mut bump = Bump::empty();
+        Reliable::new(&mut bump, &Config { peers, ..Config::default() }, 1472);
+        bump.needed()
     };
     // Each also has two records of packets, which are not touched while it is idle.
     assert!(needed(60_000) - needed(40_000) <= 166 * 20_000 + 1024);

@@ -7,7 +7,7 @@ mod neighbours;
 mod paths;
 mod strangers;
 
-use barewire_dma::checksum::crc32c;
+use barewire_wire::checksum::crc32c;
 
 /// The kinds of packet, as the second byte has them.
 const HELLO: u8 = 1;

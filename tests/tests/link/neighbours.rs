@@ -5,9 +5,9 @@ use std::time::Duration;
 use barewire::mock::{Lab, Model, Switch, VirtioOptions};
 use barewire::{Arena, Port, PortSpec};
 use barewire_hal_core::Instant;
+use barewire_net::inet::{self, Stack, Tables};
 use barewire_tests::sim::cluster::address;
 use barewire_tests::stream::{Node, carve_for_good};
-use barewire_transport::inet::{self, Stack, Tables};
 use barewire_transport::link::Failure;
 use barewire_transport::link::Lane::Request;
 use barewire_transport::reliable::Config;
@@ -35,7 +35,7 @@ impl Subnet {
         let ip = [10, 0, 0, 1 + number as u8].into();
         let stack = Stack::new(
             port.queue(0).unwrap(),
-            carve_for_good(|carver| Tables::carve(carver, 1, 8)),
+            carve_for_good(|bump| Tables::carve(bump, 1, 8)),
             inet::Config {
                 ip,
                 prefix: 24,

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use barewire::DropReason;
+use barewire_net::datagram::Network;
 use barewire_tests::sim::cluster::{Cluster, address};
 use barewire_tests::sim::net::{Links, Packet};
 use barewire_tests::sim::random::Random;
 use barewire_transport::admission::JobKey;
-use barewire_transport::datagram::Network;
 use barewire_transport::link::Failure;
 use barewire_transport::link::Lane::Request;
 use barewire_transport::reliable::Config;

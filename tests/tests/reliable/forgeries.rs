@@ -6,10 +6,10 @@ use barewire::DropReason;
 use barewire::fabric::{
     Access, Atomic, AtomicOp, Buffer, EndpointOptions, Failure, Operation, WorkerPlan,
 };
-use barewire_dma::checksum::crc32c;
 use barewire_tests::sim::net::Links;
 use barewire_tests::sim::random::Random;
 use barewire_transport::reliable::{OVERHEAD, VERSION};
+use barewire_wire::checksum::crc32c;
 
 use crate::bed::Bed;
 use crate::host::{Host, buffer};

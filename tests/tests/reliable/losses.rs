@@ -18,9 +18,9 @@ use crate::host::buffer;
 use crate::rigs::Simulated;
 
 /// A few packets between fresh hosts, which checks its own outcome.
-type Exchange = fn(&Bed<Simulated>);
+type UnixConnector = fn(&Bed<Simulated>);
 
-const EXCHANGES: [Exchange; 9] = [
+const EXCHANGES: [UnixConnector; 9] = [
     |bed| message(bed, 8),
     |bed| message(bed, 3000),
     held_messages,
@@ -101,7 +101,7 @@ fn crossed_connects(bed: &Bed<Simulated>) {
 }
 
 /// Runs `exchange` with the packets that have these numbers lost, and says how many were sent.
-fn run_without(exchange: Exchange, lost: [usize; 2]) -> usize {
+fn run_without(exchange: UnixConnector, lost: [usize; 2]) -> usize {
     let (bed, sent) = (Bed::simulated(1, Links::default()), Arc::new(AtomicUsize::new(0)));
     let count = sent.clone();
     bed.ground.net.set_filter(move |_| !lost.contains(&count.fetch_add(1, Relaxed)));

@@ -5,18 +5,18 @@ use std::time::Duration;
 
 use barewire::fabric::{Failure, Operation};
 use barewire_hal_core::{Clock, Instant};
+use barewire_net::datagram::IcmpError;
 use barewire_tests::sim::net::Links;
 use barewire_tests::sim::warnings;
-use barewire_transport::datagram::Bounce;
 
 use crate::bed::{Bed, PROTOCOLS};
 use crate::rigs::{Ground, ip};
 
 const SECOND: Duration = Duration::from_secs(1);
-const ERRORS: [(Bounce, Failure); 3] = [
-    (Bounce::Refused, Failure::NoEndpoint),
-    (Bounce::Unreachable, Failure::Unreachable),
-    (Bounce::Prohibited, Failure::Prohibited),
+const ERRORS: [(IcmpError, Failure); 3] = [
+    (IcmpError::Refused, Failure::NoEndpoint),
+    (IcmpError::Unreachable, Failure::Unreachable),
+    (IcmpError::Prohibited, Failure::Prohibited),
 ];
 
 pub fn an_open_connection_outlives_two_seconds_of_errors_again_and_again() {

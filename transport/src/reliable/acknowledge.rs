@@ -3,7 +3,7 @@
 //! The peer echoes the stamp that last reached it. So a packet that was sent no later, and that it
 //! neither took nor holds, is lost, even if that was a repeat.
 
-use barewire_drivers::DropReason;
+use barewire_port::DropReason;
 use zerocopy::FromBytes;
 
 use super::clock::{Span, Tick};

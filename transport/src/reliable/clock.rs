@@ -19,7 +19,7 @@ const LONGEST_WAIT: Span = Span::micros(1_000_000);
 /// Probing more peers than this each second would leave little time for work.
 const CROWD: usize = 4096;
 /// However short the limit on silence, a peer gets this many probes in it.
-const LEAST_PROBES: u64 = 8;
+const MIN_PROBES: u64 = 8;
 
 /// The unit of [`Clock::moment`].
 pub(super) const MOMENT: Duration = Duration::from_millis(16);
@@ -91,7 +91,7 @@ pub(super) struct Clock {
 
 impl Clock {
     pub fn new(silence_limit: Duration) -> Self {
-        let silence_limit = (Instant(0) + silence_limit).0.max(LEAST_PROBES << BEAT_BITS);
+        let silence_limit = (Instant(0) + silence_limit).0.max(MIN_PROBES << BEAT_BITS);
         let mut clock =
             Self { told: Instant(0), nanos: 0, silence_limit, longest_wait: Span::ZERO };
         clock.spread_probes(1);
@@ -100,7 +100,7 @@ impl Clock {
 
     /// Sets the longest wait, given how many peers are being waited for.
     pub fn spread_probes(&mut self, peers: usize) {
-        let share = (self.silence_limit / LEAST_PROBES) >> TICK_BITS;
+        let share = (self.silence_limit / MIN_PROBES) >> TICK_BITS;
         let wait = LONGEST_WAIT.0 * peers.div_ceil(CROWD).max(1) as u32;
         self.longest_wait = Span(share.min(wait.into()) as u32);
     }

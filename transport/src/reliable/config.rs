@@ -1,12 +1,12 @@
 use core::time::Duration;
 
 /// The most peers that a link has: their indices are 16 bits on the wire.
-pub const MOST_PEERS: usize = u16::MAX as usize - 1;
+pub const MAX_PEERS: usize = u16::MAX as usize - 1;
 
 /// The limits and settings of a [`Reliable`](super::Reliable).
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
-    /// Peers' indices are below this, and below [`MOST_PEERS`].
+    /// Peers' indices are below this, and below [`MAX_PEERS`].
     pub peers: usize,
     /// Sockets' indices are below this.
     pub sockets: usize,

@@ -1,17 +1,17 @@
 //! What is kept for each peer.
 
-use barewire_drivers::DropReason;
+use barewire_net::datagram::Route;
+use barewire_port::DropReason;
 use zerocopy::FromZeros;
 
 use super::Shared;
-use super::bounce::Bounces;
 use super::clock::{Beat, Span, Tick};
 use super::congestion::Window;
+use super::icmp::Bounces;
 use super::reorder::Holding;
 use super::sent::List;
 use super::wire::{FIRST_SEQ, Flags, Header, Kind, Prefix};
 use crate::admission::Life;
-use crate::datagram::Route;
 use crate::link::{Engine, Lane, Peer, Seq};
 
 /// Stamps run ahead of the clock, a tick for each packet, by less than this.

@@ -1,6 +1,6 @@
 //! Handing fragments to the engine, once and in order.
 
-use barewire_drivers::DropReason;
+use barewire_port::DropReason;
 
 use super::clock::Span;
 use super::connection::{Marks, Session};

@@ -1,6 +1,7 @@
 //! How connections end: by a close, a reset or a failure of our own.
 
-use barewire_drivers::DropReason;
+use barewire_net::datagram::{Network, Route};
+use barewire_port::DropReason;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use super::clock::Span;
@@ -8,7 +9,6 @@ use super::connection::{Connection, Counts, Marks, Session, State};
 use super::handshake::Answer;
 use super::wire::{self, CloseBody, Flags, Header, Kind, Packet, Prefix, Reason, Reset};
 use super::{Directory, Reliable, Shared};
-use crate::datagram::{Network, Route};
 use crate::link::{Engine, Failure, Lane, Peer, Seq};
 
 /// How long a detached peer repeats its `Close`.

@@ -7,7 +7,8 @@
 //! on word that it was not. A `Confirm` alone is no such word: its sender may have died since. For
 //! the same reason the passive side sends no fragment until the caller has answered its `Ready`.
 
-use barewire_drivers::DropReason;
+use barewire_net::datagram::{Network, Route, SendError};
+use barewire_port::DropReason;
 use zerocopy::IntoBytes;
 
 use super::clock::{Span, Tick};
@@ -17,7 +18,6 @@ use super::path::SHORTEST_LIMIT;
 use super::wire::{self, Greeting, Kind, Packet, Prefix, Reason, Reset, Signed, VERSION};
 use super::{Directory, Reliable, Shared};
 use crate::admission::{Credentials, Life, Secret};
-use crate::datagram::{Network, Route, SendError};
 use crate::link::{Engine, Failure, Lane, Peer};
 
 /// How long a call waits for the next hop to answer ARP.

@@ -6,11 +6,11 @@
 use core::time::Duration;
 
 use barewire_hal_core::Instant;
+use barewire_net::datagram::Network;
 
 use super::Reliable;
 use super::connection::{Marks, State};
 use super::wire::Flags;
-use crate::datagram::Network;
 use crate::link::Peer;
 
 /// The time that the hand takes to go round.

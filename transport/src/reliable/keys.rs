@@ -1,10 +1,10 @@
 //! Tokens that others cannot guess.
 
+use barewire_net::datagram::Route;
 use zerocopy::IntoBytes;
 
 use super::wire::Greeting;
 use crate::admission::keyed_hash;
-use crate::datagram::Route;
 
 pub(super) struct Keys {
     secret: u128,

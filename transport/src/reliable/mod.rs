@@ -7,7 +7,6 @@
 //! `docs/wire-format.md` specifies the packets.
 
 mod acknowledge;
-mod bounce;
 mod clock;
 mod config;
 mod congestion;
@@ -15,6 +14,7 @@ mod connection;
 mod deliver;
 mod ending;
 mod handshake;
+mod icmp;
 mod keepalive;
 mod keys;
 mod path;
@@ -27,12 +27,13 @@ mod timers;
 mod transmit;
 mod wire;
 
-use barewire_drivers::DropReason;
 use barewire_hal_core::Instant;
-use barewire_queues::Carver;
+use barewire_net::datagram::{Datagram, Network, Route, Socket, Verdict};
+use barewire_port::DropReason;
+use barewire_queues::Bump;
 
 use self::clock::{Clock, Span};
-pub use self::config::{Config, MOST_PEERS};
+pub use self::config::{Config, MAX_PEERS};
 use self::congestion::Grants;
 use self::connection::{Connection, Marks, Session, State};
 use self::handshake::Answer;
@@ -47,7 +48,6 @@ use self::timers::Timers;
 use self::wire::{Kind, Packet};
 pub use self::wire::{OVERHEAD, VERSION};
 use crate::admission::Credentials;
-use crate::datagram::{Datagram, Network, Route, Socket, Verdict};
 use crate::link::{Engine, Peer};
 
 /// The most timers, and the most peers, that one poll attends to.
@@ -97,28 +97,28 @@ pub struct Reliable<'m> {
 
 impl<'m> Reliable<'m> {
     /// Carves the tables, for a network whose longest payload is `max_payload`.
-    pub fn new(carver: &mut Carver<'m>, config: &Config, max_payload: usize) -> Self {
-        let peers = config.peers.min(MOST_PEERS);
+    pub fn new(bump: &mut Bump<'m>, config: &Config, max_payload: usize) -> Self {
+        let peers = config.peers.min(MAX_PEERS);
         let max_payload = max_payload.min(path::LONGEST_PACKET);
         let longest_fragment = max_payload.saturating_sub(OVERHEAD).max(1);
-        let reorder = Reorder::carve(carver, config.reorder_bytes, longest_fragment, peers);
+        let reorder = Reorder::carve(bump, config.reorder_bytes, longest_fragment, peers);
         let shared = Shared {
             clock: Clock::new(config.silence_limit),
-            timers: Timers::carve(carver, peers),
-            ready: Ready::carve(carver, peers),
-            ledger: Ledger::carve(carver, config.packets_in_flight, peers),
-            pieces: Pieces::carve(carver, longest_fragment),
+            timers: Timers::carve(bump, peers),
+            ready: Ready::carve(bump, peers),
+            ledger: Ledger::carve(bump, config.packets_in_flight, peers),
+            pieces: Pieces::carve(bump, longest_fragment),
             grants: Grants::new(reorder.capacity()),
             reorder,
             keys: Keys::new(config.seed),
-            credentials: carver.zeroed(config.sockets),
+            credentials: bump.zeroed(config.sockets),
             keepalive: Keepalive::new(),
             answers: heapless::Deque::new(),
-            lingering: carver.zeroed(config.sockets),
+            lingering: bump.zeroed(config.sockets),
             max_payload: max_payload as u16,
             statistics: Statistics::default(),
         };
-        Self { connections: carver.zeroed(peers), shared }
+        Self { connections: bump.zeroed(peers), shared }
     }
 
     #[inline(always)]

@@ -3,16 +3,16 @@
 //! New fragments simply get shorter. One that already has its number keeps its length, and is sent
 //! in pieces that any path carries.
 
-use barewire_dma::checksum::crc32c;
-use barewire_drivers::DropReason;
-use barewire_queues::Carver;
+use barewire_net::datagram::{Network, SendError};
+use barewire_port::DropReason;
+use barewire_queues::Bump;
+use barewire_wire::checksum::crc32c;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::clock::{Span, Tick};
 use super::connection::{Marks, Session};
 use super::sent::Sent;
 use super::wire::{self, Flags, Kind, OVERHEAD, PieceHeader};
-use crate::datagram::{Network, SendError};
 use crate::link::{Engine, Lane, Seq};
 
 /// What an MTU of 576 leaves, which every IPv4 host must take.
@@ -54,8 +54,8 @@ pub(super) struct Pieces<'m> {
 }
 
 impl<'m> Pieces<'m> {
-    pub fn carve(carver: &mut Carver<'m>, longest: usize) -> Self {
-        Self { outgoing: carver.zeroed(longest), incoming: carver.zeroed(longest), assembly: None }
+    pub fn carve(bump: &mut Bump<'m>, longest: usize) -> Self {
+        Self { outgoing: bump.zeroed(longest), incoming: bump.zeroed(longest), assembly: None }
     }
 }
 

@@ -3,13 +3,14 @@
 //! Silence is not death, nor even loss: the peer may be computing. So a timer only sends a probe, at
 //! about two round trips and then ever less often, and the answer says what was lost.
 
-use super::bounce::QUICK_PROBE;
+use barewire_net::datagram::Network;
+
 use super::clock::Span;
 use super::connection::{Marks, Session};
+use super::icmp::QUICK_PROBE;
 use super::sent::Sent;
 use super::transmit::ACK_DELAY;
 use super::wire::Flags;
-use crate::datagram::Network;
 use crate::link::{Engine, Failure, Lane};
 
 /// The first wait on a path whose round trip is not known.
@@ -19,7 +20,7 @@ const TIME_TO_LEAVE: Span = Span::micros(2);
 /// After this many probes with no progress, all that is in flight is given up for lost.
 const TIMEOUT_AFTER: u8 = 8;
 /// By then the wait is as long as it gets.
-const MOST_BACKOFF: u8 = 24;
+const MAX_BACKOFF: u8 = 24;
 
 impl Session<'_, '_> {
     /// The wait before the next probe.
@@ -74,7 +75,7 @@ impl Session<'_, '_> {
         if remaining > Span::ZERO {
             let most = if self.is_bouncing() { remaining.min(QUICK_PROBE) } else { remaining };
             self.it.probe_at = self.now() + self.patience().min(most);
-            self.it.backoff = (self.it.backoff + 1).min(MOST_BACKOFF);
+            self.it.backoff = (self.it.backoff + 1).min(MAX_BACKOFF);
             Ok(())
         } else {
             Err(self.cause())
@@ -103,7 +104,7 @@ impl Session<'_, '_> {
         }
         let is_first = self.it.backoff == 0;
         self.it.backoff =
-            if self.is_owed_an_answer() { self.it.backoff.max(1) } else { MOST_BACKOFF };
+            if self.is_owed_an_answer() { self.it.backoff.max(1) } else { MAX_BACKOFF };
         if let Err(why) = self.back_off(None) {
             return self.give_up(why, engine);
         } else if self.it.marks.contains(Marks::UNPROVEN) {

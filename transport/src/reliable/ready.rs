@@ -1,6 +1,6 @@
 //! The peers that the next poll serves, first come first served.
 
-use barewire_queues::Carver;
+use barewire_queues::Bump;
 
 use super::clock::Span;
 
@@ -15,8 +15,8 @@ pub(super) struct Ready<'m> {
 }
 
 impl<'m> Ready<'m> {
-    pub fn carve(carver: &mut Carver<'m>, peers: usize) -> Self {
-        Self { next: carver.zeroed(peers), first: 0, last: 0, len: 0, patience: Span(u32::MAX) }
+    pub fn carve(bump: &mut Bump<'m>, peers: usize) -> Self {
+        Self { next: bump.zeroed(peers), first: 0, last: 0, len: 0, patience: Span(u32::MAX) }
     }
 
     #[inline]

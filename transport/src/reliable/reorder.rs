@@ -2,7 +2,7 @@
 
 use core::num::NonZeroU16;
 
-use barewire_queues::{Carver, Slab};
+use barewire_queues::{Bump, Slab};
 use zerocopy::FromZeros;
 
 use super::wire::{Bitmap, SPAN};
@@ -40,13 +40,13 @@ fn index(holding: Holding) -> u32 {
 
 impl<'m> Reorder<'m> {
     /// Takes about `bytes`, and always room for one fragment of the `longest`.
-    pub fn carve(carver: &mut Carver<'m>, bytes: usize, longest: usize, peers: usize) -> Self {
+    pub fn carve(bump: &mut Bump<'m>, bytes: usize, longest: usize, peers: usize) -> Self {
         let stride = longest.next_multiple_of(64);
         let slots = (bytes / (stride + size_of::<Rack>() / SLOTS_A_RACK)).clamp(1, u16::MAX.into());
         Self {
-            racks: carver.slab(slots.div_ceil(SLOTS_A_RACK).min(2 * peers)),
-            slots: carver.slab(slots),
-            bytes: carver.zeroed(slots * stride),
+            racks: bump.slab(slots.div_ceil(SLOTS_A_RACK).min(2 * peers)),
+            slots: bump.slab(slots),
+            bytes: bump.zeroed(slots * stride),
             stride,
         }
     }

@@ -1,6 +1,6 @@
 //! What is remembered of packets until they are known to have arrived.
 
-use barewire_queues::{Carver, Slab};
+use barewire_queues::{Bump, Slab};
 use zerocopy::FromZeros;
 
 use super::clock::Tick;
@@ -52,9 +52,9 @@ fn index(place: Place) -> u32 {
 }
 
 impl<'m> Ledger<'m> {
-    pub fn carve(carver: &mut Carver<'m>, pool: usize, peers: usize) -> Self {
+    pub fn carve(bump: &mut Bump<'m>, pool: usize, peers: usize) -> Self {
         let records = pool + Lane::BOTH.len() * peers;
-        Self { records: carver.slab(records.clamp(1, Place::MAX.into())), pool }
+        Self { records: bump.slab(records.clamp(1, Place::MAX.into())), pool }
     }
 
     pub fn len(&self) -> usize {

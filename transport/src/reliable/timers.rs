@@ -3,7 +3,7 @@
 //! A timer is only ever brought forward. One that fires early finds nothing to do and is set again,
 //! which costs less than moving it for every packet.
 
-use barewire_queues::Carver;
+use barewire_queues::Bump;
 
 use super::clock::Tick;
 
@@ -17,12 +17,12 @@ pub(super) struct Timers<'m> {
 }
 
 impl<'m> Timers<'m> {
-    pub fn carve(carver: &mut Carver<'m>, peers: usize) -> Self {
+    pub fn carve(bump: &mut Bump<'m>, peers: usize) -> Self {
         Self {
-            heap: carver.zeroed(peers),
+            heap: bump.zeroed(peers),
             len: 0,
-            places: carver.zeroed(peers),
-            due: carver.zeroed(peers),
+            places: bump.zeroed(peers),
+            due: bump.zeroed(peers),
         }
     }
 
@@ -103,12 +103,12 @@ mod tests {
     use core::mem::MaybeUninit;
 
     use super::*;
-    use crate::datagram::mix;
+    use barewire_net::datagram::mix;
 
     #[test]
     fn timers_fire_in_order_at_the_soonest_time_set_across_the_wrap() {
         let mut block = [MaybeUninit::uninit(); 2048];
-        let mut timers = Timers::carve(&mut Carver::new(&mut block), 40);
+        let mut timers = Timers::carve(&mut Bump::new(&mut block), 40);
         let mut model = [None::<u64>; 40];
         for now in u64::from(u32::MAX) - 5000..u64::from(u32::MAX) + 5000 {
             let (peer, due) = (mix(now) % 40, now + mix(!now) % 200);

@@ -2,6 +2,7 @@
 
 use core::mem::offset_of;
 
+use barewire_net::datagram::{Network, SendError};
 use zerocopy::IntoBytes;
 
 use super::clock::Span;
@@ -9,7 +10,6 @@ use super::connection::{Marks, Session, State};
 use super::sent::Sent;
 use super::wire::{self, Flags, HEADER_LEN, Header, Kind, OVERHEAD, SPAN};
 use crate::admission::Secret;
-use crate::datagram::{Network, SendError};
 use crate::link::{Engine, Failure, Lane, Seq};
 
 /// The most packets that a peer sends before the others have a turn. If none is waiting, twice that.

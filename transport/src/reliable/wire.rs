@@ -1,11 +1,11 @@
 //! The packets' layouts. Numbers are little-endian, and every packet ends in a CRC-32C of the rest.
 
-use barewire_dma::checksum::crc32c;
-use barewire_drivers::DropReason;
+use barewire_net::datagram::{Network, Route, SendError};
+use barewire_port::DropReason;
+use barewire_wire::checksum::crc32c;
 use zerocopy::little_endian::{U16, U32, U64, U128};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::datagram::{Network, Route, SendError};
 use crate::link::{Lane, Seq};
 
 /// The version of the wire format, the engine's records included.

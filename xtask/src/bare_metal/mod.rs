@@ -17,8 +17,8 @@ use crate::workspace::side_target;
 const KERNELS: &str = "examples/bare-metal";
 const TARGET: &str = "x86_64-unknown-none";
 /// What the echo kernel must fit in.
-const MOST_CODE: u64 = 128 << 10;
-const MOST_MEMORY: u64 = 2 << 20;
+const MAX_CODE: u64 = 128 << 10;
+const MAX_MEMORY: u64 = 2 << 20;
 
 /// Each driver, and QEMU's `-device` for it.
 const NICS: [(&str, &str); 3] =
@@ -82,8 +82,8 @@ fn build(sh: &Shell) -> Result<PathBuf> {
     measure("node", "reliable")?;
     let footprint = measure("echo", "")?;
     ensure!(
-        footprint.code <= MOST_CODE && footprint.memory <= MOST_MEMORY,
-        "the echo kernel has {footprint}, and may have {MOST_CODE} of code and {MOST_MEMORY} of \
+        footprint.code <= MAX_CODE && footprint.memory <= MAX_MEMORY,
+        "the echo kernel has {footprint}, and may have {MAX_CODE} of code and {MAX_MEMORY} of \
          memory; `nm -CS --size-sort` shows what is in it"
     );
     Ok(images)

@@ -12,12 +12,12 @@ use barewire_dma::{Burst, Cache, Frame, Lease, Pool, Posted, Shadow};
 use barewire_firmware_if::virtio::net::HEADER_LEN;
 use barewire_firmware_if::virtio::{Features, WRITE};
 use barewire_hal_core::{Iova, barrier};
+use barewire_port::{Fault, SetupError};
 use barewire_queues::{Cursor, Doorbell};
 
 use super::Transport;
 use super::format::{Descriptor, Format, Used};
 use super::negotiate::Plan;
-use crate::{Fault, SetupError};
 
 pub(super) struct Virtqueue<'m, F> {
     pub format: F,

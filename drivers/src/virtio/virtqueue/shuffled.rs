@@ -6,9 +6,9 @@ use barewire_dma::{Burst, Cache};
 use barewire_firmware_if::virtio::WRITE;
 use barewire_firmware_if::virtio::net::HEADER_LEN;
 use barewire_hal_core::{Iova, barrier};
+use barewire_port::Fault;
 
 use super::{Descriptor, Format, Virtqueue, frame_len, header_of};
-use crate::Fault;
 
 #[inline(always)]
 fn describe(id: u16, data: Iova, len: usize, flags: u16) -> Descriptor {

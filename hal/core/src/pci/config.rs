@@ -15,7 +15,7 @@ const HAS_CAPABILITIES: u32 = 1 << 20;
 
 /// Capabilities lie between the 64-byte header and byte 256, and take at least 4 bytes each.
 const HEADER_LEN: u16 = 0x40;
-const MOST_CAPABILITIES: usize = 48;
+const MAX_CAPABILITIES: usize = 48;
 
 /// Who made a function, and which model it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +79,6 @@ impl dyn PciFunction + '_ {
             link = next;
             Some(Capability { id, offset })
         })
-        .take(MOST_CAPABILITIES)
+        .take(MAX_CAPABILITIES)
     }
 }

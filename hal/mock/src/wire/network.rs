@@ -17,7 +17,7 @@ const DEPTH: usize = 256;
 const FIFO: usize = 32;
 /// How many addresses a switch remembers. It floods frames for the rest.
 const STATIONS: usize = 1024;
-const MOST_REORDERING_MICROS: u64 = 50;
+const MAX_REORDERING_MICROS: u64 = 50;
 
 /// One end of a cable. Cable `n` has ends `2n` and `2n + 1`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,7 +107,7 @@ impl Wire {
                 bytes[self.rng.usize(..frame.len())] ^= 1 << self.rng.u8(..8);
             }
             let late =
-                if self.happens(reordering) { self.rng.u64(1..=MOST_REORDERING_MICROS) } else { 0 };
+                if self.happens(reordering) { self.rng.u64(1..=MAX_REORDERING_MICROS) } else { 0 };
             let arrives = schedule.after(delay.saturating_add(STEP + Duration::from_micros(late)));
             let lane = &mut self.lanes[side];
             lane.frames.insert(lane.arrived_by(arrives), Frame { arrives, bytes });

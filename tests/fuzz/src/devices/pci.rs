@@ -21,7 +21,7 @@ const CONFIG_LEN: usize = 256;
 const BAR_LEN: usize = 128 << 10;
 const BUS_MASTER: u8 = 1 << 2;
 /// No set-up has reason to touch registers more often than this, when each pause is a long one.
-const MOST_ACCESSES: u64 = 100_000;
+const MAX_ACCESSES: u64 = 100_000;
 
 struct State<'a> {
     config: [u8; CONFIG_LEN],
@@ -48,7 +48,7 @@ impl Function<'_> {
     fn count_access(&self) {
         let accesses = &mut self.state.lock().unwrap().accesses;
         *accesses += 1;
-        assert!(*accesses < MOST_ACCESSES, "set-up does not end");
+        assert!(*accesses < MAX_ACCESSES, "set-up does not end");
     }
 }
 

@@ -5,10 +5,10 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use barewire::fabric::Address;
-use barewire_dma::checksum::crc32c;
 use barewire_hal_core::Clock;
 use barewire_tests::sim::net::{Links, Net, Packet};
 use barewire_tests::sim::process::Process;
+use barewire_wire::checksum::crc32c;
 
 use super::party::{self, Bystander, Party};
 use crate::input::Input;

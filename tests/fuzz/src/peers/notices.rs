@@ -12,7 +12,7 @@ use std::time::Duration;
 use barewire::fabric::{Access, Address, Worker};
 use barewire_tests::resident;
 use barewire_transport::admission::JobKey;
-use barewire_transport::shared::{MEMORY, VERSION};
+use barewire_transport::shm::{MEMORY, VERSION};
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::net::{
     self, AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix,

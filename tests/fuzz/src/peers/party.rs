@@ -23,7 +23,7 @@ const REGION_LEN: usize = 6000;
 const REGIONS: [Access; 4] = [Access::ReadWrite, Access::Read, Access::Local, Access::Local];
 const STORED_BYTES: usize = 4096;
 /// This leaves room in the worker for a bystander.
-const MOST_PENDING: usize = 31;
+const MAX_PENDING: usize = 31;
 
 /// Limits that a short script can reach.
 pub fn plan(input: &mut Input<'_>) -> WorkerPlan {
@@ -52,7 +52,7 @@ fn register(worker: &mut Worker<'static>, key: usize) -> Region {
 
 /// The steps of a connection take sends too.
 fn can_send(worker: &Worker<'static>) -> bool {
-    worker.statistics().sends < MOST_PENDING
+    worker.statistics().sends < MAX_PENDING
 }
 
 fn is_blank(bytes: &[u8]) -> bool {
@@ -102,7 +102,7 @@ impl Party {
         let swap = Atomic::comparing(AtomicOp::SwapIfLess, &[1f32], &[2.0]);
 
         let (operation, mut transmit) = match action {
-            _ if action >= 27 || self.pending.len() == MOST_PENDING || !can_send(worker) => {
+            _ if action >= 27 || self.pending.len() == MAX_PENDING || !can_send(worker) => {
                 return self.tidy(worker, peer, action, options);
             }
             0..9 => (Operation::Send, worker.send(peer, buffer).range(range)),

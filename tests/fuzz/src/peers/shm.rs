@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use barewire::fabric::{Address, Worker, WorkerPlan};
 use barewire_tests::resident;
-use barewire_transport::shared::SHAPE;
+use barewire_transport::shm::SHAPE;
 
 use super::party::{self, Bystander, Party};
 use crate::input::{Input, random_scripts};

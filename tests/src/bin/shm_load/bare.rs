@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use barewire_dma::borrowed::{Bypass, Room, View};
+use barewire_buffers::{Bypass, VolatileSlice, VolatileSliceMut};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 
 use crate::Load;
@@ -98,7 +98,7 @@ impl Ring {
         for part in bytes.chunks(piece) {
             self.await_room(CHUNKS);
             // SAFETY: the chunk's last use has been taken.
-            let mut room = unsafe { Room::from_raw(self.next_chunk(), CHUNK) };
+            let mut room = unsafe { VolatileSliceMut::from_raw(self.next_chunk(), CHUNK) };
             let is_long = part.len() * copies >= Bypass::LEAST;
             if is_long {
                 room = self.bypass.begin(room);
@@ -112,7 +112,7 @@ impl Ring {
     fn receive(&mut self, bytes: &mut [u8], piece: usize, copies: usize) {
         for part in bytes.chunks_mut(piece) {
             // SAFETY: it is read only after its signal, and is ours until it is said to be taken.
-            let mut view = unsafe { View::from_raw(self.next_chunk(), CHUNK) };
+            let mut view = unsafe { VolatileSlice::from_raw(self.next_chunk(), CHUNK) };
             self.await_signal();
             (0..copies).for_each(|_| view.take(part.len()).unwrap().copy_to(part));
             self.taken.store(self.number, Release);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use barewire::{Counters, DropReason, Fault};
 use barewire_hal_core::Instant;
-use barewire_transport::datagram::{
+use barewire_net::datagram::{
     Datagram, Network, OpenError, Receiver, Route, SendError, Socket, Traffic, Unroutable, Verdict,
 };
 
@@ -46,7 +46,7 @@ impl Host {
         let arrival = machine.arrivals.pop_front()?;
         let (service, far) = match &arrival {
             Arrival::Datagram { packet, .. } => (packet.to.port(), packet.from),
-            Arrival::Bounce(packet, _) => (packet.from.port(), packet.to),
+            Arrival::IcmpError(packet, _) => (packet.from.port(), packet.to),
         };
         Some((
             arrival,
@@ -150,7 +150,7 @@ impl Network for Host {
         for count in 0..BURST {
             let Some((arrival, route)) = self.next_arrival() else { return Ok(count) };
             let (packet, verdict) = match (&arrival, route) {
-                (Arrival::Bounce(packet, why), _) => {
+                (Arrival::IcmpError(packet, why), _) => {
                     route.inspect(|&route| receiver.bounced(route, *why, &packet.payload));
                     continue;
                 }

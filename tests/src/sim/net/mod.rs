@@ -1,6 +1,6 @@
 //! A simulated network: hosts round one switch, on a virtual clock.
 //!
-//! Each [`Host`] is a [`Network`](barewire_transport::datagram::Network), so production code runs
+//! Each [`Host`] is a [`Network`](barewire_net::datagram::Network), so production code runs
 //! on it unchanged. Nothing moves but in [`Net::advance_to`], and the seed decides all chances.
 
 mod conditions;
@@ -11,7 +11,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use barewire_hal_core::{Clock, Instant};
-use barewire_transport::datagram::Bounce;
+use barewire_net::datagram::IcmpError;
 
 pub use self::conditions::{Faults, Links};
 pub use self::host::Host;
@@ -79,7 +79,7 @@ impl Net {
     }
 
     /// Has a firewall between two machines answer each packet with `why`, for `span`.
-    pub fn reject(&self, a: IpAddr, b: IpAddr, why: Bounce, span: std::time::Duration) {
+    pub fn reject(&self, a: IpAddr, b: IpAddr, why: IcmpError, span: std::time::Duration) {
         let until = self.now() + span;
         self.world().rejections.insert((a.min(b), a.max(b)), (why, until));
     }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use barewire_hal_core::Instant;
-use barewire_transport::datagram::{Bounce, Traffic};
+use barewire_net::datagram::{IcmpError, Traffic};
 
 use super::{Faults, Links, Packet, Tally};
 use crate::sim::random::Random;
@@ -23,7 +23,7 @@ pub(super) enum Arrival {
         congested: bool,
     },
     /// It holds the packet that was sent, cut short.
-    Bounce(Packet, Bounce),
+    IcmpError(Packet, IcmpError),
 }
 
 enum Event {
@@ -62,7 +62,7 @@ pub(super) struct World {
     pub faults: Faults,
     pub cuts: BTreeSet<(IpAddr, IpAddr)>,
     /// For a pair of machines: the error with which their packets come back, and until when.
-    pub rejections: BTreeMap<(IpAddr, IpAddr), (Bounce, Instant)>,
+    pub rejections: BTreeMap<(IpAddr, IpAddr), (IcmpError, Instant)>,
     pub filter: Box<dyn FnMut(&mut Packet) -> bool + Send>,
     pub machines: BTreeMap<IpAddr, Machine>,
     pub tally: Tally,
@@ -133,11 +133,11 @@ impl World {
         self.arrive(packet.to.ip(), Arrival::Datagram { packet, congested: false });
     }
 
-    fn bounce(&mut self, mut packet: Packet, why: Bounce) {
+    fn bounce(&mut self, mut packet: Packet, why: IcmpError) {
         packet.payload.truncate(QUOTE);
         self.schedule(
             self.now + self.links.delay,
-            Event::AtHost(packet.from.ip(), Arrival::Bounce(packet, why)),
+            Event::AtHost(packet.from.ip(), Arrival::IcmpError(packet, why)),
         );
     }
 
@@ -156,7 +156,7 @@ impl World {
         if is_too_long || self.is_lost() {
             self.tally.lost += 1;
             if is_too_long && self.faults.reports_mtu {
-                self.bounce(packet, Bounce::TooLong(limit));
+                self.bounce(packet, IcmpError::TooLong(limit));
             }
             return;
         }
@@ -202,11 +202,11 @@ impl World {
         let machine = self.machine(at);
         let service = match &arrival {
             Arrival::Datagram { packet, .. } => packet.to.port(),
-            Arrival::Bounce(packet, _) => packet.from.port(),
+            Arrival::IcmpError(packet, _) => packet.from.port(),
         };
         match (machine.socket(service), arrival) {
             (None, Arrival::Datagram { packet, .. }) if refuses => {
-                self.bounce(packet, Bounce::Refused)
+                self.bounce(packet, IcmpError::Refused)
             }
             (None, _) => {}
             (Some(_), _) if machine.arrivals.len() >= ring => machine.missed += 1,
@@ -222,7 +222,7 @@ impl World {
         });
         let arrived = self.machines.values().flat_map(|machine| &machine.arrivals);
         coming.chain(arrived).filter_map(|arrival| match arrival {
-            Arrival::Bounce(packet, _) => Some(packet),
+            Arrival::IcmpError(packet, _) => Some(packet),
             Arrival::Datagram { .. } => None,
         })
     }

@@ -9,7 +9,7 @@ use crate::sim::matcher::{Envelope, Selector};
 use crate::sim::payload::payload;
 
 /// A receive has room for at least the bytes that tell which message it got.
-const LEAST_ROOM: usize = 4;
+const MIN_ROOM: usize = 4;
 
 /// Gives a receive or a peek the options of a [`Selector`], whose sender is the peer `source`.
 macro_rules! select {
@@ -43,7 +43,7 @@ impl Run {
         if fits_all {
             scenario::LONGEST
         } else {
-            self.scenario.length(&mut self.random).max(LEAST_ROOM)
+            self.scenario.length(&mut self.random).max(MIN_ROOM)
         }
     }
 
@@ -73,7 +73,7 @@ impl Run {
             false => self.scenario.length(&mut self.random),
         };
         let context = self.ledger.open(node, Operation::Send, Some(to));
-        let data = (len < LEAST_ROOM || self.random.chance(0.2)).then_some(context as u64);
+        let data = (len < MIN_ROOM || self.random.chance(0.2)).then_some(context as u64);
         let cover = Cover { envelope: Envelope { sender: node, tag: self.tag() }, len, data };
         self.trace(format_args!(
             "{node} sends #{context} to {to}: {cover:x?}, injected: {injects}, for life {asker:?}"
@@ -151,7 +151,7 @@ impl Run {
         let Ok(region) = it.worker().register(buffer, Access::Local).post() else {
             return self.ledger.entry(context).is_open = false;
         };
-        let least_room = self.random.pick(&[LEAST_ROOM, 1000]);
+        let least_room = self.random.pick(&[MIN_ROOM, 1000]);
         let receive = it.worker().receive_many(endpoint, region, least_room).range(range);
         let outcome = select!(receive, selector, source).context(context as u64).post();
         it.inboxes.insert(context, (region, Vec::new()));

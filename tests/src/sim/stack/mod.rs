@@ -43,7 +43,7 @@ use super::net::{Net, Packet};
 use super::random::Random;
 
 /// A run whose nodes wake more often than this is going round in circles.
-const MOST_WAKES: u64 = 1_000_000;
+const MAX_WAKES: u64 = 1_000_000;
 
 /// When a node that has stalled polls again.
 const NEVER: Instant = Instant(u64::MAX);
@@ -251,7 +251,7 @@ impl Run {
     /// Polls `node` until it would sleep, and reads its completions unless it is dawdling.
     fn wake(&mut self, node: usize) {
         self.wakes += 1;
-        assert!(self.wakes < MOST_WAKES, "the nodes never come to rest");
+        assert!(self.wakes < MAX_WAKES, "the nodes never come to rest");
         let it = &mut self.nodes[node];
         it.process.as_mut().expect("only the living run").run();
         it.is_stirred = false;

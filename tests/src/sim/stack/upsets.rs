@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use barewire::fabric::Failure;
 use barewire_hal_core::{Clock, Instant};
-use barewire_transport::datagram::Bounce;
+use barewire_net::datagram::IcmpError;
 
 use super::Run;
 use super::node::{Node, ip};
@@ -145,7 +145,8 @@ impl Run {
         if !(is_apart && is_connected(node, other) && is_connected(other, node)) {
             return;
         }
-        let why = self.random.pick(&[Bounce::Refused, Bounce::Unreachable, Bounce::Prohibited]);
+        let why =
+            self.random.pick(&[IcmpError::Refused, IcmpError::Unreachable, IcmpError::Prohibited]);
         let span = self.random.pick(&[OUTAGE / 40, OUTAGE]);
         self.trace(format_args!("{node} and {other} get {why:?} for {span:?}"));
         self.net.reject(ip(node), ip(other), why, span);
