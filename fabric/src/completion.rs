@@ -51,18 +51,20 @@ pub(crate) struct Origin {
     has: u8,
 }
 
-impl Origin {
-    const NOBODY: Self = Self { words: (0, 0, 0, 0), has: 0 };
-    const PEER: u8 = 1 << 0;
-    const TAG: u8 = 1 << 1;
-    const DATA: u8 = 1 << 2;
-    const ROUTE: u8 = 1 << 3;
-    /// Not of the origin: the operation never started.
-    const UNSTARTED: u8 = 1 << 4;
+// The bits of `has`.
+const PEER: u8 = 1 << 0;
+const TAG: u8 = 1 << 1;
+const DATA: u8 = 1 << 2;
+const ROUTE: u8 = 1 << 3;
+/// The operation never started.
+const UNSTARTED: u8 = 1 << 4;
+/// The operation was posted with a tag, which is not in the words.
+const POSTED_TAG: u8 = 1 << 5;
 
+impl Origin {
     #[inline(always)]
     pub fn peer(peer: Peer, tag: Option<u64>, data: Option<u64>) -> Self {
-        let has = Self::PEER | tag.map_or(0, |_| Self::TAG) | data.map_or(0, |_| Self::DATA);
+        let has = PEER | tag.map_or(0, |_| TAG) | data.map_or(0, |_| DATA);
         Self { words: (peer.to_bits(), tag.unwrap_or(0), data.unwrap_or(0), 0), has }
     }
 
@@ -74,7 +76,7 @@ impl Origin {
     #[inline(always)]
     pub fn datagram(route: Route) -> Self {
         let words: [u64; 4] = zerocopy::transmute!(route);
-        Self { words: words.into(), has: Self::ROUTE }
+        Self { words: words.into(), has: ROUTE }
     }
 }
 
@@ -85,10 +87,11 @@ pub struct Completion<'m> {
     pub(crate) context: u64,
     pub(crate) start: usize,
     pub(crate) len: usize,
-    pub(crate) overflow: u64,
     pub(crate) endpoint: Endpoint,
-    /// The fields of its [`Origin`], which pack better apart.
+    /// The fields of its [`Origin`], which pack better apart. Unless they are a route, the last word is
+    /// the overflow.
     words: (u64, u64, u64, u64),
+    datagram_overflow: u32,
     has: u8,
     pub(crate) operation: Operation,
     pub(crate) failure: Option<Failure>,
@@ -103,47 +106,69 @@ impl<'m> Completion<'m> {
         context: u64,
         buffer: UserBuffer<'m>,
     ) -> Self {
-        let (Origin { words, has }, start, len, overflow) = (Origin::NOBODY, 0, 0, 0);
         Self {
             buffer,
             context,
-            start,
-            len,
-            overflow,
+            start: 0,
+            len: 0,
             endpoint,
-            words,
-            has,
+            words: (0, 0, 0, 0),
+            datagram_overflow: 0,
+            has: 0,
             operation,
             failure: None,
         }
     }
 
-    /// Records that `len` bytes at `start` took a message of `total`.
-    #[inline(always)]
-    pub(crate) fn moved(mut self, start: usize, len: usize, total: u64) -> Self {
-        (self.start, self.len, self.overflow) = (start, len, total - len as u64);
-        self.failure = (self.overflow > 0).then_some(Failure::Truncated);
-        self
-    }
-
+    /// Gives a new completion its origin.
     #[inline(always)]
     pub(crate) fn from(mut self, origin: Origin) -> Self {
         (self.words, self.has) = (origin.words, origin.has);
         self
     }
 
-    /// Makes it a failure that moved nothing, if there is one.
+    /// Notes whether the operation was posted with a tag.
+    #[inline(always)]
+    pub(crate) fn tagged(mut self, is_tagged: bool) -> Self {
+        self.has |= if is_tagged { POSTED_TAG } else { 0 };
+        self
+    }
+
+    /// Records that `len` bytes at `start` took a message of `total`.
+    #[inline(always)]
+    pub(crate) fn moved(mut self, start: usize, len: usize, total: u64) -> Self {
+        (self.start, self.len) = (start, len);
+        self.set_overflow(total - len as u64);
+        self.failure = (total > len as u64).then_some(Failure::Truncated);
+        self
+    }
+
+    #[inline(always)]
+    fn set_overflow(&mut self, overflow: u64) {
+        match self.has & ROUTE {
+            0 => self.words.3 = overflow,
+            _ => self.datagram_overflow = overflow as u32,
+        }
+    }
+
+    /// Makes it a failure that moved nothing.
+    pub(crate) fn fail(&mut self, why: Failure) {
+        (self.len, self.failure) = (0, Some(why));
+        self.set_overflow(0);
+    }
+
+    /// The same, if there is a `failure`.
     #[inline(always)]
     pub(crate) fn unless(mut self, failure: Option<Failure>) -> Self {
-        if failure.is_some() {
-            (self.len, self.overflow, self.failure) = (0, 0, failure);
+        if let Some(why) = failure {
+            self.fail(why);
         }
         self
     }
 
     /// Makes it the failure of an operation that has had no effect.
     pub(crate) fn unstarted(mut self, failure: Failure) -> Self {
-        self.has |= Origin::UNSTARTED;
+        self.has |= UNSTARTED;
         self.unless(Some(failure))
     }
 
@@ -151,7 +176,7 @@ impl<'m> Completion<'m> {
     /// of it, and a buffer that it was to fill may have changed.
     #[inline]
     pub const fn may_have_taken_effect(&self) -> bool {
-        self.has & Origin::UNSTARTED == 0
+        self.has & UNSTARTED == 0
     }
 
     /// Whether it succeeded.
@@ -199,7 +224,7 @@ impl<'m> Completion<'m> {
     /// How many bytes of a [truncated](Failure::Truncated) message did not fit.
     #[inline]
     pub const fn overflow(&self) -> u64 {
-        self.overflow
+        if self.has & ROUTE == 0 { self.words.3 } else { self.datagram_overflow as u64 }
     }
 
     /// The bytes that it moved, if it was posted with a [`Buffer`] or a slice; otherwise none.
@@ -214,19 +239,25 @@ impl<'m> Completion<'m> {
     /// That of a message names the life that sent it, so a reply never reaches a restarted process.
     #[inline]
     pub const fn peer(&self) -> Option<Peer> {
-        if self.has & Origin::PEER != 0 { Some(Peer::from_bits(self.words.0)) } else { None }
+        if self.has & PEER != 0 { Some(Peer::from_bits(self.words.0)) } else { None }
     }
 
     /// The tag of the message that it received, unless that was a plain one.
     #[inline]
     pub const fn tag(&self) -> Option<u64> {
-        if self.has & Origin::TAG != 0 { Some(self.words.1) } else { None }
+        if self.has & TAG != 0 { Some(self.words.1) } else { None }
+    }
+
+    /// Whether it is of a send or a receive that was posted with a tag.
+    #[inline]
+    pub const fn is_tagged(&self) -> bool {
+        self.has & (TAG | POSTED_TAG) != 0
     }
 
     /// The remote completion data that the peer sent with its message or write, if it sent any.
     #[inline]
     pub const fn data(&self) -> Option<u64> {
-        if self.has & Origin::DATA != 0 { Some(self.words.2) } else { None }
+        if self.has & DATA != 0 { Some(self.words.2) } else { None }
     }
 
     /// Who sent the datagram that it received.
@@ -234,7 +265,7 @@ impl<'m> Completion<'m> {
     pub const fn sender(&self) -> Option<Sender> {
         let (a, b, c, d) = self.words;
         let sender = Sender { endpoint: self.endpoint, route: zerocopy::transmute!([a, b, c, d]) };
-        if self.has & Origin::ROUTE != 0 { Some(sender) } else { None }
+        if self.has & ROUTE != 0 { Some(sender) } else { None }
     }
 
     /// The whole of the [`Buffer`] or `&mut [u8]` that it was posted with.

@@ -1,86 +1,119 @@
-//! The engine: every table of a worker that is above its links.
+//! The engine: all of a worker that is above its links, as those see it.
 
+use barewire_buffers::{VolatileSlice, VolatileSliceMut};
 use barewire_net::datagram::Route;
 use barewire_queues::Bump;
+use barewire_transport::admission::{Callee, Life};
+use barewire_transport::link::{self, Delivery, Lane, Pulled, Seq, Ticket};
+use barewire_transport::reliable::Directory;
 
-use crate::datagram::Unresolved;
-use crate::endpoint::Endpoints;
-use crate::matching::{Receives, Store};
-use crate::peers::Peers;
-use crate::protocol::{
-    Absences, Arrivals, Closings, Connection, Conversations, Crowd, Events, Outbounds, Probes,
-    Seekers,
-};
-use crate::regions::Regions;
-use crate::reports::Reports;
-use crate::{Endpoint, EndpointKind, Limits, Settings, Statistics, derive};
+use crate::connection::Connections;
+use crate::ids::PeerId;
+use crate::protocol::closing::Closings;
+use crate::protocol::implicit_peers::{self, Eviction};
+use crate::protocol::lives::{self, Absences};
+use crate::protocol::{deliver, pull, retire, teardown};
+use crate::services::{Services, Status};
+use crate::{Limits, Path, Settings};
 
-/// Its methods are in the modules of their subjects: [`datagram`](crate::datagram) and
-/// [`protocol`](crate::protocol).
 pub struct Engine<'m> {
-    pub limits: Limits,
-    pub endpoints: Endpoints<'m>,
-    pub peers: Peers<'m>,
-    pub reports: Reports<'m>,
-    pub receives: Receives<'m>,
-    pub store: Store<'m>,
-    pub arrivals: Arrivals<'m>,
-    pub seekers: Seekers<'m>,
-    pub outbound: Outbounds<'m>,
-    pub talks: Conversations<'m>,
-    pub regions: Regions<'m>,
-    pub probes: Probes<'m>,
-    pub events: Events<'m>,
-    pub crowd: Crowd,
+    pub connections: Connections<'m>,
+    pub cx: Services<'m>,
+    pub eviction: Eviction,
     pub absences: Absences<'m>,
-    pub closings: Closings,
-    pub unresolved: Unresolved<'m>,
-    /// Only its running totals are kept here.
-    pub statistics: Statistics,
-    /// How many polls there have been.
+    /// Counts the polls, and wraps.
     pub polls: u32,
-    /// How many runs of records the links have asked for.
-    pub runs_pulled: u32,
-    /// How many things have happened that no poll has reported yet.
-    pub work: usize,
 }
 
 impl<'m> Engine<'m> {
     pub fn new(bump: &mut Bump<'m>, limits: &Limits, settings: &Settings, seed: u128) -> Self {
         Self {
-            limits: *limits,
-            endpoints: Endpoints::new(bump, limits),
-            peers: Peers::new(bump, limits, derive(seed, b"peers   ", 0)),
-            reports: Reports::new(bump, limits),
-            receives: Receives::new(bump, limits),
-            store: Store::new(bump, limits),
-            arrivals: Arrivals::new(bump, limits),
-            seekers: Seekers::new(bump, limits),
-            outbound: Outbounds::new(bump, limits),
-            talks: Conversations::new(bump, limits),
-            regions: Regions::new(bump, limits, seed),
-            probes: Probes::new(bump, limits),
-            events: Events::new(bump, limits),
-            crowd: Crowd::new(settings.silence_limit),
+            connections: Connections::new(bump, limits),
+            cx: Services::new(bump, limits, Closings::new(settings.silence_limit), seed),
+            eviction: Eviction::new(settings.silence_limit),
             absences: Absences::new(bump, limits, settings.silence_limit),
-            closings: Closings::new(settings.silence_limit),
-            unresolved: Unresolved::new(bump, limits),
-            statistics: Statistics::default(),
-            polls: 0,
-            runs_pulled: 0,
-            work: 0,
+            // A new connection has hurried in poll 0.
+            polls: 1,
         }
     }
 
-    /// Adds a peer that is not there yet to an open endpoint, unless the table is full.
-    pub fn add_peer(&mut self, endpoint: Endpoint, route: Route) -> Option<u32> {
-        let connection = match self.endpoints.slab[endpoint.0.index()].kind {
-            EndpointKind::Datagram => Connection::Datagram,
-            EndpointKind::Reliable => Connection::Implicit,
-            EndpointKind::Connected => Connection::None,
-        };
-        let peer = self.peers.add(endpoint, route, connection)?;
-        self.endpoints.use_socket(route.socket());
-        Some(peer)
+    fn has_peer(&self, peer: PeerId) -> bool {
+        self.cx.av.peers().at(peer).is_some()
+    }
+}
+
+impl link::Engine for Engine<'_> {
+    #[inline]
+    fn has_more(&self, peer: PeerId, lane: Lane) -> bool {
+        self.connections.of(&self.cx, peer).is_some_and(|it| pull::has_fragment(it, &self.cx, lane))
+    }
+
+    #[inline]
+    fn pull(
+        &mut self,
+        peer: PeerId,
+        lane: Lane,
+        seq: Seq,
+        room: VolatileSliceMut,
+    ) -> Option<Pulled> {
+        pull::write(self.connections.of_mut(&self.cx, peer)?, &mut self.cx, lane, seq, room)
+    }
+
+    fn pull_again(&mut self, _: PeerId, lane: Lane, ticket: Ticket, room: VolatileSliceMut) {
+        pull::rewrite(&self.cx, lane, ticket, room);
+    }
+
+    #[inline]
+    fn acknowledged(&mut self, peer: PeerId, lane: Lane, end: Seq) {
+        if let Some(conn) = self.connections.of_mut(&self.cx, peer) {
+            retire::on_acknowledged(conn, &mut self.cx, lane, end);
+        }
+    }
+
+    #[inline(always)]
+    fn deliver(&mut self, peer: PeerId, lane: Lane, fragment: VolatileSlice) -> Delivery {
+        if !self.has_peer(peer) {
+            return Delivery::Malformed;
+        }
+        let conn = self.connections.open(&mut self.cx, peer);
+        deliver::on_fragment(conn, &mut self.cx, lane, fragment).err().unwrap_or(Delivery::Taken)
+    }
+
+    fn is_waiting(&self, peer: PeerId) -> bool {
+        self.cx.av.peers().at(peer).is_some_and(|state| {
+            let is_watched = || self.cx.endpoints[state.endpoint].reports_losses;
+            (state.status.contains(Status::OPEN) && (state.directed > 0 || is_watched()))
+                || state.status.contains(Status::SOUGHT)
+                || self.eviction.suspects(state)
+                || state.cm.is_live()
+                || state.connection.get().is_some_and(|it| !self.connections[it].is_idle())
+        })
+    }
+
+    fn callee(&self, peer: PeerId) -> Callee {
+        self.cx.av.callee(peer)
+    }
+
+    fn opened(&mut self, peer: PeerId, life: Life) {
+        if self.has_peer(peer) {
+            lives::meet(self, peer, life);
+        }
+    }
+
+    fn failed(&mut self, peer: PeerId, why: link::Failure) {
+        if self.has_peer(peer) {
+            teardown::lose(self, peer, why);
+        }
+    }
+}
+
+impl Directory for Engine<'_> {
+    fn find(&self, route: &Route) -> Option<PeerId> {
+        self.cx.av.by_route(route)
+    }
+
+    fn admit(&mut self, route: &Route) -> Option<PeerId> {
+        let peer = implicit_peers::admit(self, route)?;
+        (*self.cx.av[peer].path.get_or_insert(Path::Network) == Path::Network).then_some(peer)
     }
 }

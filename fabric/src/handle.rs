@@ -6,6 +6,7 @@ use barewire_net::datagram::Route;
 use barewire_queues::Key;
 
 use crate::Address;
+use crate::ids::PeerId;
 
 macro_rules! handles {
     ($($(#[$doc:meta])* $name:ident;)*) => {$(
@@ -46,6 +47,11 @@ impl Endpoint {
     #[doc(hidden)]
     pub const fn index(self) -> u32 {
         self.0.index()
+    }
+
+    #[inline(always)]
+    pub(crate) const fn at(self) -> usize {
+        self.index() as usize
     }
 }
 
@@ -89,6 +95,11 @@ impl Peer {
     #[inline(always)]
     pub const fn index(self) -> u32 {
         self.to_bits() as u16 as u32
+    }
+
+    #[inline(always)]
+    pub(crate) const fn id(self) -> PeerId {
+        PeerId(self.index())
     }
 
     #[inline(always)]

@@ -75,7 +75,7 @@ impl Limits {
 
     /// The slots that peers share out once `sends` are all in use.
     pub(crate) fn reserve(&self) -> usize {
-        (self.sends / 2).min(512)
+        (self.sends / 4).min(512)
     }
 
     /// The slots beyond `sends` and `replies`: the reserve, one for each peer, and one for datagrams.
@@ -86,6 +86,11 @@ impl Limits {
     /// The slots beyond `replies` for completions that peers cause, of which a peer can have one.
     pub(crate) fn spare_notices(&self) -> usize {
         self.peers.min(256)
+    }
+
+    /// How many completions can be on their way at once, of receives and of what peers cause.
+    pub(crate) fn arrivals(&self) -> usize {
+        self.receives + self.replies + self.spare_notices()
     }
 
     /// How many bytes of a message of `len` follow its header.
@@ -100,9 +105,9 @@ impl Limits {
 pub enum Links {
     /// The network alone.
     Network,
-    /// ShmLink memory to the peers on this host, and the network to the rest.
+    /// Shared memory to the peers on this host, and the network to the rest.
     Both,
-    /// ShmLink memory alone. Its network only gives endpoints their addresses.
+    /// Shared memory alone. Its network only gives endpoints their addresses.
     SharedMemory,
 }
 

@@ -117,7 +117,7 @@ pub struct Receive<'m> {
     /// Which messages it is for.
     pub filter: Filter,
     /// For a multi-receive: the region to fill in place of the memory, and the least room to go on with.
-    pub many: Option<(Region, usize)>,
+    pub multi: Option<(Region, usize)>,
     /// The one message that it is for, whatever the filter.
     pub claim: Option<Claim>,
 }
@@ -126,6 +126,6 @@ impl<'m> Receive<'m> {
     /// A receive of any plain message into all of `buffer`.
     #[inline(always)]
     pub const fn new(endpoint: Endpoint, buffer: UserBuffer<'m>) -> Self {
-        Self { endpoint, post: Post::new(buffer), filter: Filter::PLAIN, many: None, claim: None }
+        Self { endpoint, post: Post::new(buffer), filter: Filter::PLAIN, multi: None, claim: None }
     }
 }

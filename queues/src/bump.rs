@@ -1,4 +1,4 @@
-//! Cutting tables from one block of memory.
+//! A bump allocator, for tables that last as long as their block of memory.
 
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
@@ -7,14 +7,14 @@ use core::slice;
 
 use zerocopy::FromZeros;
 
-use crate::Slab;
+use crate::{Id, Slab};
 
 /// Every table starts on its own cache line.
 const ALIGN: usize = 128;
 
 /// Cuts tables from one block of the caller's memory, touching none that it need not.
 ///
-/// Carving does not fail. When the block runs out the tables are empty, and
+/// Allocating does not fail. When the block runs out the tables are empty, and
 /// [`finish`](Self::finish) says how long it had to be. So the code that makes a set of tables also
 /// measures them, when it is given [`Bump::empty`].
 pub struct Bump<'m> {
@@ -88,7 +88,7 @@ impl<'m> Bump<'m> {
     }
 
     /// A slab with room for `capacity` values.
-    pub fn slab<T>(&mut self, capacity: usize) -> Slab<'m, T> {
+    pub fn slab<T, I: Id>(&mut self, capacity: usize) -> Slab<'m, T, I> {
         Slab::new(self.uninit(capacity))
     }
 

@@ -1,8 +1,11 @@
 //! Fixed-capacity storage with stable indices.
 
+use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 use core::num::NonZeroU64;
 use core::ops::{Index, IndexMut};
+
+use crate::Id;
 
 /// Names one value of a [`Slab`], and not the values that take its place later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -67,18 +70,25 @@ impl<T> Slot<T> {
 ///
 /// The slot freed last is used first, and a slot is not touched until it is needed, so the memory
 /// in use follows the most values held at once, not the capacity.
-pub struct Slab<'m, T> {
+pub struct Slab<'m, T, I: Id = u32> {
     // Invariant: the first `touched` are initialised, and the free list holds the empty ones.
     slots: &'m mut [MaybeUninit<Slot<T>>],
     touched: usize,
     first_free: u32,
     len: u32,
+    ids: PhantomData<I>,
 }
 
-impl<'m, T> Slab<'m, T> {
+impl<'m, T, I: Id> Slab<'m, T, I> {
     pub(crate) fn new(slots: &'m mut [MaybeUninit<Slot<T>>]) -> Self {
         let capacity = slots.len().min(NO_SLOT as usize);
-        Self { slots: &mut slots[..capacity], touched: 0, first_free: NO_SLOT, len: 0 }
+        Self {
+            slots: &mut slots[..capacity],
+            touched: 0,
+            first_free: NO_SLOT,
+            len: 0,
+            ids: PhantomData,
+        }
     }
 
     /// How many values it can hold.
@@ -110,6 +120,17 @@ impl<'m, T> Slab<'m, T> {
         0..self.touched as u32
     }
 
+    /// The same, as ids. It does not borrow the slab.
+    pub fn ids(&self) -> impl Iterator<Item = I> + use<T, I> {
+        self.indices().map(I::from_index)
+    }
+
+    /// Stores `value`, or drops it if the slab is full.
+    #[inline(always)]
+    pub fn add(&mut self, value: T) -> Option<I> {
+        Some(I::from_index(self.insert(value).ok()?.index()))
+    }
+
     /// Stores `value`, or hands it back if the slab is full.
     #[inline(always)]
     pub fn insert(&mut self, value: T) -> Result<Key, T> {
@@ -121,7 +142,7 @@ impl<'m, T> Slab<'m, T> {
 
     /// A free slot, unless the slab is full. A large value is best built once there is one.
     #[inline(always)]
-    pub fn vacancy(&mut self) -> Option<Vacancy<'_, 'm, T>> {
+    pub fn vacancy(&mut self) -> Option<Vacancy<'_, 'm, T, I>> {
         if self.first_free == NO_SLOT {
             self.touch_another()?;
         }
@@ -139,80 +160,84 @@ impl<'m, T> Slab<'m, T> {
 
     /// Starts fetching the whole of a slot into the CPU's cache.
     #[inline(always)]
-    pub fn prefetch(&self, index: u32) {
-        let slot = self.slots.as_ptr().wrapping_add(index as usize).cast::<u8>();
+    pub fn prefetch(&self, id: I) {
+        let slot = self.slots.as_ptr().wrapping_add(id.at()).cast::<u8>();
         let last = size_of::<Slot<T>>() - 1;
         for offset in (0..last).step_by(64).chain([last]) {
             barewire_hal_core::barrier::prefetch(slot.wrapping_add(offset));
         }
     }
 
-    /// Takes out the value at `index`, if there is one.
+    /// Takes out the value at `id`, if there is one.
     #[inline(always)]
-    pub fn remove(&mut self, index: u32) -> Option<T> {
+    pub fn remove(&mut self, id: I) -> Option<T> {
         let first_free = self.first_free;
-        let slot = self.slot_mut(index).filter(|slot| slot.is_full())?;
+        let slot = self.slot_mut(id.index()).filter(|slot| slot.is_full())?;
         slot.generation = slot.generation.wrapping_add(1);
         slot.next_free = first_free;
         // SAFETY: the slot was full, and is now marked empty, so the value is read only once.
         let value = unsafe { slot.value.assume_init_read() };
-        self.first_free = index;
+        self.first_free = id.index();
         self.len -= 1;
         Some(value)
     }
 
-    /// Gives the value at `index` a new key, as if it had been removed and stored again.
-    pub fn renew(&mut self, index: u32) {
-        if let Some(slot) = self.slot_mut(index) {
+    /// Gives the value at `id` a new key, as if it had been removed and stored again.
+    pub fn renew(&mut self, id: I) {
+        if let Some(slot) = self.slot_mut(id.index()) {
             slot.generation = slot.generation.wrapping_add(2);
         }
     }
 
     /// How many times the slot of `key` has been renewed or reused since the key was made.
     pub fn age(&self, key: Key) -> Option<u32> {
-        let steps = self.key(key.index()).generation().wrapping_sub(key.generation());
-        (self.at(key.index()).is_some() && steps.is_multiple_of(2)).then_some(steps / 2)
+        let steps =
+            self.key(I::from_index(key.index())).generation().wrapping_sub(key.generation());
+        (self.at(I::from_index(key.index())).is_some() && steps.is_multiple_of(2))
+            .then_some(steps / 2)
     }
 
-    /// The value at `index`, if there is one.
+    /// The value at `id`, if there is one.
     #[inline(always)]
-    pub fn at(&self, index: u32) -> Option<&T> {
+    pub fn at(&self, id: I) -> Option<&T> {
         // SAFETY: a full slot holds a value.
-        self.slot(index).filter(|it| it.is_full()).map(|it| unsafe { it.value.assume_init_ref() })
+        self.slot(id.index())
+            .filter(|it| it.is_full())
+            .map(|it| unsafe { it.value.assume_init_ref() })
     }
 
-    /// The value at `index`, if there is one.
+    /// The value at `id`, if there is one.
     #[inline(always)]
-    pub fn at_mut(&mut self, index: u32) -> Option<&mut T> {
-        let slot = self.slot_mut(index).filter(|slot| slot.is_full())?;
+    pub fn at_mut(&mut self, id: I) -> Option<&mut T> {
+        let slot = self.slot_mut(id.index()).filter(|slot| slot.is_full())?;
         // SAFETY: a full slot holds a value.
         Some(unsafe { slot.value.assume_init_mut() })
     }
 
-    /// The key of the value at `index`. If there is none, it is a key that names nothing.
+    /// The key of the value at `id`. If there is none, it is a key that names nothing.
     #[inline(always)]
-    pub fn key(&self, index: u32) -> Key {
-        let slot = self.slot(index).filter(|slot| slot.is_full());
-        Key::new(index, slot.map_or(NEVER, |slot| slot.generation))
+    pub fn key(&self, id: I) -> Key {
+        let slot = self.slot(id.index()).filter(|slot| slot.is_full());
+        Key::new(id.index(), slot.map_or(NEVER, |slot| slot.generation))
     }
 
     /// The value that `key` names, unless it has been removed.
     #[inline(always)]
     pub fn get(&self, key: Key) -> Option<&T> {
         self.slot(key.index()).filter(|slot| slot.generation == key.generation())?;
-        self.at(key.index())
+        self.at(I::from_index(key.index()))
     }
 
     /// The value that `key` names, unless it has been removed.
     #[inline(always)]
     pub fn get_mut(&mut self, key: Key) -> Option<&mut T> {
         self.get(key)?;
-        self.at_mut(key.index())
+        self.at_mut(I::from_index(key.index()))
     }
 
     /// The values, with their indices.
-    pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
-        self.indices().filter_map(|index| Some((index, self.at(index)?)))
+    pub fn iter(&self) -> impl Iterator<Item = (I, &T)> {
+        self.ids().filter_map(|id| Some((id, self.at(id)?)))
     }
 
     #[inline(always)]
@@ -231,13 +256,13 @@ impl<'m, T> Slab<'m, T> {
 }
 
 /// A free slot of a [`Slab`].
-pub struct Vacancy<'a, 'm, T>(&'a mut Slab<'m, T>);
+pub struct Vacancy<'a, 'm, T, I: Id>(&'a mut Slab<'m, T, I>);
 
-impl<'a, T> Vacancy<'a, '_, T> {
+impl<'a, T, I: Id> Vacancy<'a, '_, T, I> {
     /// Where it is.
     #[inline(always)]
-    pub const fn index(&self) -> u32 {
-        self.0.first_free
+    pub fn id(&self) -> I {
+        I::from_index(self.0.first_free)
     }
 
     /// Stores `value`.
@@ -254,28 +279,28 @@ impl<'a, T> Vacancy<'a, '_, T> {
 }
 
 /// For indices that the owner's own records hold. It panics if the slot is empty.
-impl<T> Index<u32> for Slab<'_, T> {
+impl<T, I: Id> Index<I> for Slab<'_, T, I> {
     type Output = T;
 
     #[inline(always)]
     #[track_caller]
-    fn index(&self, index: u32) -> &T {
-        self.at(index).expect("a slab's slot is empty")
+    fn index(&self, id: I) -> &T {
+        self.at(id).expect("a slab's slot is empty")
     }
 }
 
-impl<T> IndexMut<u32> for Slab<'_, T> {
+impl<T, I: Id> IndexMut<I> for Slab<'_, T, I> {
     #[inline(always)]
     #[track_caller]
-    fn index_mut(&mut self, index: u32) -> &mut T {
-        self.at_mut(index).expect("a slab's slot is empty")
+    fn index_mut(&mut self, id: I) -> &mut T {
+        self.at_mut(id).expect("a slab's slot is empty")
     }
 }
 
-impl<T> Drop for Slab<'_, T> {
+impl<T, I: Id> Drop for Slab<'_, T, I> {
     fn drop(&mut self) {
         if core::mem::needs_drop::<T>() {
-            self.indices().for_each(|index| drop(self.remove(index)));
+            self.ids().for_each(|id| drop(self.remove(id)));
         }
     }
 }

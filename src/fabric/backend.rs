@@ -29,19 +29,6 @@ pub(super) enum Backend<'m> {
 }
 
 impl Backend<'_> {
-    #[inline]
-    pub fn now(&self) -> Instant {
-        match self {
-            Self::Frames(stack) => stack.queue().clock().now(),
-            #[cfg(feature = "std")]
-            Self::Sockets(_) | Self::NullNetwork(_) => {
-                barewire_hal_core::Clock::now(&barewire_hal_linux::MonotonicClock)
-            }
-            #[cfg(feature = "mock")]
-            Self::Simulated(simulated) => simulated.now(),
-        }
-    }
-
     /// What becomes readable when a packet comes, after [`arm`](Self::arm).
     pub fn descriptor(&self) -> Option<i32> {
         match self {
@@ -113,6 +100,7 @@ macro_rules! forward {
 
 impl Network for Backend<'_> {
     forward! {
+        fn now(self: &Self) -> Instant;
         fn open(self: &mut Self, service: u16, traffic: Traffic) -> Result<Socket, OpenError>;
         fn close(self: &mut Self, socket: Socket);
         fn address(self: &Self, socket: Socket) -> SocketAddr;

@@ -4,6 +4,7 @@ use core::mem::ManuallyDrop;
 use core::time::Duration;
 
 use barewire_fabric::{Copier, Undelivered};
+use barewire_net::datagram::Network;
 
 use super::worker::NAP;
 use super::{Address, Endpoint, Worker};

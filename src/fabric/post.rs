@@ -5,7 +5,6 @@ use core::ops::{Bound, RangeBounds};
 use barewire_buffers::UserBuffer;
 use barewire_fabric::{self as fabric, Flags};
 
-use super::backend::Backend;
 use super::{Destination, Operation, Peer, Refused, Source, Worker};
 
 /// Sends.
@@ -166,7 +165,7 @@ impl<'w, 'm> Transmit<'w, 'm> {
     /// Starts it. If it is accepted it completes exactly once, and otherwise it has no effect.
     #[inline(always)]
     pub fn post(self) -> Result<(), Refused<'m>> {
-        self.worker.inner.transmit(self.request, Backend::now)
+        self.worker.inner.transmit(self.request)
     }
 
     #[inline(always)]

@@ -28,10 +28,10 @@ impl<'m> Worker<'m> {
         region: Region,
         least_room: usize,
     ) -> Receive<'_, 'm> {
-        let many = Some((region, least_room));
+        let multi = Some((region, least_room));
         Receive {
             worker: self,
-            request: fabric::Receive { many, ..fabric::Receive::new(endpoint, UserBuffer::EMPTY) },
+            request: fabric::Receive { multi, ..fabric::Receive::new(endpoint, UserBuffer::EMPTY) },
         }
     }
 

@@ -21,10 +21,9 @@ impl WorkerPlan {
     pub fn simulate<'m>(
         &self,
         network: impl Network + Send + 'm,
-        clock: impl Fn() -> Instant + Send + 'm,
         seed: u128,
     ) -> Result<Worker<'m>, Error> {
-        let simulated = Simulated { network: Box::new(network), clock: Box::new(clock) };
+        let simulated = Simulated { network: Box::new(network) };
         let payload = simulated.max_payload();
         self.in_fresh_memory(payload, seed, |_| Backend::Simulated(simulated))
     }
@@ -80,6 +79,7 @@ macro_rules! erase {
 }
 
 erase! {
+    now as dyn_now(self: &Self) -> Instant;
     open as dyn_open(self: &mut Self, service: u16, traffic: Traffic) -> Result<Socket, OpenError>;
     close as dyn_close(self: &mut Self, socket: Socket) -> ();
     address as dyn_address(self: &Self, socket: Socket) -> SocketAddr;
@@ -95,13 +95,6 @@ erase! {
 
 pub(super) struct Simulated<'m> {
     network: Box<dyn Erased + 'm>,
-    clock: Box<dyn Fn() -> Instant + Send + 'm>,
-}
-
-impl Simulated<'_> {
-    pub fn now(&self) -> Instant {
-        (self.clock)()
-    }
 }
 
 struct AnyReceiver<'a>(&'a mut dyn Receiver);

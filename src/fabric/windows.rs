@@ -46,7 +46,7 @@ impl Worker<'_> {
     pub fn map(&mut self, peer: Peer, key: u64, timeout: Duration) -> Result<(), Error> {
         self.connector()?;
         self.inner.reach(peer)?;
-        let (line, mut has_asked) = (link::Peer(peer.index()), false);
+        let (line, mut has_asked) = (link::PeerId(peer.index()), false);
         let mut outcome = Err(Failure::Silent.into());
         let mut step = |worker: &mut Self| -> Result<bool, Error> {
             match worker.peer_statistics(peer)?.path {
@@ -83,7 +83,7 @@ impl Worker<'_> {
         if self.peer_address(peer).is_some()
             && let Ok(connector) = self.connector()
         {
-            connector.unmap(link::Peer(peer.index()), key);
+            connector.unmap(link::PeerId(peer.index()), key);
         }
     }
 

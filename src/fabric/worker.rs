@@ -65,10 +65,9 @@ impl<'m> Worker<'m> {
     /// If the port fails, each operation completes with [`Failure::Device`](super::Failure::Device),
     /// and this keeps giving the fault.
     pub fn poll(&mut self) -> Result<usize, Fault> {
-        self.inner.poll(|network| {
+        self.inner.poll(|| {
             #[cfg(feature = "std")]
             self.holdings.presence.note_thread();
-            network.now()
         })
     }
 

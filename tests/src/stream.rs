@@ -11,7 +11,7 @@ use barewire_net::datagram::{
 use barewire_queues::Bump;
 use barewire_transport::admission::{Callee, Credentials, JobKey, Life, Secret};
 use barewire_transport::link::{
-    Delivery, Engine, Failure, Lane, MIN_ROOM, Peer, Pulled, Seq, Ticket, VolatileSlice,
+    Delivery, Engine, Failure, Lane, MIN_ROOM, PeerId, Pulled, Seq, Ticket, VolatileSlice,
     VolatileSliceMut,
 };
 use barewire_transport::reliable::{Config, Directory, Reliable};
@@ -63,24 +63,24 @@ pub struct Streams {
     pub is_offended: bool,
     /// Lets acknowledgements wait.
     pub is_patient: bool,
-    peers: BTreeMap<SocketAddr, Peer>,
+    peers: BTreeMap<SocketAddr, PeerId>,
 }
 
 impl Streams {
-    fn stream(&mut self, peer: Peer, lane: Lane) -> &mut Stream {
+    fn stream(&mut self, peer: PeerId, lane: Lane) -> &mut Stream {
         &mut self.partners[peer.0 as usize].lanes[lane as usize]
     }
 }
 
 impl Engine for Streams {
-    fn has_more(&self, peer: Peer, lane: Lane) -> bool {
+    fn has_more(&self, peer: PeerId, lane: Lane) -> bool {
         let stream = &self.partners[peer.0 as usize].lanes[lane as usize];
         stream.pulled < stream.wanted
     }
 
     fn pull(
         &mut self,
-        peer: Peer,
+        peer: PeerId,
         lane: Lane,
         seq: Seq,
         room: VolatileSliceMut<'_>,
@@ -98,7 +98,7 @@ impl Engine for Streams {
 
     fn pull_again(
         &mut self,
-        peer: Peer,
+        peer: PeerId,
         lane: Lane,
         [start, len]: Ticket,
         room: VolatileSliceMut<'_>,
@@ -111,14 +111,14 @@ impl Engine for Streams {
         );
     }
 
-    fn acknowledged(&mut self, peer: Peer, lane: Lane, end: Seq) {
+    fn acknowledged(&mut self, peer: PeerId, lane: Lane, end: Seq) {
         let stream = &mut self.partners[peer.0 as usize].lanes[lane as usize];
         while let Some((_, offset)) = stream.ends.pop_front_if(|(seq, _)| *seq < end) {
             self.acknowledged += offset - std::mem::replace(&mut stream.acknowledged, offset);
         }
     }
 
-    fn deliver(&mut self, peer: Peer, lane: Lane, fragment: VolatileSlice<'_>) -> Delivery {
+    fn deliver(&mut self, peer: PeerId, lane: Lane, fragment: VolatileSlice<'_>) -> Delivery {
         if self.is_offended {
             return Delivery::Malformed;
         }
@@ -137,17 +137,17 @@ impl Engine for Streams {
         Delivery::Taken
     }
 
-    fn is_waiting(&self, peer: Peer) -> bool {
+    fn is_waiting(&self, peer: PeerId) -> bool {
         self.partners[peer.0 as usize].is_awaited
     }
 
-    fn callee(&self, _: Peer) -> Callee {
+    fn callee(&self, _: PeerId) -> Callee {
         Callee::default()
     }
 
-    fn opened(&mut self, _: Peer, _: Life) {}
+    fn opened(&mut self, _: PeerId, _: Life) {}
 
-    fn failed(&mut self, peer: Peer, why: Failure) {
+    fn failed(&mut self, peer: PeerId, why: Failure) {
         let partner = &mut self.partners[peer.0 as usize];
         (partner.lanes, partner.is_awaited) = Default::default();
         partner.failures.push(why);
@@ -155,13 +155,13 @@ impl Engine for Streams {
 }
 
 impl Directory for Streams {
-    fn find(&self, route: &Route) -> Option<Peer> {
+    fn find(&self, route: &Route) -> Option<PeerId> {
         self.peers.get(&route.address()).copied()
     }
 
-    fn admit(&mut self, route: &Route) -> Option<Peer> {
+    fn admit(&mut self, route: &Route) -> Option<PeerId> {
         self.find(route).or_else(|| {
-            let peer = (!self.is_full).then_some(Peer(self.partners.len() as u32))?;
+            let peer = (!self.is_full).then_some(PeerId(self.partners.len() as u32))?;
             self.partners.push(Partner::default());
             self.peers.insert(route.address(), peer);
             Some(peer)
@@ -227,7 +227,7 @@ impl<N: Network> Node<N> {
     }
 
     /// The peer at `address`, attached if it is new.
-    pub fn peer(&mut self, address: SocketAddr) -> Peer {
+    pub fn peer(&mut self, address: SocketAddr) -> PeerId {
         self.engine.peers.get(&address).copied().unwrap_or_else(|| {
             let route = self.network.route(self.socket, address).unwrap();
             let peer = self.engine.admit(&route).unwrap();

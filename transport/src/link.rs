@@ -6,8 +6,10 @@
 
 use core::cmp::Ordering;
 use core::ops::{Add, Sub};
+use core::time::Duration;
 
 pub use barewire_buffers::{VolatileSlice, VolatileSliceMut};
+use barewire_hal_core::Instant;
 use zerocopy::FromZeros;
 
 use crate::admission::{Callee, Life};
@@ -15,9 +17,10 @@ use crate::admission::{Callee, Life};
 /// The least room that a link offers a fragment.
 pub const MIN_ROOM: usize = 256;
 
-/// A remote endpoint as one local endpoint sees it: an index that the engine chooses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, FromZeros)]
-pub struct Peer(pub u32);
+barewire_queues::ids! {
+    /// A remote endpoint as one local endpoint sees it: an index that the engine chooses.
+    PeerId;
+}
 
 /// One of the two ordered streams to a peer. Neither waits for the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromZeros)]
@@ -147,44 +150,82 @@ pub enum Failure {
     Violation,
 }
 
+/// How things stand with one peer. The counts run from when it was attached.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PeerStatistics {
+    /// Whether a connection is open. The figures of the path are zero if not.
+    pub is_connected: bool,
+    /// Packets of every kind.
+    pub packets_sent: u64,
+    /// Packets of every kind.
+    pub packets_received: u64,
+    /// Fragments that were sent again.
+    pub retransmits: u64,
+    /// The smoothed time from a packet to its acknowledgement.
+    pub round_trip: Duration,
+    /// How many packets may be in flight.
+    pub window: usize,
+    /// The longest fragment that the path is taken to carry.
+    pub longest_fragment: usize,
+}
+
+/// What the engine's owner asks of a link, whatever carries it.
+pub trait Link {
+    /// Has the next poll ask the engine what it has for `peer`, and whether it waits for it.
+    fn wake(&mut self, peer: PeerId);
+
+    /// Sends what the engine has for `peer` without waiting for a poll, as far as there is room.
+    fn send_now(&mut self, peer: PeerId, engine: &mut impl Engine);
+
+    /// Forgets `peer`, with all that is unacknowledged. The far end is told, and learns whether it has
+    /// missed anything, which is certain if the engine `has_unsent` operations.
+    fn detach(&mut self, peer: PeerId, has_unsent: bool);
+
+    /// The figures of `peer`, or zeros if the link does not have it.
+    fn peer_statistics(&self, peer: PeerId) -> PeerStatistics;
+
+    /// Gets ready for a sleep, and says how long that may last, if not for ever.
+    fn arm(&mut self, now: Instant, engine: &impl Engine) -> Option<Duration>;
+}
+
 /// What a link calls. No method may call the link back.
 pub trait Engine {
-    /// Whether [`pull`](Self::pull) would give anything now. After a no, the link asks again only
-    /// once it is woken for `peer`, or hears from it.
-    fn has_more(&self, peer: Peer, lane: Lane) -> bool;
+    /// Whether [`pull`](Self::pull) would give anything now. After a no, the link need not ask
+    /// again until it is [woken](Link::wake) for `peer`.
+    fn has_more(&self, peer: PeerId, lane: Lane) -> bool;
 
     /// Writes the lane's next fragment, which is to be number `seq`, at the front of `room`. Full
     /// fragments are the cheapest to send.
     fn pull(
         &mut self,
-        peer: Peer,
+        peer: PeerId,
         lane: Lane,
         seq: Seq,
         room: VolatileSliceMut<'_>,
     ) -> Option<Pulled>;
 
     /// Writes an unacknowledged fragment again. `room` is exactly as long as it was.
-    fn pull_again(&mut self, peer: Peer, lane: Lane, ticket: Ticket, room: VolatileSliceMut<'_>);
+    fn pull_again(&mut self, peer: PeerId, lane: Lane, ticket: Ticket, room: VolatileSliceMut<'_>);
 
     /// The peer's engine has [taken](Delivery::Taken) every fragment of the lane before `end`. A
     /// packet's acknowledgements are reported before its fragment is delivered.
-    fn acknowledged(&mut self, peer: Peer, lane: Lane, end: Seq);
+    fn acknowledged(&mut self, peer: PeerId, lane: Lane, end: Seq);
 
     /// Offers the lane's next fragment. On shared memory the peer can change its bytes at any time.
-    fn deliver(&mut self, peer: Peer, lane: Lane, fragment: VolatileSlice<'_>) -> Delivery;
+    fn deliver(&mut self, peer: PeerId, lane: Lane, fragment: VolatileSlice<'_>) -> Delivery;
 
     /// Whether an operation waits for `peer` to send something. The link asks when all is quiet, and
     /// while the answer is yes it checks that the peer is alive.
-    fn is_waiting(&self, peer: Peer) -> bool;
+    fn is_waiting(&self, peer: PeerId) -> bool;
 
     /// Whom a call to `peer` is for.
-    fn callee(&self, peer: Peer) -> Callee;
+    fn callee(&self, peer: PeerId) -> Callee;
 
     /// A connection with `life` has opened, from either side. Nothing has been pulled or delivered
     /// on it yet.
-    fn opened(&mut self, peer: Peer, life: Life);
+    fn opened(&mut self, peer: PeerId, life: Life);
 
     /// Both lanes are empty again in both directions, and every ticket is void. The peer stays
     /// attached, and what is pulled next goes on a new connection.
-    fn failed(&mut self, peer: Peer, why: Failure);
+    fn failed(&mut self, peer: PeerId, why: Failure);
 }

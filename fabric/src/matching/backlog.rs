@@ -5,11 +5,11 @@
 //! whether it names a source. So any few shapes cost a constant each, and any number of them cost no
 //! more than three times a plain search.
 
-use barewire_queues::Bump;
+use barewire_queues::list::{Buckets, Chain, Neighbours};
+use barewire_queues::{Bump, Id};
 
 use super::{Filter, key};
-use crate::finder::FEW;
-use crate::list::{Buckets, Chain, Neighbours};
+use crate::lazy_index::FEW;
 
 /// What a message is found by.
 #[derive(Clone, Copy)]
@@ -33,35 +33,35 @@ impl Shape {
     }
 }
 
-struct Table<'m> {
+struct Table<'m, I> {
     shape: Shape,
-    buckets: Buckets<'m, Chain>,
-    links: &'m mut [Neighbours],
+    buckets: Buckets<'m, Chain<I>>,
+    links: &'m mut [Neighbours<I>],
     /// The number of the search that last used it.
     used_by: u64,
 }
 
 /// The order of some records of a slab, with up to `N` hash tables.
-pub struct Backlog<'m, const N: usize> {
-    lists: &'m mut [Chain],
-    links: &'m mut [Neighbours],
+pub struct Backlog<'m, I, const N: usize> {
+    lists: &'m mut [Chain<I>],
+    links: &'m mut [Neighbours<I>],
     /// No scope from this one up has had a message.
     scopes: u32,
     len: usize,
     /// The first `built` are kept up. A small backlog has none.
-    tables: heapless::Vec<Table<'m>, N>,
+    tables: heapless::Vec<Table<'m, I>, N>,
     built: usize,
     searches: u64,
     /// How many messages have been passed over since a table was last built.
     passed: usize,
 }
 
-impl<'m, const N: usize> Backlog<'m, N> {
+impl<'m, I: Id, const N: usize> Backlog<'m, I, N> {
     pub fn new(bump: &mut Bump<'m>, scopes: usize, capacity: usize) -> Self {
         let (lists, links) = (bump.zeroed(scopes), bump.zeroed(capacity));
         let table = |_| Table {
             shape: Shape { ignore: 0, has_source: false },
-            buckets: Buckets::new(bump, capacity),
+            buckets: Buckets::new(bump, capacity / 2),
             links: bump.zeroed(capacity),
             used_by: 0,
         };
@@ -71,25 +71,25 @@ impl<'m, const N: usize> Backlog<'m, N> {
     }
 
     /// The oldest message of `scope`.
-    pub fn first(&self, scope: u32) -> Option<u32> {
+    pub fn first(&self, scope: u32) -> Option<I> {
         self.lists[scope as usize].first()
     }
 
     #[inline]
-    pub fn push(&mut self, index: u32, label: Label) {
-        self.lists[label.scope as usize].push(self.links, index);
+    pub fn push(&mut self, id: I, label: Label) {
+        self.lists[label.scope as usize].push(self.links, id);
         (self.scopes, self.len) = (self.scopes.max(label.scope + 1), self.len + 1);
         for Table { shape, buckets, links, .. } in &mut self.tables[..self.built] {
-            buckets.at_mut(shape.key(label)).push(links, index);
+            buckets.at_mut(shape.key(label)).push(links, id);
         }
     }
 
     #[inline]
-    pub fn remove(&mut self, index: u32, label: Label) {
-        self.lists[label.scope as usize].unlink(self.links, index);
+    pub fn remove(&mut self, id: I, label: Label) {
+        self.lists[label.scope as usize].unlink(self.links, id);
         self.len -= 1;
         for Table { shape, buckets, links, .. } in &mut self.tables[..self.built] {
-            buckets.at_mut(shape.key(label)).unlink(links, index);
+            buckets.at_mut(shape.key(label)).unlink(links, id);
         }
     }
 
@@ -99,9 +99,9 @@ impl<'m, const N: usize> Backlog<'m, N> {
         &mut self,
         scope: u32,
         filter: &Filter,
-        label_of: impl Fn(u32) -> Label,
-        accepts: impl Fn(u32) -> bool,
-    ) -> Option<u32> {
+        label_of: impl Fn(I) -> Label,
+        accepts: impl Fn(I) -> bool,
+    ) -> Option<I> {
         let shape = Shape { ignore: filter.ignore, has_source: filter.source.is_some() };
         self.searches += 1;
         if let Some(table) = self.tables[..self.built].iter_mut().find(|it| it.shape == shape) {
@@ -126,7 +126,7 @@ impl<'m, const N: usize> Backlog<'m, N> {
 
     /// Gives `shape` a table that is free, or else the one that has gone unused for longest.
     #[cold]
-    fn build(&mut self, shape: Shape, label_of: &dyn Fn(u32) -> Label) {
+    fn build(&mut self, shape: Shape, label_of: &dyn Fn(I) -> Label) {
         let stalest = || (0..self.built).min_by_key(|&it| self.tables[it].used_by);
         let free = Some(self.built).filter(|&it| it < self.tables.len());
         let Some(table) = free.or_else(stalest).map(|it| &mut self.tables[it]) else { return };
@@ -155,7 +155,7 @@ mod tests {
     /// against a plain search, and says how many messages the backlog looked at.
     fn drain(count: u32, masks: &[u64]) -> u32 {
         let mut block = std::vec![MaybeUninit::uninit(); 1 << 20];
-        let mut backlog = Backlog::<4>::new(&mut Bump::new(&mut block), 2, count as usize);
+        let mut backlog = Backlog::<u32, 4>::new(&mut Bump::new(&mut block), 2, count as usize);
         let label =
             |it: u32| Label { scope: it % 2, source: it % 5, tag: Some(u64::from(it) << 4) };
         let (mut left, looks) = (Vec::from_iter(0..count), Cell::new(0));

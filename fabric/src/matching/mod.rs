@@ -1,14 +1,19 @@
 //! Pairing messages with receives: the two sides that can be kept waiting, and the rule.
 
+mod arrivals;
 mod backlog;
+mod holders;
 mod masks;
 mod posted;
-mod store;
+mod probes;
+mod unexpected;
 
+pub use self::arrivals::{Arrival, Arrivals};
 pub use self::backlog::{Backlog, Label};
-pub use self::masks::Class;
-pub use self::posted::{Anchor, Found, Many, Posted, Receives};
-pub use self::store::{Credit, Store, Stored};
+pub use self::holders::{Holders, Seeker, Want};
+pub use self::posted::{Anchor, MultiReceive, Query, Receives, RxRequest};
+pub use self::probes::Probes;
+pub use self::unexpected::{Credit, UnexpectedStore};
 use crate::{Endpoint, Peer};
 
 /// What is known of a message apart from its bytes.
@@ -53,6 +58,25 @@ impl Envelope {
     }
 }
 
+/// A message whose header has come.
+#[derive(Clone, Copy)]
+pub struct Offer {
+    pub envelope: Envelope,
+    /// What its sender calls it.
+    pub wire_id: u32,
+    /// How many of its bytes come without a grant.
+    pub eager: u32,
+    /// Its sender waits for a grant.
+    pub needs_grant: bool,
+}
+
+impl Offer {
+    /// The same message, if its sender holds all of it.
+    pub const fn held(&self) -> Self {
+        Self { eager: 0, needs_grant: true, ..*self }
+    }
+}
+
 /// Which messages a receive or a peek is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Filter {
@@ -69,8 +93,8 @@ impl Filter {
     pub const PLAIN: Self = Self { tag: None, ignore: 0, source: None };
 
     #[inline(always)]
-    pub(crate) fn accepts(&self, message: &Envelope) -> bool {
-        self.accepts_tag(message.tag) && self.source.is_none_or(|it| it.names(message.peer))
+    pub(crate) fn accepts(&self, tag: Option<u64>, sender: Peer) -> bool {
+        self.accepts_tag(tag) && self.source.is_none_or(|it| it.names(sender))
     }
 
     #[inline(always)]

@@ -1,61 +1,56 @@
 //! Receives that wait for a message.
 //!
-//! Each is in a hash table, under its [class](Class), and its source if it names one. Only those whose
-//! mask got no class are in a list that has to be searched. Each has a serial number, and the oldest
-//! match wins.
+//! A receive starts in its endpoint's queue, in the order posted. Most messages match the first there.
+//! One that does not moves the receives that it passes to a hash table, each under its [class](Class),
+//! and its source if it names one. Those are older than any in the queue, and among them the lowest
+//! serial number wins. Only receives whose mask got no class are in a list that has to be searched.
 
 use barewire_buffers::UserBuffer;
-use barewire_queues::{Bump, Slab};
+use barewire_queues::list::{Buckets, Fifo, Link};
+use barewire_queues::{Bump, Id, Slab, queued};
+use zerocopy::FromZeros;
 
 use super::masks::{Class, Masks};
-use super::{Envelope, Filter, key};
-use crate::finder::{Finder, Search};
-use crate::list::{Buckets, Fifo, Link, Place, queued};
-use crate::{Completion, Endpoint, Limits, Operation, Peer};
+use super::{Filter, key};
+use crate::completion::Origin;
+use crate::ids::{PeerId, RxId};
+use crate::lazy_index::{LazyIndex, Search};
+use crate::{Completion, Endpoint, Failure, Limits, Operation, Peer, Region};
 
-pub struct Posted<'m> {
+#[repr(C)]
+pub struct RxRequest<'m> {
+    pub next: Link<RxId>,
+    pub silent: bool,
+    pub filter: Filter,
     pub buffer: UserBuffer<'m>,
     pub context: u64,
+    /// The part of its buffer, or of its region, that is left to fill.
     pub start: usize,
     pub room: usize,
     pub endpoint: Endpoint,
-    pub filter: Filter,
-    pub serial: u64,
-    pub silent: bool,
-    /// While it waits.
-    pub class: Class,
-    pub many: Option<Many>,
-    pub next: Link,
-    /// The one before it in its list. The first has any value here, so that taking it touches no other.
-    pub before: Link,
+    pub multi: Option<MultiReceive>,
 }
-queued!(Posted<'_>, 0, next);
+
+queued!(RxRequest<'_>, RxId, 0, next);
 
 /// What a multi-receive has beyond any other. It fills a region, and has no buffer of its own.
 #[derive(Clone, Copy)]
-pub struct Many {
-    pub region: u32,
+pub struct MultiReceive {
+    pub region: Region,
     /// It takes no more messages once it has less room than this.
-    pub least_room: usize,
-    /// Messages that it has matched, and that have yet to complete.
+    pub min_room: usize,
+    /// How many messages it has matched that have yet to complete.
     pub arriving: u32,
-    /// It is in no list, and is released when they have.
-    pub is_closed: bool,
-    pub failure: Option<crate::Failure>,
-}
-
-impl Many {
-    pub const fn new(region: u32, least_room: usize) -> Self {
-        Self { region, least_room, arriving: 0, is_closed: false, failure: None }
-    }
+    /// Once it takes no more messages: how it is to be released, when those have completed.
+    pub outcome: Option<Result<(), Failure>>,
 }
 
 /// The object whose end fails a receive.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Anchor {
-    /// The index of the peer that it names.
-    Peer(u32),
-    /// Its endpoint, if it names none.
+    /// The peer that it names.
+    Peer(PeerId),
+    /// Its endpoint, if it names no peer.
     Endpoint(Endpoint),
 }
 
@@ -63,291 +58,287 @@ impl Anchor {
     /// No handle is as small as an index.
     fn key(self) -> u64 {
         match self {
-            Self::Peer(peer) => peer.into(),
+            Self::Peer(peer) => peer.0.into(),
             Self::Endpoint(endpoint) => endpoint.to_bits(),
         }
     }
 }
 
-impl<'m> Posted<'m> {
+impl<'m> RxRequest<'m> {
     fn anchor(&self) -> Anchor {
-        self.filter.source.map_or(Anchor::Endpoint(self.endpoint), |it| Anchor::Peer(it.index()))
+        self.filter.source.map_or(Anchor::Endpoint(self.endpoint), |it| Anchor::Peer(it.id()))
     }
 
     /// Whether it can still match a message.
     pub fn is_waiting(&self) -> bool {
-        !self.many.is_some_and(|many| many.is_closed)
+        self.multi.is_none_or(|multi| multi.outcome.is_none())
     }
 
     /// Whether it takes no more messages after one of `len` bytes.
     pub fn is_filled_by(&self, len: u64) -> bool {
         let left = (self.room as u64).saturating_sub(len);
-        self.many.is_none_or(|many| left < many.least_room.max(1) as u64)
+        self.multi.is_none_or(|multi| left < multi.min_room.max(1) as u64)
     }
 
+    /// Its completion on `endpoint`, once it has taken `len` bytes of a message of `total`.
     #[inline(always)]
-    pub fn into_completion(self, operation: Operation, endpoint: Endpoint) -> Completion<'m> {
-        Completion::new(operation, endpoint, self.context, self.buffer)
+    pub fn received(
+        self,
+        endpoint: Endpoint,
+        origin: Origin,
+        len: usize,
+        total: u64,
+    ) -> Completion<'m> {
+        let done = Completion::new(Operation::Receive, endpoint, self.context, self.buffer);
+        done.from(origin).moved(self.start, len, total)
     }
 }
 
-/// Where a receive is.
+/// What matching needs to know of a message.
 #[derive(Clone, Copy)]
-pub struct Found {
-    key: Option<u64>,
-    place: Place,
-    pub serial: u64,
+pub struct Query {
+    /// The endpoint whose receives it matches.
+    pub inbox: Endpoint,
+    pub tag: Option<u64>,
+    pub source: Peer,
+    /// Whether any receive names its source.
+    pub is_directed: bool,
 }
 
-impl Found {
-    #[inline(always)]
-    pub const fn index(&self) -> u32 {
-        self.place.index
-    }
+/// The receives of one endpoint.
+#[derive(Clone, Copy, FromZeros)]
+struct Inbox {
+    /// Those that no message has passed.
+    queue: Fifo<RxId>,
+    /// How many are indexed.
+    indexed: u32,
+    /// The indexed ones that are not hashed.
+    listed: Fifo<RxId>,
 }
 
-#[inline(always)]
-fn older(a: Option<Found>, b: Option<Found>) -> Option<Found> {
-    match (a, b) {
-        (Some(a), Some(b)) if a.serial < b.serial => Some(a),
-        (_, None) => a,
-        _ => b,
-    }
+/// What a receive has once it is indexed.
+#[derive(Clone, Copy, FromZeros)]
+struct Indexed {
+    serial: u64,
+    /// The one before it in its list. The first has any value here, so that taking it touches no other.
+    before: Link<RxId>,
+    class: Class,
 }
 
 pub struct Receives<'m> {
-    pub slab: Slab<'m, Posted<'m>>,
+    requests: Slab<'m, RxRequest<'m>, RxId>,
+    inboxes: &'m mut [Inbox],
+    indexed: &'m mut [Indexed],
     masks: Masks,
-    hashed: Buckets<'m, Fifo>,
-    /// For each endpoint, those that are not hashed. A datagram endpoint's are all here.
-    listed: &'m mut [Fifo],
-    by_context: Finder<'m, Posted<'m>>,
-    by_anchor: Finder<'m, Posted<'m>>,
+    hashed: Buckets<'m, Fifo<RxId>>,
+    by_context: LazyIndex<'m, RxRequest<'m>>,
+    by_anchor: LazyIndex<'m, RxRequest<'m>>,
     serial: u64,
 }
 
 impl<'m> Receives<'m> {
     pub fn new(bump: &mut Bump<'m>, limits: &Limits) -> Self {
+        let capacity = limits.receives;
         Self {
-            slab: bump.slab(limits.receives),
+            requests: bump.slab(capacity),
+            inboxes: bump.zeroed(limits.endpoints),
+            indexed: bump.zeroed(capacity),
             masks: Masks::new(),
-            hashed: Buckets::new(bump, 2 * limits.receives),
-            listed: bump.zeroed(limits.endpoints),
-            by_context: Finder::new(bump, limits.receives, |it| {
-                context_key(it.endpoint, it.context)
-            }),
-            by_anchor: Finder::new(bump, limits.receives, |it| it.anchor().key()),
+            hashed: Buckets::new(bump, 2 * capacity),
+            by_context: LazyIndex::new(bump, capacity, |it| context_key(it.endpoint, it.context)),
+            by_anchor: LazyIndex::new(bump, capacity, |it| it.anchor().key()),
             serial: 0,
         }
     }
 
-    /// A number above those of all the receives so far.
+    /// The receive `id`, if there is one and it can still match.
+    pub fn waiting(&self, id: RxId) -> Option<&RxRequest<'m>> {
+        self.requests.at(id).filter(|it| it.is_waiting())
+    }
+
+    /// Stores the receive that `make` gives, which has taken its slot. It is in no list.
     #[inline(always)]
+    pub fn add(&mut self, make: impl FnOnce() -> RxRequest<'m>) -> RxId {
+        let vacancy = self.requests.vacancy().expect("there is one for each slot");
+        let id = vacancy.id();
+        vacancy.fill(make());
+        id
+    }
+
+    /// Frees a receive that is in no list.
+    #[inline(always)]
+    pub fn remove(&mut self, id: RxId) -> Option<RxRequest<'m>> {
+        self.requests.remove(id)
+    }
+
+    /// Puts a receive behind the others of `inbox`.
+    #[inline(always)]
+    pub fn enqueue(&mut self, inbox: Endpoint, id: RxId) {
+        self.inboxes[inbox.at()].queue.push(&mut self.requests, id);
+    }
+
+    /// The oldest receive that accepts a message.
+    #[inline(always)]
+    pub fn find(&mut self, query: Query) -> Option<RxId> {
+        let Inbox { queue, indexed, .. } = &self.inboxes[query.inbox.at()];
+        if *indexed > 0
+            && let Some(id) = self.search_index(query)
+        {
+            return Some(id);
+        }
+        let first = queue.first()?;
+        if self.requests[first].filter.accepts(query.tag, query.source) {
+            return Some(first);
+        }
+        self.search_queue(query.inbox, query.tag, query.source)
+    }
+
+    /// Removes that receive, if it is for one message and has room for `len` bytes.
+    #[inline(always)]
+    pub fn take_whole(&mut self, query: Query, len: usize) -> Option<RxRequest<'m>> {
+        let id = self.find(query)?;
+        let RxRequest { multi, room, .. } = &self.requests[id];
+        (multi.is_none() && len <= *room).then(|| self.dequeue(query.inbox, id))?;
+        self.remove(id)
+    }
+
+    /// Takes a receive of `inbox` out of its list. It is one that a search has given.
+    #[inline(always)]
+    pub fn dequeue(&mut self, inbox: Endpoint, id: RxId) {
+        let queue = &mut self.inboxes[inbox.at()].queue;
+        if queue.first() == Some(id) {
+            queue.skip_to(self.requests[id].next);
+        } else {
+            self.unindex(id);
+        }
+    }
+
+    /// A number above those of all the receives that are indexed.
     pub fn next_serial(&mut self) -> u64 {
         self.serial += 1;
         self.serial
     }
 
-    #[inline(always)]
-    fn list(
-        &mut self,
-        endpoint: Endpoint,
-        key: Option<u64>,
-    ) -> (&mut Fifo, &mut Slab<'m, Posted<'m>>) {
-        let list = match key {
-            Some(key) => self.hashed.at_mut(key),
-            None => &mut self.listed[endpoint.0.index() as usize],
-        };
-        (list, &mut self.slab)
+    /// The serial number of a receive that is indexed.
+    pub fn serial(&self, id: RxId) -> u64 {
+        self.indexed[id.at()].serial
     }
 
-    /// The key of the receives of `class` for `tag` and `source`, unless they are listed.
-    #[inline(always)]
-    fn key(
-        &self,
-        class: Class,
-        endpoint: Endpoint,
-        tag: Option<u64>,
-        source: Option<Peer>,
-    ) -> Option<u64> {
-        let (scope, mask) = (class.scope(endpoint.0.index()), self.masks.mask(class));
-        (class != Class::LISTED).then_some(key(scope, source.map(Peer::index), tag, mask))
+    /// Indexes every receive of `inbox`.
+    pub fn index_all(&mut self, inbox: Endpoint) {
+        while self.index_first(inbox) {}
     }
 
-    /// Puts a receive of the slab behind the others.
-    #[inline(always)]
-    pub fn enlist(&mut self, index: u32, endpoint: Endpoint, filter: &Filter) {
-        let class = self.masks.add(filter);
-        let (list, slab) =
-            self.list(endpoint, self.key(class, endpoint, filter.tag, filter.source));
-        let posted = &mut slab[index];
-        (posted.class, posted.before) = (class, list.last().map_or(Link::NONE, Link::to));
-        list.push(slab, index);
-        self.by_context.note(&self.slab, index);
-        self.by_anchor.note(&self.slab, index);
-    }
-
-    /// Takes a receive out of its list, and leaves it in the slab.
-    #[inline(always)]
-    pub fn delist(&mut self, endpoint: Endpoint, Found { key, place, .. }: Found) {
-        let (list, slab) = self.list(endpoint, key);
-        if place.before != Link::NONE
-            && let Some(after) = slab[place.index].next.get()
-        {
-            slab[after].before = place.before;
-        }
-        list.unlink(slab, place);
-        self.masks.remove(self.slab[place.index].class);
-    }
-
-    /// As [`delist`](Self::delist), when only the index is known.
-    pub fn withdraw(&mut self, index: u32) {
-        let Posted { endpoint, filter, before, serial, class, .. } = self.slab[index];
-        let key = self.key(class, endpoint, filter.tag, filter.source);
-        let place = self.list(endpoint, key).0.place_of(index, before);
-        self.delist(endpoint, Found { key, place, serial });
-    }
-
-    /// Whether there are so many that most are out of the CPU's cache.
-    #[inline(always)]
-    pub fn are_cold(&self) -> bool {
-        self.slab.len() > 2048
-    }
-
-    /// Starts fetching the receive of `class` that a message with `tag` is likely to match.
-    #[inline(always)]
-    pub fn prefetch(&self, class: Class, endpoint: Endpoint, tag: u64, source: Option<Peer>) {
-        let key = self.key(class, endpoint, Some(tag), source);
-        if let Some(first) = key.and_then(|key| self.hashed.at(key).first()) {
-            self.slab.prefetch(first);
-        }
-    }
-
-    /// Removes the oldest receive of a datagram endpoint.
-    #[inline(always)]
-    pub fn pop(&mut self, endpoint: Endpoint) -> Option<Posted<'m>> {
-        let (list, slab) = self.list(endpoint, None);
-        let posted = list.pop(slab).and_then(|index| slab.remove(index))?;
-        self.masks.remove(Class::LISTED);
-        Some(posted)
-    }
-
-    /// The oldest receive that accepts `message`. `is_directed` says whether any names its sender.
-    #[inline(always)]
-    pub fn find(&self, endpoint: Endpoint, message: &Envelope, is_directed: bool) -> Option<Found> {
-        let search = |class, source| {
-            self.search(endpoint, message, self.key(class, endpoint, message.tag, source))
-        };
-        let oldest_of = |class| {
-            let directed = if is_directed { search(class, Some(message.peer)) } else { None };
-            older(search(class, None), directed)
-        };
-        match message.tag {
-            None => oldest_of(Class::PLAIN),
-            Some(_) => self.masks.tagged().map(oldest_of).fold(search(Class::LISTED, None), older),
-        }
-    }
-
-    /// The class of every receive that a tagged message to `endpoint` can match, if that is one.
-    #[inline(always)]
-    pub fn sole_class(&mut self, endpoint: Endpoint) -> Option<Class> {
-        self.masks.sole().filter(|_| self.listed[endpoint.0.index() as usize].is_empty())
-    }
-
-    /// What [`take`](Self::take) does for a message of `len` bytes with `tag`, if `class` is the
-    /// [sole](Self::sole_class) one, there is no choice between lists, and the first receive will do.
-    #[inline(always)]
-    pub fn take_first(
-        &mut self,
-        class: Class,
-        endpoint: Endpoint,
-        (peer, tag, len): (Peer, u64, usize),
-        directed: &mut u32,
-    ) -> Option<Posted<'m>> {
-        let (scope, mask) = (class.scope(endpoint.0.index()), self.masks.mask(class));
-        let mut list = self.hashed.at_mut(key(scope, None, Some(tag), mask));
-        let mut source = None;
-        if *directed > 0 {
-            list.is_empty().then_some(())?;
-            source = Some(peer);
-            list = self.hashed.at_mut(key(scope, Some(peer.index()), Some(tag), mask));
-        }
-        let index = list.first()?;
-        let it = self.slab.at(index)?;
-        let is_plain = it.many.is_none() && it.filter.source == source && len <= it.room;
-        let has_tag = it.filter.tag.is_some_and(|wanted| (wanted ^ tag) & !mask == 0);
-        (is_plain && has_tag && it.endpoint == endpoint).then_some(())?;
-        let posted = self.slab.remove(index)?;
-        list.skip_to(posted.next);
-        self.masks.remove(class);
-        *directed -= u32::from(source.is_some());
-        Some(posted)
-    }
-
-    /// Removes the receive that [`find`](Self::find) gives, unless that is a multi-receive. `directed`
-    /// counts those that name the message's sender.
-    #[inline(always)]
-    pub fn take(
-        &mut self,
-        endpoint: Endpoint,
-        message: &Envelope,
-        directed: &mut u32,
-    ) -> Option<Posted<'m>> {
-        let found = self.find(endpoint, message, *directed > 0)?;
-        let it = &self.slab[found.index()];
-        it.many.is_none().then_some(())?;
-        *directed -= u32::from(it.filter.source.is_some());
-        self.delist(endpoint, found);
-        self.slab.remove(found.index())
-    }
-
-    /// The oldest that accepts `message` in the list that `key` leads to.
-    #[inline(always)]
-    fn search(&self, endpoint: Endpoint, message: &Envelope, key: Option<u64>) -> Option<Found> {
-        let list = match key {
-            Some(key) => self.hashed.at(key),
-            None => &self.listed[endpoint.0.index() as usize],
-        };
-        let mut place = list.front()?;
-        loop {
-            let it = &self.slab[place.index];
-            if it.endpoint == endpoint && it.filter.accepts(message) {
-                return Some(Found { key, place, serial: it.serial });
-            }
-            place = place.then(it.next)?;
-        }
-    }
-
-    /// A receive that waits on `endpoint` with `context`. Of a few, it is the oldest.
-    pub fn with_context(&mut self, endpoint: Endpoint, context: u64) -> Option<u32> {
-        let Self { slab, by_context, .. } = self;
-        let mut search = by_context.search(slab, context_key(endpoint, context));
+    /// A receive that waits on `inbox` with `context`. Of a few, it is the oldest.
+    pub fn with_context(&mut self, inbox: Endpoint, context: u64) -> Option<RxId> {
+        self.index_all(inbox);
+        let Self { requests, by_context, indexed, .. } = self;
+        let mut search = by_context.search(requests, context_key(inbox, context));
         let are_few = search.is_scan;
-        let mut found = core::iter::from_fn(|| by_context.next(slab, &mut search))
-            .filter(|&it| slab[it].is_waiting() && slab[it].endpoint == endpoint);
-        if are_few { found.min_by_key(|&it| slab[it].serial) } else { found.next() }
+        let mut found = core::iter::from_fn(|| by_context.next(requests, &mut search))
+            .filter(|&it| requests[it].is_waiting() && requests[it].endpoint == inbox);
+        if are_few { found.min_by_key(|it| indexed[it.at()].serial) } else { found.next() }
     }
 
-    /// Starts a search for the receives of `anchor`, or for all.
-    pub fn anchored_to(&mut self, anchor: Option<Anchor>) -> Search {
-        anchor.map_or(Search::ALL, |it| self.by_anchor.search(&self.slab, it.key()))
+    /// Starts a search for the receives of `anchor`, or for all. Their endpoints have been
+    /// [indexed](Self::index_all).
+    pub fn search(&mut self, anchor: Option<Anchor>) -> Search {
+        anchor.map_or(Search::ALL, |it| self.by_anchor.search(&self.requests, it.key()))
     }
 
     /// The next receive of that search that waits.
-    pub fn next_anchored(&mut self, search: &mut Search) -> Option<u32> {
-        let Self { slab, by_anchor, .. } = self;
-        core::iter::from_fn(|| by_anchor.next(slab, search)).find(|&it| slab[it].is_waiting())
+    pub fn next(&mut self, search: &mut Search) -> Option<RxId> {
+        let Self { requests, by_anchor, .. } = self;
+        core::iter::from_fn(|| by_anchor.next(requests, search))
+            .find(|&it| requests[it].is_waiting())
     }
 
-    /// If the receive `index` waits, the first in its list that has the same source and anchor.
-    pub fn first_beside(&mut self, index: u32) -> Option<u32> {
-        let posted = self.slab.at(index).filter(|it| it.is_waiting())?;
-        let Posted { endpoint, filter, class, .. } = *posted;
-        let kin = |it: &Posted| (it.anchor(), it.filter.source.map(Peer::stamp));
-        let own = kin(posted);
-        let (list, slab) =
-            self.list(endpoint, self.key(class, endpoint, filter.tag, filter.source));
-        Some(list.find(slab, |_, it| kin(it) == own)?.index)
+    /// If the indexed receive `id` waits, the first in its list that has the same source and anchor.
+    pub fn first_beside(&mut self, id: RxId) -> Option<RxId> {
+        let kin = |it: &RxRequest| (it.anchor(), it.filter.source.map(Peer::stamp));
+        let own = kin(self.waiting(id)?);
+        let (&mut list, requests) = self.list_of(id);
+        list.iter(requests).find(|it| kin(it.1) == own).map(|it| it.0)
+    }
+
+    /// Indexes the receives of the queue, up to the first that accepts a message.
+    #[inline(never)]
+    fn search_queue(&mut self, inbox: Endpoint, tag: Option<u64>, source: Peer) -> Option<RxId> {
+        loop {
+            self.index_first(inbox);
+            let first = self.inboxes[inbox.at()].queue.first()?;
+            if self.requests[first].filter.accepts(tag, source) {
+                return Some(first);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn search_index(&self, query: Query) -> Option<RxId> {
+        let Query { inbox, tag, source, is_directed } = query;
+        let first_of = |list: Fifo<RxId>| {
+            let is_it = |it: &RxRequest| it.endpoint == inbox && it.filter.accepts(tag, source);
+            list.iter(&self.requests).find(|it| is_it(it.1)).map(|it| it.0)
+        };
+        let older = |a: Option<RxId>, b: Option<RxId>| match (a, b) {
+            (Some(a), Some(b)) if self.serial(a) < self.serial(b) => Some(a),
+            _ => b.or(a),
+        };
+        let mut oldest = first_of(self.inboxes[inbox.at()].listed);
+        for class in self.masks.classes(tag.is_some()) {
+            let bucket = |source| *self.hashed.at(self.key(class, inbox, tag, source));
+            oldest = older(oldest, first_of(bucket(None)));
+            if is_directed {
+                oldest = older(oldest, first_of(bucket(Some(source))));
+            }
+        }
+        oldest
+    }
+
+    /// Moves the first receive of the queue of `inbox` to the index, and says whether there was one.
+    fn index_first(&mut self, inbox: Endpoint) -> bool {
+        let Inbox { queue, indexed, .. } = &mut self.inboxes[inbox.at()];
+        let Some(id) = queue.pop(&mut self.requests) else { return false };
+        *indexed += 1;
+        let (serial, class) = (self.next_serial(), self.masks.add(&self.requests[id].filter));
+        self.indexed[id.at()] = Indexed { serial, before: Link::NONE, class };
+        let (list, requests) = self.list_of(id);
+        let before = list.last().into();
+        list.push(requests, id);
+        self.indexed[id.at()].before = before;
+        self.by_context.note(&self.requests, id);
+        self.by_anchor.note(&self.requests, id);
+        true
+    }
+
+    #[inline(never)]
+    fn unindex(&mut self, id: RxId) {
+        let Indexed { before, class, .. } = self.indexed[id.at()];
+        let (list, requests) = self.list_of(id);
+        let was_first = list.first() == Some(id);
+        if let Some(after) = list.unlink(requests, before, id).get().filter(|_| !was_first) {
+            self.indexed[after.at()].before = before;
+        }
+        self.masks.remove(class);
+        self.inboxes[self.requests[id].endpoint.at()].indexed -= 1;
+    }
+
+    /// The list of a receive that is indexed.
+    #[inline(always)]
+    fn list_of(&mut self, id: RxId) -> (&mut Fifo<RxId>, &mut Slab<'m, RxRequest<'m>, RxId>) {
+        let RxRequest { endpoint, filter, .. } = self.requests[id];
+        let list = match self.indexed[id.at()].class {
+            class if crate::HAS_RELIABLE && class != Class::LISTED => {
+                self.hashed.at_mut(self.key(class, endpoint, filter.tag, filter.source))
+            }
+            _ => &mut self.inboxes[endpoint.at()].listed,
+        };
+        (list, &mut self.requests)
+    }
+
+    #[inline(always)]
+    fn key(&self, class: Class, inbox: Endpoint, tag: Option<u64>, source: Option<Peer>) -> u64 {
+        key(class.scope(inbox.index()), source.map(Peer::index), tag, self.masks.mask(class))
     }
 }
 
@@ -355,3 +346,5 @@ impl<'m> Receives<'m> {
 fn context_key(endpoint: Endpoint, context: u64) -> u64 {
     context ^ endpoint.to_bits().reverse_bits()
 }
+
+crate::index_by!(Receives: RxId => RxRequest<'m>, requests);

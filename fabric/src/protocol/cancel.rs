@@ -1,7 +1,7 @@
 //! Cancelling sends, reads, writes and atomics.
 //!
-//! The completion comes at once, whatever the peer is doing. An operation that has not started simply
-//! leaves its outbox. One that has stays behind without its memory, until the peer is done with its id:
+//! The completion comes at once, whatever the peer is doing. A request that has not started simply
+//! leaves its send queue. One that has stays behind without its memory, until the peer is done with its id:
 //!
 //! - A record of it that has to be sent again is *void*, and has zeros for its bytes.
 //! - An `Abort` stands in for the rest of its bytes on the request lane.
@@ -11,168 +11,150 @@
 
 use core::mem;
 
-use barewire_transport::link::{Delivery, Lane, Seq};
+use barewire_transport::link::{Lane, Seq};
 
 use super::control::Control;
-use super::conversation::{Inbound, Target};
-use super::deliver::{Step, valid};
-use super::outbound::{Marks, Outbound, Owner};
-use super::wire::Kind;
+use super::{Step, holding, rendezvous, require, retire, valid};
+use crate::connection::{Connection, Inbound, Target};
 use crate::engine::Engine;
-use crate::reports::Slot;
+use crate::ids::{TxId, UnexpectedId};
+use crate::record::Kind;
+use crate::services::{Owner, Services, Slot, TxFlags, TxRequest};
 use crate::{Endpoint, Failure};
 
-/// The side that cancels.
-impl Engine<'_> {
-    /// Cancels an operation that `endpoint` has started with `context`, and says whether there was one.
-    /// Silent ones that have context 0 were most likely given none, and are left alone.
-    pub fn cancel_transmit(&mut self, endpoint: Endpoint, context: u64) -> bool {
-        let (outbound, talks) = (&mut self.outbound, &self.talks.slab);
-        let mut search = outbound.by_context.search(&outbound.slab, context);
-        let found = core::iter::from_fn(|| outbound.by_context.next(&outbound.slab, &mut search))
-            .find(|&it| {
-                let Outbound { owner, talk, marks, .. } = outbound.slab[it];
-                let is_named = context != 0 || !marks.contains(Marks::SILENT);
-                matches!(owner, Owner::User(_)) && is_named && talks[talk].endpoint == endpoint
-            });
-        found.map(|index| self.cancel_outbound(index, Failure::Cancelled)).is_some()
-    }
+/// Cancels a request that `endpoint` has started with `context`, and says whether there was one.
+/// Silent ones that have context 0 were most likely given none, and are left alone.
+pub fn by_context(engine: &mut Engine, endpoint: Endpoint, context: u64) -> bool {
+    let Engine { connections, cx, .. } = engine;
+    let found = cx.transmits.with_context(context, |it| {
+        matches!(it.owner, Owner::User(_))
+            && (context != 0 || !it.flags.contains(TxFlags::SILENT))
+            && connections[it.connection].endpoint == endpoint
+    });
+    let Some(id) = found else { return false };
+    cancel(&mut connections[cx.transmits[id].connection], cx, id, Failure::Cancelled);
+    true
+}
 
-    /// Fails one of the application's operations, and leaves the rest of its conversation going.
-    pub(super) fn cancel_outbound(&mut self, index: u32, why: Failure) {
-        let op = &mut self.outbound.slab[index];
-        let talk = op.talk;
-        if op.marks.contains(Marks::STARTED) {
-            op.marks |= Marks::CANCELLED;
-            self.disown(index, Some(why));
-            self.outbound.release(index);
-            self.withdraw_if_due(index);
-        } else {
-            op.failure = Some(why);
-            self.outbound.dequeue(&mut self.talks.slab[talk].requests, index);
-            self.complete(index);
-            self.end_flushes(talk);
-        }
-        self.wake(talk);
+/// Fails one of the application's requests, and leaves the rest of its connection going.
+pub fn cancel(conn: &mut Connection, cx: &mut Services, id: TxId, why: Failure) {
+    let flags = &mut cx.transmits[id].flags;
+    if flags.contains(TxFlags::STARTED) {
+        *flags |= TxFlags::CANCELLED;
+        disown(conn, cx, id, Some(why));
+        cx.transmits.unhold(id);
+        withdraw_if_due(conn, cx, id);
+    } else {
+        cx.transmits.dequeue(&mut conn.tx.requests, id);
+        retire::complete(conn, cx, id, Some(why));
+        retire::complete_flushes(conn, cx);
     }
+    conn.wake(cx);
+}
 
-    /// Takes an operation that is to stay from the application, which gets its memory back in a
-    /// completion if there is a `failure`.
-    pub(super) fn disown(&mut self, index: u32, failure: Option<Failure>) {
-        let op = &mut self.outbound.slab[index];
-        let Outbound { kind, owner, talk, context, start, len, marks, .. } = *op;
-        let buffer = mem::take(&mut op.buffer);
-        op.start = 0;
-        // A context of its own keeps it out of the way of searches for the application's.
-        (op.owner, op.context, op.marks) =
-            (Owner::Nobody, !u64::from(index), marks | Marks::WATCHED);
-        self.outbound.by_context.note(&self.outbound.slab, index);
-        if let (Owner::User(operation), Some(_)) = (owner, failure) {
-            // It is told as one that may have taken effect. Its completion needs a slot of its own.
-            let marks = marks | Marks::STARTED;
-            let told = Outbound {
-                buffer,
-                context,
-                start,
-                len,
-                marks,
-                failure,
-                ..Outbound::new(kind, owner, talk)
-            };
-            self.reports.overdraw(Slot::Send);
-            self.report(operation, told);
-        }
-    }
-
-    /// Queues the `Withdraw` of a cancelled message whose header the peer has taken, and that it may
-    /// yet grant.
-    pub(super) fn withdraw_if_due(&mut self, index: u32) {
-        let op = &mut self.outbound.slab[index];
-        let is_busy = op.marks.intersects(Marks::REQUESTING | Marks::REPLYING | Marks::WITHDRAWN);
-        if op.kind == Kind::Message
-            && op.marks.contains(Marks::CANCELLED | Marks::EXPECTING)
-            && !is_busy
-        {
-            op.marks |= Marks::REPLYING;
-            let talk = op.talk;
-            self.outbound.enqueue(&mut self.talks.slab[talk].replies, index);
-        }
-    }
-
-    /// If the operation that is next on `lane` has been cancelled, the record that ends it there.
-    #[inline(always)]
-    pub(super) fn cut_short(&mut self, talk: u32, lane: Lane, seq: Seq) -> Option<Control> {
-        let it = &mut self.talks.slab[talk];
-        let (cursor, offset) = match lane {
-            Lane::Request => (&mut it.requests.cursor, &mut it.requests.offset),
-            Lane::Reply => (&mut it.replies.cursor, &mut it.replies.offset),
-        };
-        let index = cursor.get()?;
-        let op = Some(&mut self.outbound.slab[index])
-            .filter(|op| op.marks.contains(Marks::CANCELLED))?;
-        core::hint::cold_path();
-        (*cursor, *offset, op.seq[lane as usize]) = (op.next[lane as usize], 0, seq);
-        if lane == Lane::Request {
-            return Some(Control::new(Kind::Abort, index));
-        }
-        op.marks |= Marks::WITHDRAWN | Marks::EXPECTING;
-        it.withdrawals.push(&mut self.outbound.slab, index);
-        Some(Control::new(Kind::Withdraw, index))
-    }
-
-    /// The peer has taken `count` more of our `Withdraw`s.
-    pub(super) fn take_withdrawn(&mut self, talk: u32, count: u32) -> Step {
-        for _ in 0..count {
-            let index = valid(self.talks.slab[talk].withdrawals.pop(&mut self.outbound.slab))?;
-            self.settle(index, Marks::EXPECTING);
-        }
-        Ok(())
+/// Takes a request that is to stay from the application, which gets its memory back in a completion if
+/// there is a `failure`.
+pub fn disown(conn: &Connection, cx: &mut Services, id: TxId, failure: Option<Failure>) {
+    let request = &mut cx.transmits[id];
+    let TxRequest { owner, context, len, flags, .. } = *request;
+    let bytes = (mem::take(&mut request.buffer), mem::take(&mut request.start), len);
+    cx.transmits.disown(id);
+    if let (Owner::User(operation), Some(_)) = (owner, failure) {
+        // It is told as one that may have taken effect. Its completion needs a slot of its own.
+        cx.cq.take(Slot::Send);
+        retire::report(conn, cx, (operation, flags | TxFlags::STARTED, context), bytes, failure);
     }
 }
 
-/// Its peer.
-impl Engine<'_> {
-    /// Drops the message or write that is coming in, and has the rest of its bytes go nowhere.
-    pub(super) fn spoil_inbound(&mut self, talk: u32) {
-        match mem::take(&mut self.talks.slab[talk].inbound.target) {
-            Target::Arrival(arrival) => self.spoil_eager(arrival),
-            Target::Stored(stored) => self.discard_stored(talk, stored),
-            Target::Nowhere | Target::Region { .. } => {}
-        }
+/// Queues the `Withdraw` of a cancelled message whose header the peer has taken, and that it may yet grant.
+pub fn withdraw_if_due(conn: &mut Connection, cx: &mut Services, id: TxId) {
+    let TxRequest { kind, flags, .. } = &mut cx.transmits[id];
+    let is_busy = flags.intersects(TxFlags::REQUESTING | TxFlags::REPLYING | TxFlags::WITHDRAWN);
+    if *kind == Kind::Message && flags.contains(TxFlags::CANCELLED | TxFlags::EXPECTING) && !is_busy
+    {
+        *flags |= TxFlags::REPLYING;
+        cx.transmits.enqueue(&mut conn.tx.replies, id);
     }
+}
 
-    pub(super) fn take_abort(&mut self, talk: u32, id: u32) -> Step {
-        let it = &self.talks.slab[talk];
-        if it.inbound.offset != it.inbound.end {
-            self.spoil_inbound(talk);
-            self.talks.slab[talk].inbound = Inbound::default();
-        } else if self.is_resumed(talk, 0)? {
-            self.probes.forget(it.peer.index(), id);
-            self.count_resumed(talk);
-        } else {
-            return Err(Delivery::Malformed);
-        }
-        Ok(())
+/// If the request that is next on `lane` has been cancelled, the record that ends it there, as `seq`.
+#[inline(always)]
+pub fn cut_short(
+    conn: &mut Connection,
+    cx: &mut Services,
+    lane: Lane,
+    seq: Seq,
+) -> Option<Control> {
+    let tx = &mut conn.tx;
+    let (cursor, offset) = match lane {
+        Lane::Request => (&mut tx.requests.cursor, &mut tx.requests.offset),
+        Lane::Reply => (&mut tx.replies.cursor, &mut tx.replies.offset),
+    };
+    let id = cursor.get()?;
+    let request = Some(&mut cx.transmits[id]).filter(|it| it.flags.contains(TxFlags::CANCELLED))?;
+    core::hint::cold_path();
+    let wire_id = request.wire_id;
+    (*cursor, *offset, request.last_seq[lane as usize]) = (request.after(lane as usize), 0, seq);
+    if lane == Lane::Request {
+        return Some(Control::new(Kind::Abort, wire_id));
     }
+    request.flags |= TxFlags::WITHDRAWN | TxFlags::EXPECTING;
+    cx.transmits.push_withdrawal(&mut tx.withdrawals, id);
+    Some(Control::new(Kind::Withdraw, wire_id))
+}
 
-    pub(super) fn take_withdraw(&mut self, talk: u32, id: u32) -> Step {
-        let it = &mut self.talks.slab[talk];
-        it.withdrawn = valid(it.withdrawn.checked_add(1))?;
-        let (peer, inbound) = (it.peer.index(), it.inbound);
-        if let Some(stored) = self.store.named(peer, id) {
-            let is_coming = matches!(inbound.target, Target::Stored(it) if it == stored);
-            valid((!is_coming || inbound.offset == inbound.end).then_some(()))?;
-            self.discard_stored(talk, stored);
-        } else if !self.spoil_granted(talk, id) {
-            self.talks.slab[talk].holding.keeps -= self.probes.withdraw(peer, id);
-            self.lose_held(talk, id);
-        }
-        self.wake(talk);
-        Ok(())
+/// The peer has taken `count` more of our `Withdraw`s.
+pub fn on_withdrawn(conn: &mut Connection, cx: &mut Services, count: u32) -> Step {
+    for _ in 0..count {
+        let id = valid(cx.transmits.pop_withdrawal(&mut conn.tx.withdrawals))?;
+        retire::settle(conn, cx, id, TxFlags::EXPECTING);
     }
+    Ok(())
+}
 
-    fn discard_stored(&mut self, talk: u32, stored: u32) {
-        self.store.remove(stored, |_, _| {});
-        self.talks.slab[talk].owed -= 1;
+/// Drops the message or write that is coming in, and has the rest of its bytes discarded.
+pub fn spoil_inbound(conn: &mut Connection, cx: &mut Services) {
+    match mem::take(&mut conn.rx.inbound.target) {
+        Target::Arrival(id) => {
+            rendezvous::spoil(cx, id);
+            cx.arrivals[id].awaits_eager = false;
+            rendezvous::end_if_whole(conn, cx, id);
+        }
+        Target::Unexpected(id) => discard(conn, cx, id),
+        Target::Discard | Target::Region { .. } => {}
     }
+}
+
+pub fn on_abort(conn: &mut Connection, cx: &mut Services, wire_id: u32) -> Step {
+    if conn.rx.inbound.is_done() {
+        require(conn.holding.is_resumed(0)?)?;
+        holding::count_resumed(conn, cx, wire_id);
+    } else {
+        spoil_inbound(conn, cx);
+        conn.rx.inbound = Inbound::default();
+    }
+    Ok(())
+}
+
+pub fn on_withdraw(conn: &mut Connection, cx: &mut Services, wire_id: u32) -> Step {
+    conn.rx.withdrawn = valid(conn.rx.withdrawn.checked_add(1))?;
+    if let Some(id) = cx.unexpected.named(conn.peer.id(), wire_id) {
+        let is_coming = matches!(conn.rx.inbound.target, Target::Unexpected(it) if it == id);
+        require(!is_coming || conn.rx.inbound.is_done())?;
+        discard(conn, cx, id);
+    } else if let Some(id) = cx.arrivals.named(conn.id, wire_id) {
+        cx.arrivals.dequeue_grant(&mut conn.rx.grants, id);
+        rendezvous::spoil(cx, id);
+        cx.arrivals[id].awaits_granted = false;
+        rendezvous::end_if_whole(conn, cx, id);
+    } else {
+        conn.holding.keeps -= cx.probes.withdraw(conn.peer.id(), wire_id);
+        holding::forget_held(conn, cx, wire_id);
+    }
+    Ok(())
+}
+
+fn discard(conn: &mut Connection, cx: &mut Services, id: UnexpectedId) {
+    cx.unexpected.discard(id);
+    conn.rx.owed -= 1;
 }

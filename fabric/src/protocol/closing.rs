@@ -1,8 +1,8 @@
 //! Delivering what an endpoint had accepted, after the application has closed it.
 //!
-//! Its operations become *orphans*, which have copies of their bytes and no completions. It takes no
-//! more requests, and tells its peers so. A peer is let go once it has every orphan, or is closing too,
-//! and the endpoint is freed with its last peer.
+//! Its requests become *orphans*, which have copies of their bytes and no completions. It takes no more
+//! requests, and tells its peers so. A peer is let go once it has every orphan, or is closing too, and the
+//! endpoint is freed with its last peer.
 
 use core::ops::Range;
 use core::time::Duration;
@@ -11,15 +11,13 @@ use core::{fmt, mem};
 use barewire_buffers::UserBuffer;
 use barewire_hal_core::Instant;
 
-use super::connection::Connection;
-use super::conversation::Closing;
-use super::deliver::Step;
-use super::outbound::{Marks, Outbound, Owner};
-use super::wire::Kind;
+use super::{Step, batch, cancel, cm, teardown};
+use crate::connection::{Closing, Connection};
 use crate::engine::Engine;
-use crate::peers::Status;
-use crate::reports::Slot;
-use crate::{Address, Failure, Operation};
+use crate::ids::PeerId;
+use crate::record::Kind;
+use crate::services::{CmState, Owner, Services, Slot, Status, TxFlags, TxRequest};
+use crate::{Address, Endpoint, Failure, Operation};
 
 /// Operations that a closed endpoint has given up on.
 pub struct Undelivered {
@@ -59,102 +57,84 @@ impl Closings {
     }
 }
 
-impl Outbound<'_> {
-    /// Whether closing its endpoint leaves it to be delivered.
-    fn outlives_endpoint(&self) -> bool {
-        match self.owner {
-            Owner::User(operation) => !matches!(operation, Operation::Read | Operation::Flush),
-            Owner::Connection(slot) => slot == Slot::Send && self.kind != Kind::Connect,
-            Owner::Peer | Owner::Nobody => false,
-        }
+/// Whether closing its endpoint leaves `request` to be delivered.
+fn outlives_endpoint(request: &TxRequest) -> bool {
+    match request.owner {
+        Owner::User(operation) => !matches!(operation, Operation::Read | Operation::Flush),
+        Owner::Cm(slot) => slot == Slot::Send && request.kind != Kind::Connect,
+        Owner::Peer | Owner::Nobody => false,
     }
 }
 
-impl<'m> Engine<'m> {
-    /// How many bytes the operations of `endpoint` would have to copy, to outlive it.
-    pub fn bytes_to_copy(&self, endpoint: crate::Endpoint) -> usize {
-        let is_lent = |op: &&Outbound| {
-            let is_ours = self.talks.slab[op.talk].endpoint == endpoint;
-            is_ours && op.outlives_endpoint() && !op.marks.contains(Marks::COPIED)
-        };
-        self.outbound
-            .slab
-            .iter()
-            .map(|it| it.1)
-            .filter(is_lent)
-            .fold(0, |sum, op| sum.saturating_add(op.len))
-    }
+/// How many bytes the requests of `endpoint` would have to copy, to outlive it.
+pub fn bytes_to_copy(Engine { connections, cx, .. }: &Engine, endpoint: Endpoint) -> usize {
+    let all = cx.transmits.requests().iter().map(|it| it.1);
+    all.filter(|it| connections[it.connection].endpoint == endpoint)
+        .filter(|it| outlives_endpoint(it) && !it.flags.contains(TxFlags::COPIED))
+        .fold(0, |sum, it| sum.saturating_add(it.len))
+}
 
-    /// Whether anything is under way that the application was told nothing more would be heard of: an
-    /// orphan, or an inject.
-    pub fn owes_deliveries(&self) -> bool {
-        self.outbound.slab.iter().any(|(_, op)| match op.owner {
-            Owner::User(_) => {
-                op.marks.contains(Marks::COPIED | Marks::SILENT) && op.outlives_endpoint()
-            }
-            owner => owner == Owner::Nobody && !op.marks.contains(Marks::CANCELLED),
-        })
-    }
-
-    /// Has the application done with `peer`, whose endpoint is closing.
-    pub fn orphan(&mut self, peer: u32, copy: Copier<'m>) {
-        self.end_expectations(peer, Failure::Cancelled);
-        self.set_connection(peer, Connection::None);
-        self.discard_ending(peer);
-        self.probes.forget_peer(peer);
-        self.peers.slab[peer].takes_traffic = false;
-        let Some(talk) = self.talk_with(peer) else { return };
-        self.stop_receiving(talk, Failure::Cancelled);
-        let mut search = self.outbound.by_talk.search(&self.outbound.slab, talk.into());
-        while let Some(index) = self.outbound.by_talk.next(&self.outbound.slab, &mut search) {
-            let op = &mut self.outbound.slab[index];
-            if op.outlives_endpoint() {
-                let copied = match op.marks.contains(Marks::COPIED) {
-                    true => Some(UserBuffer::EMPTY),
-                    false => copy(&op.buffer, op.start..op.start + op.len),
-                };
-                self.closings.has_borrowed |= copied.is_none();
-                let kept =
-                    copied.map_or_else(|| (mem::take(&mut op.buffer), op.start), |it| (it, 0));
-                let failure = (!op.marks.contains(Marks::SILENT)).then_some(Failure::Cancelled);
-                self.disown(index, failure);
-                let op = &mut self.outbound.slab[index];
-                (op.buffer, op.start) = kept;
-                self.talks.slab[talk].orphans += 1;
-            } else if matches!(op.owner, Owner::User(_)) {
-                self.cancel_outbound(index, Failure::Cancelled);
-            }
+/// Whether anything is under way that the application was told nothing more would be heard of: an
+/// orphan, or an inject.
+pub fn owes_deliveries(cx: &Services) -> bool {
+    cx.transmits.requests().iter().any(|(_, it)| match it.owner {
+        Owner::User(_) => {
+            it.flags.contains(TxFlags::COPIED | TxFlags::SILENT) && outlives_endpoint(it)
         }
-        self.talks.slab[talk].closing = Closing::Untold;
-        self.wake(talk);
-    }
+        owner => owner == Owner::Nobody && !it.flags.contains(TxFlags::CANCELLED),
+    })
+}
 
-    /// Whether a peer of a closing endpoint is to be let go.
-    pub fn is_done_with(&self, peer: u32) -> bool {
-        self.peers.slab[peer].status.contains(Status::CLOSING)
-            || self.talk_with(peer).is_none_or(|talk| self.talks.slab[talk].orphans == 0)
-    }
-
-    pub(super) fn take_closing(&mut self, talk: u32) -> Step {
-        self.peers.slab[self.talks.slab[talk].peer.index()].status.insert(Status::CLOSING);
-        self.closings.has_news = true;
-        Ok(())
-    }
-
-    /// Notes that an orphan has ended.
-    #[cold]
-    pub(super) fn count_delivered(&mut self, talk: u32) {
-        let orphans = &mut self.talks.slab[talk].orphans;
-        *orphans -= 1;
-        self.closings.has_news |= *orphans == 0;
-    }
-
-    /// Tells the user of the orphans of `talk`, which are about to fail.
-    pub(super) fn tell_of_undelivered(&self, talk: u32, why: Failure) {
-        let it = &self.talks.slab[talk];
-        if it.orphans > 0 {
-            let to = self.peers.address(it.peer.index());
-            (self.closings.tell)(&Undelivered { operations: it.orphans, to, why });
+/// Has the application done with `peer`, whose endpoint is closing.
+pub fn orphan<'m>(Engine { connections, cx, .. }: &mut Engine<'m>, peer: PeerId, copy: Copier<'m>) {
+    teardown::fail_directed_receives(cx, peer, Failure::Cancelled);
+    cm::set_state(cx, peer, CmState::None);
+    cx.events.take_ending(peer);
+    cx.probes.forget_peer(peer);
+    cx.av[peer].takes_traffic = false;
+    let Some(conn) = connections.of_mut(cx, peer) else { return };
+    teardown::stop_receiving(conn, cx, Failure::Cancelled);
+    batch::split(conn, cx);
+    let mut search = cx.transmits.search(conn.id);
+    while let Some(id) = cx.transmits.next(&mut search) {
+        let request = &mut cx.transmits[id];
+        if outlives_endpoint(request) {
+            let copied = match request.flags.contains(TxFlags::COPIED) {
+                true => Some(UserBuffer::EMPTY),
+                false => copy(&request.buffer, request.start..request.start + request.len),
+            };
+            cx.closings.has_borrowed |= copied.is_none();
+            let kept = copied
+                .map_or_else(|| (mem::take(&mut request.buffer), request.start), |it| (it, 0));
+            let failure = (!request.flags.contains(TxFlags::SILENT)).then_some(Failure::Cancelled);
+            cancel::disown(conn, cx, id, failure);
+            let request = &mut cx.transmits[id];
+            (request.buffer, request.start) = kept;
+            conn.tx.orphans += 1;
+        } else if matches!(request.owner, Owner::User(_)) {
+            cancel::cancel(conn, cx, id, Failure::Cancelled);
         }
+    }
+    conn.closing = Closing::Untold;
+    conn.wake(cx);
+}
+
+/// Whether a peer of a closing endpoint is to be let go.
+pub fn is_done_with(Engine { connections, cx, .. }: &Engine, peer: PeerId) -> bool {
+    cx.av[peer].status.contains(Status::CLOSING)
+        || connections.of(cx, peer).is_none_or(|conn| conn.tx.orphans == 0)
+}
+
+pub fn on_closing(conn: &Connection, cx: &mut Services) -> Step {
+    cx.av[conn.peer.id()].status.insert(Status::CLOSING);
+    cx.closings.has_news = true;
+    Ok(())
+}
+
+/// Tells the user of a connection's orphans, which are about to fail.
+pub fn tell_of_undelivered(conn: &Connection, cx: &Services, why: Failure) {
+    if conn.tx.orphans > 0 {
+        let to = cx.av.address(conn.peer.id());
+        (cx.closings.tell)(&Undelivered { operations: conn.tx.orphans, to, why });
     }
 }

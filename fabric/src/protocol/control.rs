@@ -1,13 +1,16 @@
-//! Records that carry no operation's bytes. Each is a fragment of its own, and goes ahead of any run.
+//! Records that carry no request's bytes. Each is a fragment of its own, and goes ahead of any run.
 
 use core::mem;
 
-use barewire_transport::link::{Lane, Seq, Ticket, VolatileSliceMut};
+use barewire_buffers::VolatileSliceMut;
+use barewire_transport::link::{Lane, Seq, Ticket};
 
-use super::conversation::{Closing, Conversation, Objection, Sending};
-use super::wire::{Header, Kind};
-use crate::engine::Engine;
-use crate::list::Link;
+use super::{cancel, holding, offering};
+use crate::connection::{Closing, Connection, Objection, SendMode};
+use crate::ids::{ArrivalId, TxId};
+use crate::matching::Seeker;
+use crate::record::{Header, Kind};
+use crate::services::Services;
 
 /// Marks the ticket of a control record.
 const CONTROL: u64 = 1 << 63;
@@ -17,8 +20,8 @@ const CONTROL: u64 = 1 << 63;
 pub struct Control {
     pub kind: Kind,
     pub id: u32,
-    /// A `Grant`'s arrival, a `Seek`'s receive, a `Sweep`'s cells, a `Resume`'s oldest held message,
-    /// or whether a `Found` has one.
+    /// A `Grant`'s arrival, a `Seek`'s seeker, a `Sweep`'s cells, a `Resume`'s oldest held message,
+    /// or one more than the index of a `Found`'s request.
     pub detail: u64,
 }
 
@@ -41,89 +44,80 @@ impl Control {
     pub fn is_awaited(self) -> bool {
         matches!(self.kind, Kind::Deny | Kind::Refuse)
     }
-}
 
-impl Conversation {
-    /// Whether the reply lane may have a control record that is not an operation's.
-    #[inline(always)]
-    pub(super) fn has_control(&self) -> bool {
-        self.objection.is_some_and(|it| it.sent_as.is_none())
-            || self.grants.first().is_some()
-            || (self.withdrawn | self.holding.keeps) > 0
-            || self.holding.has_question()
-            || self.closing == Closing::Untold
-    }
-}
-
-impl Engine<'_> {
-    /// The control record that is to be fragment `seq` of `lane`, if one is due.
-    #[inline(always)]
-    pub(super) fn next_control(&mut self, talk: u32, lane: Lane, seq: Seq) -> Option<Control> {
-        let it = &self.talks.slab[talk];
-        match lane {
-            Lane::Request if it.sending == Sending::Freely => None,
-            Lane::Request => self.next_offer(talk),
-            Lane::Reply if it.has_control() => self.next_reply(talk, seq),
-            Lane::Reply => None,
-        }
-        .or_else(|| self.cut_short(talk, lane, seq))
-    }
-
-    /// The order matters. The peer must learn of a refusal before the grants that follow from it, and of
-    /// grants and claims before it answers a question or reuses a withdrawn id.
-    fn next_reply(&mut self, talk: u32, seq: Seq) -> Option<Control> {
-        let it = &mut self.talks.slab[talk];
-        if let Some(Objection { kind, id, sent_as: sent_as @ None }) = &mut it.objection
-            && *kind != Kind::Grant
-        {
-            *sent_as = Some(seq);
-            Some(Control::new(*kind, *id))
-        } else if let Some(arrival) = it.grants.first() {
-            let id = self.arrivals.grant(&mut it.grants, arrival);
-            if let Some(Objection { sent_as: sent_as @ None, .. }) = &mut it.objection
-                && it.grants.first().is_none()
-            {
-                *sent_as = Some(seq);
-            }
-            Some(Control { kind: Kind::Grant, id, detail: arrival.into() })
-        } else if it.holding.keeps > 0 {
-            it.holding.keeps -= 1;
-            Some(Control::new(Kind::Keep, self.probes.next_keep(it.peer.index())?))
-        } else if it.withdrawn > 0 {
-            Some(Control::new(Kind::Withdrawn, mem::take(&mut it.withdrawn)))
-        } else if it.closing == Closing::Untold {
-            it.closing = Closing::Told;
-            Some(Control::new(Kind::Closing, 0))
-        } else {
-            self.next_question(talk)
-        }
-    }
-
-    /// What the record says may have changed since it was first written, but only if the peer will
-    /// make no use of it.
-    pub(super) fn write_control(
-        &self,
-        Control { kind, id, detail }: Control,
-        mut room: VolatileSliceMut,
-    ) -> usize {
-        let plain = Header::new(kind, id);
-        let header = match kind {
+    /// Writes it, and gives its length. What it says may have changed since it was first written, but
+    /// only if the peer will make no use of it.
+    pub fn write(self, cx: &Services, mut room: VolatileSliceMut) -> usize {
+        let (plain, index) = (Header::new(self.kind, self.id), self.detail as u32);
+        let header = match self.kind {
             Kind::Grant => {
-                let bytes =
-                    self.arrivals.slab.at(detail as u32).map_or(0..0, |it| it.granted.clone());
-                Header {
-                    offset: Some(bytes.start),
-                    total: Some(bytes.end),
-                    extra: Some(detail),
-                    ..plain
-                }
+                let bytes = cx.arrivals.get(ArrivalId(index)).map_or(0..0, |it| it.granted.clone());
+                let (offset, total) = (Some(bytes.start), Some(bytes.end));
+                Header { offset, total, extra: Some(self.detail), ..plain }
             }
-            Kind::Seek => self.seek_header(detail as u32),
-            Kind::Found => self.found_header(if detail == 0 { Link::NONE } else { Link::to(id) }),
-            Kind::Sweep | Kind::Resume => Header { extra: Some(detail), ..plain },
+            Kind::Seek => holding::seek_header(cx, Seeker::from_bits(index)),
+            Kind::Found => offering::found_header(cx, plain, index.checked_sub(1).map(TxId)),
+            Kind::Sweep | Kind::Resume => Header { extra: Some(self.detail), ..plain },
             _ => plain,
         };
         header.write(&mut room, 0);
         header.len()
     }
+}
+
+/// Whether the reply lane may have a control record that is not a request's.
+#[inline(always)]
+pub fn may_have_reply(conn: &Connection) -> bool {
+    conn.rx.objection.is_some_and(|it| it.sent_as.is_none())
+        || conn.rx.grants.first().is_some()
+        || (conn.rx.withdrawn | conn.holding.keeps) > 0
+        || conn.holding.has_question()
+        || conn.closing == Closing::Untold
+}
+
+/// The control record that is to be fragment `seq` of `lane`, if one is due.
+#[inline(always)]
+pub fn next(conn: &mut Connection, cx: &mut Services, lane: Lane, seq: Seq) -> Option<Control> {
+    match lane {
+        Lane::Request if conn.tx.mode != SendMode::Freely => offering::next_answer(conn, cx),
+        Lane::Reply if may_have_reply(conn) => next_reply(conn, cx, seq),
+        _ => None,
+    }
+    .or_else(|| cancel::cut_short(conn, cx, lane, seq))
+}
+
+/// The order matters. The peer must learn of a refusal before the grants that follow from it, and of
+/// grants and claims before it answers a question or reuses a withdrawn id.
+fn next_reply(conn: &mut Connection, cx: &mut Services, seq: Seq) -> Option<Control> {
+    let rx = &mut conn.rx;
+    if let Some(Objection { kind, wire_id, sent_as: sent_as @ None }) = &mut rx.objection
+        && *kind != Kind::Grant
+    {
+        *sent_as = Some(seq);
+        Some(Control::new(*kind, *wire_id))
+    } else if let Some(arrival) = rx.grants.first() {
+        let id = cx.arrivals.dequeue_grant(&mut rx.grants, arrival);
+        if let Some(Objection { sent_as: sent_as @ None, .. }) = &mut rx.objection
+            && rx.grants.first().is_none()
+        {
+            *sent_as = Some(seq);
+        }
+        Some(Control { kind: Kind::Grant, id, detail: arrival.0.into() })
+    } else if conn.holding.keeps > 0 {
+        conn.holding.keeps -= 1;
+        Some(Control::new(Kind::Keep, cx.probes.next_keep(conn.peer.id())?))
+    } else if rx.withdrawn > 0 {
+        Some(Control::new(Kind::Withdrawn, mem::take(&mut rx.withdrawn)))
+    } else if conn.closing == Closing::Untold {
+        conn.closing = Closing::Told;
+        Some(Control::new(Kind::Closing, 0))
+    } else {
+        holding::next_question(conn, cx)
+    }
+}
+
+/// Withholds consent to the peer's request `wire_id`, which is being taken.
+pub fn object(conn: &mut Connection, cx: &mut Services, kind: Kind, wire_id: u32) {
+    conn.rx.objection = Some(Objection { kind, wire_id, sent_as: None });
+    conn.wake(cx);
 }

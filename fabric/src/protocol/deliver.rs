@@ -1,129 +1,129 @@
 //! Taking the link's fragments apart.
 
-use barewire_transport::link::{Delivery, Lane, VolatileSlice};
+use core::mem;
 
-use super::conversation::{Closing, Inbound, Objection, Target};
-use super::wire::{Header, Kind, VOID};
-use crate::engine::Engine;
+use barewire_buffers::VolatileSlice;
+use barewire_transport::link::{Delivery, Lane};
 
-/// How a record went. If it must wait until [`Later`](Delivery::Later), it has had no effect.
-pub type Step<T = ()> = Result<T, Delivery>;
+use super::{
+    Step, cancel, closing, cm, holding, message, offering, pull, remote, rendezvous, require,
+    retire, valid, wait_for,
+};
+use crate::connection::{Closing, Connection, Inbound, Target};
+use crate::record::{Header, Kind, VOID};
+use crate::services::Services;
 
-/// What a peer that keeps the rules would have made `Some`.
 #[inline(always)]
-pub fn valid<T>(value: Option<T>) -> Step<T> {
-    value.ok_or(Delivery::Malformed)
+pub fn on_fragment(
+    conn: &mut Connection,
+    cx: &mut Services,
+    lane: Lane,
+    fragment: VolatileSlice,
+) -> Step {
+    match lane {
+        Lane::Request => {
+            let rest = message::take_expected(conn, cx, fragment);
+            if !rest.is_empty() {
+                on_requests(conn, cx, fragment.len(), rest)?;
+            }
+        }
+        Lane::Reply => on_replies(conn, cx, fragment)?,
+    }
+    cx.work += 1;
+    Ok(())
 }
 
-impl Engine<'_> {
-    #[inline(always)]
-    pub(super) fn take_fragment(&mut self, peer: u32, lane: Lane, fragment: VolatileSlice) -> Step {
-        valid(self.peers.slab.at(peer))?;
-        let talk = self.talk(peer);
-        match lane {
-            Lane::Request => {
-                let rest = self.take_expected(talk, fragment);
-                if !rest.is_empty() {
-                    self.take_requests(talk, fragment.len(), rest)?;
-                }
+/// Takes the `rest` of a fragment of `len` bytes, from where it was left.
+#[inline(never)]
+fn on_requests(conn: &mut Connection, cx: &mut Services, len: usize, rest: VolatileSlice) -> Step {
+    let mut rest = valid(rest.skip(mem::take(&mut conn.rx.taken)))?;
+    loop {
+        let taken = len - rest.len();
+        let step = match conn.rx.objection {
+            Some(_) => Err(Delivery::Later),
+            None if rest.is_empty() => return Ok(()),
+            None => {
+                let (header, payload) = valid(Header::read(&mut rest))?;
+                on_request(conn, cx, &header, payload)
             }
-            Lane::Reply => self.take_replies(talk, fragment)?,
-        }
-        self.work += 1;
-        Ok(())
-    }
-
-    /// Takes the `rest` of a fragment of `len` bytes, from where it was left.
-    #[inline(never)]
-    fn take_requests(&mut self, talk: u32, len: usize, rest: VolatileSlice) -> Step {
-        let mut rest = valid(rest.skip(core::mem::take(&mut self.talks.slab[talk].taken)))?;
-        loop {
-            let taken = len - rest.len();
-            let step = match self.talks.slab[talk].objection {
-                Some(_) => Err(Delivery::Later),
-                None if rest.is_empty() => return Ok(()),
-                None => {
-                    let (header, payload) = valid(Header::read(&mut rest))?;
-                    self.take_request(talk, &header, payload)
-                }
-            };
-            if step.is_err() {
-                self.talks.slab[talk].taken = taken;
-                return step;
-            }
-            rest = self.take_expected(talk, rest);
+        };
+        if step.is_err() {
+            conn.rx.taken = taken;
+            return step;
+        } else if !rest.is_empty() {
+            rest = message::take_expected(conn, cx, rest);
         }
     }
+}
 
-    #[inline(always)]
-    fn take_request(&mut self, talk: u32, header: &Header, payload: VolatileSlice) -> Step {
-        let it = &self.talks.slab[talk];
-        let (is_between, peer) = (it.inbound.offset == it.inbound.end, it.peer.index());
-        let is_open = self.peers.slab[peer].takes_traffic;
+#[inline(always)]
+fn on_request(
+    conn: &mut Connection,
+    cx: &mut Services,
+    header: &Header,
+    payload: VolatileSlice,
+) -> Step {
+    let (is_between, is_open) = (conn.rx.inbound.is_done(), cx.av[conn.peer.id()].takes_traffic);
+    // What it sends a closed endpoint could never be received, so it must not be acknowledged.
+    wait_for(conn.closing == Closing::No)?;
+    match header.kind {
+        Kind::More if !is_between => {
+            if header.flags & VOID != 0 {
+                cancel::spoil_inbound(conn, cx);
+            }
+            on_more(conn, cx, payload)
+        }
+        Kind::Abort => cancel::on_abort(conn, cx, header.id),
+        _ if !is_between => Err(Delivery::Malformed),
+        Kind::Message if is_open => message::on_message(conn, cx, header, payload),
+        Kind::Write if is_open => remote::on_write(conn, cx, header, payload),
+        Kind::Read if is_open => remote::on_read(conn, cx, header),
+        Kind::Atomic | Kind::Fetch if is_open => remote::on_atomic(conn, cx, header, payload),
+        Kind::Resume => holding::on_resume(conn, cx, header),
+        Kind::Found => holding::on_found(conn, cx, header),
+        kind => cm::on_record(conn, cx, kind, payload),
+    }
+}
+
+/// Takes the next bytes of the message or write that is coming in.
+pub fn on_more(conn: &mut Connection, cx: &mut Services, payload: VolatileSlice) -> Step {
+    let Inbound { target, offset, end } = conn.rx.inbound;
+    let reached = offset + payload.len() as u64;
+    require(reached <= end)?;
+    match target {
+        Target::Discard => {}
+        Target::Arrival(id) => {
+            rendezvous::on_eager(conn, cx, id, (offset, payload), reached == end)
+        }
+        Target::Unexpected(id) => {
+            cx.unexpected.append(id, payload);
+            conn.rx.owed -= u32::from(!cx.unexpected[id].is_partial());
+        }
+        Target::Region { .. } => remote::write_on(conn, cx, payload, reached == end)?,
+    }
+    conn.rx.inbound.offset = reached;
+    Ok(())
+}
+
+#[inline(never)]
+fn on_replies(conn: &mut Connection, cx: &mut Services, mut rest: VolatileSlice) -> Step {
+    while !rest.is_empty() {
+        let (header, payload) = valid(Header::read(&mut rest))?;
         match header.kind {
-            Kind::Message if is_between && is_open => self.take_message(talk, header, payload),
-            // What it sends now could never be received, so it must not be acknowledged.
-            _ if it.closing != Closing::No => Err(Delivery::Later),
-            Kind::More if !is_between => {
-                if header.flags & VOID != 0 {
-                    self.spoil_inbound(talk);
-                }
-                self.take_more(talk, payload)
-            }
-            Kind::Abort => self.take_abort(talk, header.id),
-            _ if !is_between => Err(Delivery::Malformed),
-            Kind::Write if is_open => self.take_write(talk, *header, payload),
-            Kind::Read if is_open => self.take_read(talk, *header),
-            Kind::Atomic | Kind::Fetch if is_open => self.take_atomic(talk, *header, payload),
-            Kind::Resume => self.take_resume(talk, header),
-            Kind::Found => self.take_found(talk, header),
-            kind => self.take_greeting(peer, kind, payload),
-        }
+            Kind::Granted => rendezvous::on_granted(conn, cx, &header, payload),
+            Kind::Result | Kind::Revoked => retire::on_result(conn, cx, &header, payload),
+            Kind::Grant => rendezvous::on_grant(conn, cx, &header),
+            Kind::Deny => retire::on_deny(conn, cx, header.id),
+            Kind::Refuse => offering::on_refuse(conn, cx, header.id),
+            Kind::Sweep => offering::on_sweep(conn, cx, &header),
+            Kind::Seek => offering::on_seek(conn, cx, &header),
+            Kind::Keep => offering::on_keep(conn, cx, header.id),
+            Kind::Withdraw => cancel::on_withdraw(conn, cx, header.id),
+            Kind::Withdrawn => cancel::on_withdrawn(conn, cx, header.id),
+            Kind::Closing => closing::on_closing(conn, cx),
+            _ => Err(Delivery::Malformed),
+        }?;
     }
-
-    /// Takes the next bytes of the message or write that is coming in.
-    pub(super) fn take_more(&mut self, talk: u32, payload: VolatileSlice) -> Step {
-        let Inbound { target, offset, end } = self.talks.slab[talk].inbound;
-        let reached = offset + payload.len() as u64;
-        valid((reached <= end).then_some(()))?;
-        match target {
-            Target::Nowhere => {}
-            Target::Arrival(arrival) => self.fill_eagerly(arrival, offset, payload, reached == end),
-            Target::Stored(stored) => {
-                self.store.append(stored, payload);
-                self.talks.slab[talk].owed -= u32::from(!self.store.slab[stored].is_partial());
-            }
-            Target::Region { .. } => self.write_on(talk, payload, reached == end)?,
-        }
-        self.talks.slab[talk].inbound.offset = reached;
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn take_replies(&mut self, talk: u32, mut rest: VolatileSlice) -> Step {
-        while !rest.is_empty() {
-            let (header, payload) = valid(Header::read(&mut rest))?;
-            match header.kind {
-                Kind::Granted => self.take_granted(talk, &header, payload),
-                Kind::Result | Kind::Revoked => self.take_result(talk, &header, payload),
-                Kind::Grant => self.take_grant(talk, &header),
-                Kind::Deny => self.take_denial(talk, header.id),
-                Kind::Refuse => self.take_refusal(talk, header.id),
-                Kind::Sweep => self.take_sweep(talk, &header),
-                Kind::Seek => self.take_seek(talk, &header),
-                Kind::Keep => self.take_keep(talk, header.id),
-                Kind::Withdraw => self.take_withdraw(talk, header.id),
-                Kind::Withdrawn => self.take_withdrawn(talk, header.id),
-                Kind::Closing => self.take_closing(talk),
-                _ => Err(Delivery::Malformed),
-            }?;
-        }
-        Ok(())
-    }
-
-    /// Withholds consent to the request `id`, which is being taken.
-    pub(super) fn object(&mut self, talk: u32, kind: Kind, id: u32) {
-        self.talks.slab[talk].objection = Some(Objection { kind, id, sent_as: None });
-        self.wake(talk);
-    }
+    pull::wake_if_ready(conn, cx);
+    Ok(())
 }

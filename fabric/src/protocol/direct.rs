@@ -7,51 +7,43 @@ use core::mem;
 
 use barewire_buffers::UserBuffer;
 
-use super::outbound::Marks;
-use super::start::Admitted;
-use super::wire::Kind;
-use crate::completion::Origin;
-use crate::engine::Engine;
-use crate::reports::Slot;
-use crate::{Access, Atomic, Completion, Transmit};
+use super::retire;
+use super::transmit::Admitted;
+use crate::connection::Connection;
+use crate::record::Kind;
+use crate::services::Services;
+use crate::{Access, Atomic, Transmit};
 
-impl<'m> Engine<'m> {
-    /// Carries out and completes a post on `window`, if it can.
-    #[inline]
-    pub fn access_directly(
-        &mut self,
-        post: &Admitted,
-        request: &mut Transmit<'_, 'm>,
-        (mut window, rights): (UserBuffer<'_>, Access),
-    ) -> Option<()> {
-        let &Admitted { talk, kind, marks, start, len, .. } = post;
-        let it = &self.talks.slab[talk];
-        let is_first = it.requests.queue.is_empty() && it.lingering == 0;
-        (is_first && request.data.is_none()).then_some(())?;
-        let offset = usize::try_from(request.remote.offset).ok()?;
-        let (place, buffer) = (offset..offset.checked_add(len)?, &mut request.post.buffer);
-        match (kind, request.injected, request.atomic) {
-            (Kind::Write, Some(bytes), _) => window.room(place)?.copy_from(&bytes[start..][..len]),
-            (Kind::Write, None, _) => buffer.read(start, window.room(place)?),
-            (Kind::Read, ..) if rights.allows(Access::Read) => {
-                buffer.write(start, window.view(place)?)
+/// Carries out and completes a post on `window`, if it can.
+#[inline]
+pub fn access<'m>(
+    conn: &mut Connection,
+    cx: &mut Services<'m>,
+    Admitted { kind, flags, start, len, .. }: Admitted,
+    post: &mut Transmit<'_, 'm>,
+    (mut window, rights): (UserBuffer<'_>, Access),
+) -> Option<()> {
+    let is_first = conn.tx.requests.first().is_none() && conn.tx.unfinished == 0;
+    (is_first && post.data.is_none()).then_some(())?;
+    let offset = usize::try_from(post.remote.offset).ok()?;
+    let (place, buffer) = (offset..offset.checked_add(len)?, &mut post.post.buffer);
+    match (kind, post.injected, post.atomic) {
+        (Kind::Write, Some(bytes), _) => window.room(place)?.copy_from(&bytes[start..][..len]),
+        (Kind::Write, None, _) => buffer.read(start, window.room(place)?),
+        (Kind::Read, ..) if rights.allows(Access::Read) => buffer.write(start, window.view(place)?),
+        (_, _, Some(atomic)) if rights.allows(atomic.needs(kind == Kind::Fetch)) => {
+            let old = &mut [0; Atomic::MOST_BYTES][..len];
+            window.view(place)?;
+            atomic.apply_atomically(&mut window, offset, old)?;
+            if kind == Kind::Fetch {
+                buffer.write(start, &*old);
             }
-            (_, _, Some(atomic)) if rights.allows(atomic.needs(kind == Kind::Fetch)) => {
-                let old = &mut [0; Atomic::MOST_BYTES][..len];
-                window.view(place)?;
-                atomic.apply_atomically(&mut window, offset, old)?;
-                if kind == Kind::Fetch {
-                    buffer.write(start, &*old);
-                }
-            }
-            _ => return None,
         }
-        let (operation, origin) = (request.operation, Origin::peer(it.peer_of(marks), None, None));
-        let done = Completion::new(operation, it.endpoint, request.post.context, mem::take(buffer));
-        let outlet = self.endpoints.slab[it.endpoint.0.index()].outlet(operation);
-        let done = done.from(origin).moved(start, len, len as u64);
-        self.reports.finish(outlet, Slot::Send, marks.contains(Marks::SILENT), done);
-        self.work += 1;
-        Some(())
+        _ => return None,
     }
+    conn.tx.remove_slots(&mut cx.transmits, 1);
+    let bytes = (mem::take(buffer), start, len);
+    retire::report(conn, cx, (post.operation, flags, post.post.context), bytes, None);
+    cx.work += 1;
+    Some(())
 }

@@ -1,191 +1,143 @@
 //! A message comes in: it is matched, stored or refused.
 
-use barewire_transport::link::{Delivery, VolatileSlice};
+use barewire_buffers::VolatileSlice;
+use barewire_transport::link::Delivery;
 
-use super::conversation::{Conversation, Inbound, Target};
-use super::deliver::{Step, valid};
-use super::wire::{Header, Kind, VOID, WANTS_GRANT};
+use super::{Step, control, deliver, holding, receive, rendezvous, require, valid};
 use crate::completion::Origin;
-use crate::engine::Engine;
-use crate::matching::{Class, Envelope, Found, Posted};
-use crate::reports::Slot;
-use crate::{Completion, Endpoint, Limits, Operation};
+use crate::connection::{Connection, Inbound, Target};
+use crate::ids::RxId;
+use crate::matching::{Envelope, Offer, Query};
+use crate::record::{Header, Kind, VOID, WANTS_GRANT};
+use crate::services::{Services, Slot};
+use crate::{Endpoint, Limits, Operation};
 
-/// A message whose header has come.
-#[derive(Clone, Copy)]
-pub struct Offer {
-    pub envelope: Envelope,
-    /// What its sender calls it.
-    pub id: u32,
-    /// How many of its bytes come without a grant.
-    pub eager: u64,
-    pub needs_grant: bool,
+/// The usual case: takes messages that are all here, and whose receives are, off the front of `records`.
+/// Gives the rest.
+#[inline(never)]
+pub fn take_expected<'a>(
+    conn: &Connection,
+    cx: &mut Services,
+    mut records: VolatileSlice<'a>,
+) -> VolatileSlice<'a> {
+    let (&Connection { peer: source, endpoint, inbox, .. }, state) =
+        (conn, &mut cx.av[conn.peer.id()]);
+    let binding = cx.endpoints[endpoint].binding(Operation::Receive);
+    let is_usual = conn.is_undisturbed() && state.takes_traffic;
+    let Some(mut cq) = cx.cq.writer(binding, Slot::Receive).filter(|_| is_usual) else {
+        return records;
+    };
+    while let mut rest = records
+        && let Some((Header { tag, data, .. }, payload)) = Header::read_message(&mut rest)
+        && cq.has_room()
+        && let query = (Query { inbox, tag, source, is_directed: state.directed > 0 })
+        && let Some(mut receive) = cx.receives.take_whole(query, payload.len())
+    {
+        state.directed -= u32::from(receive.filter.source.is_some());
+        receive.buffer.write(receive.start, payload);
+        let (silent, origin) = (receive.silent, Origin::peer(source, tag, data));
+        cq.finish(silent, receive.received(endpoint, origin, payload.len(), payload.len() as u64));
+        records = rest;
+    }
+    records
 }
 
-impl Engine<'_> {
-    /// The usual case: takes messages that are all here, and whose receives are, off the front of
-    /// `records`. Gives the rest.
-    #[inline(never)]
-    pub(super) fn take_expected<'a>(
-        &mut self,
-        talk: u32,
-        records: VolatileSlice<'a>,
-    ) -> VolatileSlice<'a> {
-        let it = &self.talks.slab[talk];
-        let state = &self.peers.slab[it.peer.index()];
-        if !(it.is_undisturbed() && state.takes_traffic) {
-            return records;
-        }
-        let rest = match self.receives.sole_class(it.inbox) {
-            Some(class) => self.take_tagged(talk, class, records),
-            None => records,
-        };
-        if rest.is_empty() { rest } else { self.take_searching(talk, rest) }
+pub fn on_message(
+    conn: &mut Connection,
+    cx: &mut Services,
+    header: &Header,
+    payload: VolatileSlice,
+) -> Step {
+    let len = header.total.unwrap_or(payload.len() as u64);
+    let eager = if header.total.is_some() { valid(header.extra)? } else { len };
+    require(eager <= len.min(Limits::MAX_EAGER as u64))?;
+    let offer = Offer {
+        envelope: Envelope {
+            peer: conn.peer,
+            endpoint: conn.endpoint,
+            tag: header.tag,
+            data: header.data,
+            len,
+        },
+        wire_id: header.id,
+        eager: eager as u32,
+        needs_grant: eager < len || header.flags & WANTS_GRANT != 0,
+    };
+    let is_resumed = conn.holding.is_resumed(eager as usize)?;
+    let target = match conn.holding.limit() {
+        _ if header.flags & VOID != 0 => Target::Discard,
+        None => on_offer(conn, cx, &offer, is_resumed)?,
+        Some(limit) => on_held(conn, cx, &offer.held(), limit).map(|()| Target::Discard)?,
+    };
+    if is_resumed {
+        holding::count_resumed(conn, cx, offer.wire_id);
     }
+    conn.rx.inbound = Inbound { target, offset: 0, end: eager };
+    deliver::on_more(conn, cx, payload)
+}
 
-    /// Takes those that have a tag, and fit the first receive of the one list that theirs can be in.
-    #[inline(always)]
-    fn take_tagged<'a>(
-        &mut self,
-        talk: u32,
-        class: Class,
-        mut records: VolatileSlice<'a>,
-    ) -> VolatileSlice<'a> {
-        let Conversation { peer, endpoint, inbox, .. } = self.talks.slab[talk];
-        let directed = &mut self.peers.slab[peer.index()].directed;
-        let outlet = self.endpoints.slab[endpoint.0.index()].outlet(Operation::Receive);
-        let Some(mut tap) = self.reports.tap(outlet, Slot::Receive) else { return records };
-        if self.receives.are_cold() {
-            // The misses of a whole run then overlap.
-            let mut ahead = records;
-            while let Some((tag, ..)) = Header::read_tagged(&mut ahead) {
-                self.receives.prefetch(class, inbox, tag, (*directed > 0).then_some(peer));
-            }
-        }
-        while let mut rest = records
-            && let Some((tag, data, payload)) = Header::read_tagged(&mut rest)
-            && tap.has_room()
-            && let Some(posted) =
-                self.receives.take_first(class, inbox, (peer, tag, payload.len()), directed)
-        {
-            let Posted { mut buffer, context, start, silent, .. } = posted;
-            buffer.write(start, payload);
-            let done = Completion::new(Operation::Receive, endpoint, context, buffer);
-            let origin = Origin::peer(peer, Some(tag), data);
-            tap.finish(silent, done.moved(start, payload.len(), payload.len() as u64).from(origin));
-            records = rest;
-        }
-        records
+/// Takes a message that no held one is ahead of.
+#[inline(always)]
+fn on_offer(
+    conn: &mut Connection,
+    cx: &mut Services,
+    offer: &Offer,
+    is_resumed: bool,
+) -> Step<Target> {
+    if let Some(receive) = find_receive(cx, conn.inbox, &offer.envelope) {
+        return give(conn, cx, offer, receive);
+    } else if is_resumed {
+        holding::spend_credit(conn, cx, offer.eager as usize);
     }
+    let Some(id) = cx.unexpected.add(conn.inbox, offer) else {
+        holding::refuse(conn, cx, offer);
+        return Ok(Target::Discard);
+    };
+    cx.statistics.messages_stored += 1;
+    let is_partial = cx.unexpected[id].is_partial();
+    conn.rx.owed += u32::from(is_partial);
+    Ok(if is_partial { Target::Unexpected(id) } else { Target::Discard })
+}
 
-    /// Takes any others.
-    #[inline(never)]
-    fn take_searching<'a>(
-        &mut self,
-        talk: u32,
-        mut records: VolatileSlice<'a>,
-    ) -> VolatileSlice<'a> {
-        let Conversation { peer, endpoint, inbox, .. } = self.talks.slab[talk];
-        let directed = &mut self.peers.slab[peer.index()].directed;
-        let outlet = self.endpoints.slab[endpoint.0.index()].outlet(Operation::Receive);
-        let Some(mut tap) = self.reports.tap(outlet, Slot::Receive) else { return records };
-        while let mut rest = records
-            && let Some((Header { tag, data, .. }, payload)) = Header::read_message(&mut rest)
-            && tap.has_room()
-            && let message = (Envelope { peer, endpoint, tag, data, len: payload.len() as u64 })
-            && let Some(posted) = self.receives.take(inbox, &message, directed)
-        {
-            let Posted { mut buffer, context, start, room, silent, .. } = posted;
-            let moved = payload.len().min(room);
-            buffer.write(start, payload.prefix(moved));
-            let done = Completion::new(Operation::Receive, endpoint, context, buffer);
-            tap.finish(silent, done.moved(start, moved, message.len).from(Origin::of(&message)));
-            records = rest;
-        }
-        records
+/// Takes the header of a message that its sender holds. Only a receive whose serial number is below
+/// `limit` can have it.
+fn on_held(conn: &mut Connection, cx: &mut Services, offer: &Offer, limit: u64) -> Step {
+    let receive = find_receive(cx, conn.inbox, &offer.envelope);
+    let Some(receive) = receive.filter(|&it| cx.receives.serial(it) < limit) else {
+        holding::refuse(conn, cx, offer);
+        return Ok(());
+    };
+    give(conn, cx, offer, receive)?;
+    // The sender must not resume it, so it must have the grant before it can drain.
+    if conn.holding.is_sweeping() {
+        control::object(conn, cx, Kind::Grant, offer.wire_id);
     }
+    holding::forget_held(conn, cx, offer.wire_id);
+    Ok(())
+}
 
-    pub(super) fn take_message(
-        &mut self,
-        talk: u32,
-        header: &Header,
-        payload: VolatileSlice,
-    ) -> Step {
-        let &Conversation { peer, endpoint, .. } = &self.talks.slab[talk];
-        let len = header.total.unwrap_or(payload.len() as u64);
-        let envelope = Envelope { peer, endpoint, tag: header.tag, data: header.data, len };
-        let eager = if header.total.is_some() { valid(header.extra)? } else { len };
-        valid((eager <= len.min(Limits::MAX_EAGER as u64)).then_some(()))?;
-        let needs_grant = eager < len || header.flags & WANTS_GRANT != 0;
-        let offer = Offer { envelope, id: header.id, eager, needs_grant };
-
-        let is_resumed = self.is_resumed(talk, eager as usize)?;
-        let target = match self.talks.slab[talk].holding.limit() {
-            _ if header.flags & VOID != 0 => Target::Nowhere,
-            None => self.take_offer(talk, &offer, is_resumed)?,
-            Some(limit) => {
-                self.take_held(talk, &Offer { eager: 0, needs_grant: true, ..offer }, limit)?
-            }
-        };
-        if is_resumed {
-            self.probes.forget(peer.index(), offer.id);
-            self.count_resumed(talk);
-        }
-        self.talks.slab[talk].inbound = Inbound { target, offset: 0, end: eager };
-        self.take_more(talk, payload)
+/// Gives a message to `receive`, and says where its eager bytes go. A peer may stall in the middle of
+/// its messages, so for those in multi-receives it gets a fifth of the slots that are left.
+pub fn give(
+    conn: &mut Connection,
+    cx: &mut Services,
+    offer: &Offer,
+    receive: RxId,
+) -> Step<Target> {
+    let has_share = conn.rx.notices as usize <= cx.cq.room(Slot::Notice) / 4;
+    if cx.receives[receive].multi.is_some() && !(has_share && cx.cq.has_notice()) {
+        return Err(Delivery::Later);
+    } else if cx.receives[receive].is_filled_by(offer.envelope.len) {
+        receive::dequeue(cx, receive);
     }
+    let arrival = receive::start_arrival(cx, receive, &offer.envelope).ok_or(Delivery::Later)?;
+    cx.probes.forget(conn.peer.id(), offer.wire_id);
+    Ok(rendezvous::expect(conn, cx, arrival, offer, 0))
+}
 
-    /// Takes a message that no held one is ahead of.
-    #[inline(always)]
-    fn take_offer(&mut self, talk: u32, offer: &Offer, is_resumed: bool) -> Step<Target> {
-        let (inbox, eager) = (self.talks.slab[talk].inbox, offer.eager as usize);
-        if let Some(receive) = self.find_receive(inbox, &offer.envelope) {
-            return self.match_offer(talk, offer, receive);
-        } else if is_resumed {
-            self.spend_credit(talk, eager);
-        }
-        let Some(stored) =
-            self.store.add(inbox, offer.envelope, offer.id, eager, offer.needs_grant)
-        else {
-            let checked = self.refuse(talk, offer.id, eager);
-            self.probes.sight(inbox, &Offer { eager: 0, needs_grant: true, ..*offer }, checked);
-            return Ok(Target::Nowhere);
-        };
-        self.statistics.messages_stored += 1;
-        let is_partial = self.store.slab[stored].is_partial();
-        self.talks.slab[talk].owed += u32::from(is_partial);
-        Ok(if is_partial { Target::Stored(stored) } else { Target::Nowhere })
-    }
-
-    /// Takes the header of a message that its sender holds. Only a receive whose serial number is
-    /// below `limit` can have it.
-    fn take_held(&mut self, talk: u32, offer: &Offer, limit: u64) -> Step<Target> {
-        let inbox = self.talks.slab[talk].inbox;
-        if let Some(receive) =
-            self.find_receive(inbox, &offer.envelope).filter(|found| found.serial < limit)
-        {
-            self.match_offer(talk, offer, receive)?;
-            // The sender must not resume it, so it must have the grant before it can drain.
-            if self.talks.slab[talk].holding.is_sweeping() {
-                self.object(talk, Kind::Grant, offer.id);
-            }
-            self.lose_held(talk, offer.id);
-        } else {
-            self.refuse(talk, offer.id, 0);
-            self.probes.sight(inbox, offer, limit);
-        }
-        Ok(Target::Nowhere)
-    }
-
-    /// Gives a message to `receive`, and says where its eager bytes go.
-    pub(super) fn match_offer(&mut self, talk: u32, offer: &Offer, receive: Found) -> Step<Target> {
-        let arrival = self.receive_with(talk, receive, offer).ok_or(Delivery::Later)?;
-        self.probes.forget(offer.envelope.peer.index(), offer.id);
-        Ok(self.expect(arrival, Some(talk), offer, 0))
-    }
-
-    #[inline(always)]
-    pub(super) fn find_receive(&self, endpoint: Endpoint, message: &Envelope) -> Option<Found> {
-        self.receives.find(endpoint, message, self.peers.slab[message.peer.index()].directed > 0)
-    }
+/// The oldest receive of `inbox` that accepts `message`.
+#[inline(never)]
+pub fn find_receive(cx: &mut Services, inbox: Endpoint, message: &Envelope) -> Option<RxId> {
+    let is_directed = cx.av[message.peer.id()].directed > 0;
+    cx.receives.find(Query { inbox, tag: message.tag, source: message.peer, is_directed })
 }

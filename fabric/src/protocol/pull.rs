@@ -1,266 +1,252 @@
 //! Writing fragments for the link.
 //!
-//! A fragment is one [control record](super::control), or a run of records from consecutive operations of an outbox.
-//! A run depends only on where it starts and on its room, and its operations stay where they are until
-//! it is acknowledged. So its start is all the ticket needs, to write it again.
+//! A fragment is one [control record](super::control), or a run of records from consecutive requests of
+//! a send queue. A run depends only on where it starts and on its room, and its requests stay where they
+//! are until it is acknowledged. So its start is all that a ticket needs, to write it again.
 
-use barewire_queues::Key;
-use barewire_transport::link::{Lane, MIN_ROOM, Pulled, Seq, Ticket, VolatileSliceMut};
+use barewire_buffers::VolatileSliceMut;
+use barewire_queues::list::Link;
+use barewire_transport::link::{Lane, MIN_ROOM, Pulled, Seq, Ticket};
 
-use super::control::Control;
-use super::conversation::{Conversation, Outbox, REPLIES, REQUESTS, Sending};
-use super::outbound::{Marks, Outbound, Outbounds};
-use super::wire::{Header, Kind, LONGEST_HEADER, VOID};
-use crate::engine::Engine;
-use crate::list::Link;
-use crate::regions::{Regions, Window};
-use crate::{Atomic, Failure};
+use super::batch;
+use super::control::{self, Control};
+use crate::Atomic;
+use crate::connection::{Connection, SendMode, TxState};
+use crate::ids::TxId;
+use crate::record::{Header, Kind, LONGEST_HEADER, VOID};
+use crate::services::{
+    Detail, REPLIES, REQUESTS, SendQueue, Services, Transmits, TxFlags, TxRequest,
+};
 
 /// A record's length has 16 bits.
 const MAX_ROOM: usize = u16::MAX as usize;
 
 // What cannot be split fits any fragment.
 const _: () = assert!(LONGEST_HEADER + 2 * Atomic::MOST_BYTES <= MIN_ROOM);
+const _: () = assert!(Transmits::MIN_SCRATCH <= MIN_ROOM);
 
-impl Conversation {
-    /// Whether the request at the cursor can go on, or start.
-    #[inline(always)]
-    fn may_send(&self, op: &Outbound) -> bool {
-        let is_clear =
-            || self.requests.oldest_sent().is_none() && self.lingering == 0 && !op.is_flush();
-        self.requests.offset > 0
-            || (matches!(self.sending, Sending::Freely | Sending::Headers)
-                && (!op.marks.contains(Marks::FENCED) || is_clear()))
-    }
-}
-
-impl Engine<'_> {
-    #[inline(always)]
-    pub(super) fn has_fragment(&self, talk: u32, lane: Lane) -> bool {
-        let it = &self.talks.slab[talk];
-        match lane {
-            Lane::Reply => it.replies.cursor != Link::NONE || it.has_control(),
-            Lane::Request => {
-                it.requests.cursor.get().is_some_and(|op| it.may_send(&self.outbound.slab[op]))
-                    || matches!(it.sending, Sending::Answering(_) | Sending::Resuming(_))
-            }
-        }
-    }
-
-    pub(super) fn write_fragment(
-        &mut self,
-        talk: u32,
-        lane: Lane,
-        seq: Seq,
-        room: VolatileSliceMut,
-    ) -> Option<Pulled> {
-        if let Some(control) = self.next_control(talk, lane, seq) {
-            let (ticket, awaited) = (control.ticket(), control.is_awaited());
-            return Some(Pulled {
-                len: self.write_control(control, room),
-                ticket,
-                awaited,
-                is_split: false,
-            });
-        }
-        self.runs_pulled = self.runs_pulled.wrapping_add(1);
-        let Self { talks, outbound, regions, .. } = self;
-        let it = &mut talks.slab[talk];
-        match lane {
-            Lane::Request => write_run(it, |it| &mut it.requests, outbound, regions, seq, room),
-            Lane::Reply => write_run(it, |it| &mut it.replies, outbound, regions, seq, room),
-        }
-    }
-
-    pub(super) fn rewrite_fragment(
-        &mut self,
-        lane: Lane,
-        ticket: Ticket,
-        mut room: VolatileSliceMut,
-    ) {
-        if let Some(control) = Control::from_ticket(ticket) {
-            self.write_control(control, room);
-            return;
-        }
-        let (mut next, mut offset) = (Link::to(ticket[0] as u32), ticket[1] as usize);
-        let (outbound, regions) = (&self.outbound, &self.regions);
-        while let Some(index) = next.get().filter(|_| !room.is_empty()) {
-            let op = &outbound.slab[index];
-            match lane {
-                Lane::Request => {
-                    write_record::<REQUESTS>(op, index, offset, outbound, regions, &mut room)
-                }
-                Lane::Reply => {
-                    write_record::<REPLIES>(op, index, offset, outbound, regions, &mut room)
-                }
-            };
-            (next, offset) = (op.next[lane as usize], 0);
-        }
-    }
+/// Whether `request`, which is at the cursor of the request lane, can go on, or start.
+#[inline(always)]
+fn may_send(tx: &TxState, request: &TxRequest) -> bool {
+    let is_clear =
+        || tx.requests.oldest_sent().is_none() && tx.unfinished == 0 && !request.is_flush();
+    tx.requests.offset > 0
+        || (matches!(tx.mode, SendMode::Freely | SendMode::Headers)
+            && (!request.flags.contains(TxFlags::FENCED) || is_clear()))
 }
 
 #[inline(always)]
-fn write_run<const LANE: usize>(
-    talk: &mut Conversation,
-    outbox: impl Fn(&mut Conversation) -> &mut Outbox<LANE>,
-    outbound: &mut Outbounds,
-    regions: &Regions,
+pub fn has_fragment(conn: &Connection, cx: &Services, lane: Lane) -> bool {
+    let tx = &conn.tx;
+    match lane {
+        Lane::Reply => !tx.replies.cursor.is_none() || control::may_have_reply(conn),
+        Lane::Request => {
+            tx.requests.cursor.get().is_some_and(|id| may_send(tx, &cx.transmits[id]))
+                || matches!(tx.mode, SendMode::Answering(_) | SendMode::Resuming(_))
+        }
+    }
+}
+
+/// Wakes the link if something that has come lets either lane go on.
+#[inline]
+pub fn wake_if_ready(conn: &Connection, cx: &mut Services) {
+    if has_fragment(conn, cx, Lane::Request) || has_fragment(conn, cx, Lane::Reply) {
+        conn.wake(cx);
+    }
+}
+
+/// Writes the fragment `seq` of `lane`, if there is anything to send.
+#[inline(always)]
+pub fn write(
+    conn: &mut Connection,
+    cx: &mut Services,
+    lane: Lane,
     seq: Seq,
     room: VolatileSliceMut,
 ) -> Option<Pulled> {
-    let whole = room.len().min(MAX_ROOM);
-    let (mut room, mut marks) = (room.prefix(whole), Marks::empty());
-    let ticket = [outbox(talk).cursor.get()?.into(), outbox(talk).offset as u64];
-    if LANE == REQUESTS && talk.requests.offset == 0 && talk.sending == Sending::Freely {
-        marks = write_messages(&mut talk.requests.cursor, outbound, seq, &mut room);
+    match lane {
+        Lane::Request => write_lane(conn, cx, |tx| &mut tx.requests, seq, room),
+        Lane::Reply => write_lane(conn, cx, |tx| &mut tx.replies, seq, room),
     }
-    while let Some(index) = outbox(talk).cursor.get() {
-        let op = &outbound.slab[index];
-        if op.marks.contains(Marks::CANCELLED) || (LANE == REQUESTS && !talk.may_send(op)) {
-            break;
-        }
-        // A message that has been resumed has started before.
-        let is_new = op.kind == Kind::Message && !op.marks.contains(Marks::STARTED);
-        if LANE == REQUESTS && is_new && talk.sending == Sending::Headers {
-            if room.len() < LONGEST_HEADER {
+}
+
+#[inline(never)]
+fn write_lane<const LANE: usize>(
+    conn: &mut Connection,
+    cx: &mut Services,
+    queue: impl Fn(&mut TxState) -> &mut SendQueue<LANE>,
+    seq: Seq,
+    room: VolatileSliceMut,
+) -> Option<Pulled> {
+    let lane = if LANE == REQUESTS { Lane::Request } else { Lane::Reply };
+    if let Some(control) = control::next(conn, cx, lane, seq) {
+        let (ticket, awaited) = (control.ticket(), control.is_awaited());
+        return Some(Pulled { len: control.write(cx, room), ticket, awaited, is_split: false });
+    }
+    batch::seal(conn, cx);
+    cx.transmits.runs_pulled = cx.transmits.runs_pulled.wrapping_add(1);
+    let (tx, whole) = (&mut conn.tx, room.len().min(MAX_ROOM));
+    let ticket = [queue(tx).cursor.get()?.0.into(), queue(tx).offset as u64];
+    let (mut room, mut awaited) = (room.prefix(whole), false);
+    while let Some(id) = queue(tx).cursor.get() {
+        let flags = cx.transmits[id].flags;
+        if tx.mode != SendMode::Freely || flags.intersects(TxFlags::CANCELLED | TxFlags::FENCED) {
+            // What is fenced waits for the acknowledgement of this run.
+            let is_blocked = LANE == REQUESTS && !may_send(tx, &cx.transmits[id]);
+            awaited |= is_blocked;
+            if is_blocked || flags.contains(TxFlags::CANCELLED) {
+                break;
+            } else if LANE == REQUESTS && !hold_if_refused(tx, cx, id, room.len()) {
                 break;
             }
-            outbound.slab[index].eager = 0;
-            outbound.hold(index);
         }
-        let (outbox, op) = (outbox(talk), &outbound.slab[index]);
-        let written = write_record::<LANE>(op, index, outbox.offset, outbound, regions, &mut room);
-        let op = &mut outbound.slab[index];
+        let queue = queue(tx);
+        let written = write_record::<LANE>(cx, id, queue.offset, &mut room);
+        let request = &mut cx.transmits[id];
         match written {
             Written::Nothing => break,
             Written::Upto(offset) => {
-                (outbox.offset, op.marks) = (offset, op.marks | Marks::STARTED);
+                (queue.offset, request.flags) = (offset, request.flags | TxFlags::STARTED);
                 break;
             }
-            Written::All => {
-                (outbox.cursor, outbox.offset) = (op.next[LANE], 0);
-                (op.seq[LANE], op.marks) = (seq, op.marks | Marks::STARTED);
-                marks |= op.marks;
-                if matches!(region_of::<LANE>(op, regions), Some(None)) {
-                    op.failure = Some(Failure::Access);
+            Written::All { is_revoked } => {
+                (queue.cursor, queue.offset) = (request.after(LANE), 0);
+                request.last_seq[LANE] = seq;
+                request.flags |= TxFlags::STARTED;
+                if is_revoked {
+                    request.flags |= TxFlags::DENIED;
                 }
+                awaited |= flags.contains(TxFlags::WATCHED);
             }
         }
     }
-    // A run that stops short of the outbox's end may have stopped at a fence.
-    let awaited = marks.contains(Marks::WATCHED) || (LANE == REQUESTS && is_fenced(talk, outbound));
-    let is_split = outbox(talk).offset > 0;
+    let is_split = queue(tx).offset > 0;
     (room.len() < whole).then(|| Pulled { len: whole - room.len(), ticket, awaited, is_split })
 }
 
-/// The usual start of a run, and often all of it: messages that fit whole. It writes what
-/// [`write_record`] would, and gives their marks.
-#[inline(always)]
-fn write_messages(
-    cursor: &mut Link,
-    outbound: &mut Outbounds,
-    seq: Seq,
-    room: &mut VolatileSliceMut,
-) -> Marks {
-    let (mut next, mut marks) = (*cursor, Marks::empty());
-    while let Some(index) = next.get() {
-        let (op, scratch) = outbound.with_scratch(index);
-        let (len, is_copied) = (op.len, op.marks.contains(Marks::COPIED));
-        let is_special = op.marks.intersects(Marks::FENCED | Marks::MATCH | Marks::CANCELLED);
-        if op.kind != Kind::Message || is_special || op.eager != len {
-            break;
+/// Has a new message send only its header, if the peer keeps none. Says no if there is no `room` for that.
+#[cold]
+fn hold_if_refused(tx: &TxState, cx: &mut Services, id: TxId, room: usize) -> bool {
+    let request = &mut cx.transmits[id];
+    // A message that has been resumed has started before.
+    let is_new = request.kind == Kind::Message && !request.flags.contains(TxFlags::STARTED);
+    if is_new && tx.mode == SendMode::Headers {
+        if room < LONGEST_HEADER {
+            return false;
         }
-        // The usual shape is apart, so that its length is known.
-        let payload = if op.marks & (Marks::TAGGED | Marks::HAS_DATA) == Marks::TAGGED {
-            Header::message(index, Some(op.tag), None).try_write(room, len)
-        } else {
-            let (tag, data) =
-                (op.marks.contains(Marks::TAGGED), op.marks.contains(Marks::HAS_DATA));
-            Header::message(index, tag.then_some(op.tag), data.then_some(op.data))
-                .try_write(room, len)
-        };
-        let Some(payload) = payload else { break };
-        (op.seq[REQUESTS], next, marks) = (seq, op.next[REQUESTS], marks | op.marks);
-        op.marks |= Marks::STARTED;
-        if is_copied {
-            payload.copy_from(&scratch[..len])
-        } else {
-            op.buffer.read(op.start, payload)
-        }
+        request.eager = 0;
+        cx.transmits.hold(id);
     }
-    *cursor = next;
-    marks
+    true
 }
 
-fn is_fenced(talk: &Conversation, outbound: &Outbounds) -> bool {
-    talk.requests.cursor.get().is_some_and(|op| !talk.may_send(&outbound.slab[op]))
+/// Writes again the fragment that has `ticket`.
+pub fn rewrite(cx: &Services, lane: Lane, ticket: Ticket, mut room: VolatileSliceMut) {
+    if let Some(control) = Control::from_ticket(ticket) {
+        control.write(cx, room);
+        return;
+    }
+    let (mut next, mut offset) = (Link::to(TxId(ticket[0] as u32)), ticket[1] as usize);
+    while let Some(id) = next.get().filter(|_| !room.is_empty()) {
+        match lane {
+            Lane::Request => write_record::<REQUESTS>(cx, id, offset, &mut room),
+            Lane::Reply => write_record::<REPLIES>(cx, id, offset, &mut room),
+        };
+        (next, offset) = (cx.transmits[id].after(lane as usize), 0);
+    }
 }
 
-/// If `op` answers a read, the region that it reads, unless that has been deregistered.
-#[inline(always)]
-fn region_of<'a, 'm, const LANE: usize>(
-    op: &Outbound,
-    regions: &'a Regions<'m>,
-) -> Option<Option<&'a Window<'m>>> {
-    let is_read = LANE == REPLIES && op.kind == Kind::Result && !op.marks.contains(Marks::COPIED);
-    is_read.then(|| regions.slab.get(Key::from_bits(op.tag)))
-}
-
-/// How much of an operation a record took.
+/// How much of a request a record took.
 enum Written {
     Nothing,
     Upto(usize),
-    All,
+    All { is_revoked: bool },
 }
 
-/// Writes the record that starts `offset` bytes into what `op` has for the lane. Unless it has all the
-/// rest, it fills the room.
+/// Writes the record that starts `offset` bytes into what a request has for the lane. Unless it has all
+/// the rest, it fills the room.
 #[inline(always)]
 fn write_record<const LANE: usize>(
-    op: &Outbound,
-    index: u32,
+    cx: &Services,
+    id: TxId,
     offset: usize,
-    outbound: &Outbounds,
-    regions: &Regions,
     room: &mut VolatileSliceMut,
 ) -> Written {
-    let (first, end) =
-        if LANE == REQUESTS { (0, op.eager) } else { (op.offset as usize, op.reach) };
-    let (at, left) = (first + offset, end - first - offset);
-    let region = region_of::<LANE>(op, regions);
-    let is_void =
-        op.marks.contains(Marks::CANCELLED) && matches!(op.kind, Kind::Message | Kind::Write);
-    let plain = |is_split| match (LANE, op.kind, region) {
-        (REQUESTS, ..) if offset == 0 => op.header(index, is_split),
-        (REQUESTS, ..) => Header::new(Kind::More, index),
-        (_, Kind::Message, _) => Header::new(Kind::Granted, op.extra),
-        (.., Some(None)) => Header::new(Kind::Revoked, op.extra),
-        _ => Header::new(Kind::Result, op.extra),
-    };
-    let header = |is_split| {
-        let header = plain(is_split);
-        Header { flags: header.flags | if is_void { VOID } else { 0 }, ..header }
-    };
-    let copy = |payload: VolatileSliceMut| match region {
-        None if is_void => payload.fill(0),
-        None if op.marks.contains(Marks::COPIED) => {
-            let bytes = &outbound.scratch(index)[at..][..payload.len()];
-            payload.copy_from(bytes);
+    let request = &cx.transmits[id];
+    let special = TxFlags::CANCELLED | TxFlags::MATCH;
+    let is_whole_message = LANE == REQUESTS
+        && (request.kind, request.eager, offset) == (Kind::Message, request.len, 0)
+        && !request.flags.intersects(special);
+    if is_whole_message {
+        let (len, is_batch) = (request.len, request.flags.contains(TxFlags::BATCH));
+        let header = Header::message(request.wire_id, request.tag(), request.data());
+        if is_batch && len > room.len() {
+            return Written::Nothing;
+        } else if is_batch || header.len() + len <= room.len() {
+            let payload = if is_batch { room.take(len) } else { header.write(room, len) };
+            copy_out(cx, id, 0, payload);
+            return Written::All { is_revoked: false };
         }
-        None => op.buffer.read(op.start + at, payload),
-        Some(Some(window)) => window.buffer.read(op.start + at, payload),
-        Some(None) => payload.fill(0),
-    };
+    }
+    write_part::<LANE>(cx, id, offset, room)
+}
 
+/// Fills `payload` from `at` in a request's own bytes.
+#[inline(always)]
+fn copy_out(cx: &Services, id: TxId, at: usize, payload: VolatileSliceMut) {
+    let request = &cx.transmits[id];
+    if request.flags.contains(TxFlags::COPIED) {
+        let bytes = &cx.transmits.scratch(id)[at..][..payload.len()];
+        payload.copy_from(bytes);
+    } else {
+        request.buffer.read(request.start + at, payload);
+    }
+}
+
+/// [`write_record`], for anything but a message that fits whole.
+#[inline(never)]
+fn write_part<const LANE: usize>(
+    cx: &Services,
+    id: TxId,
+    offset: usize,
+    room: &mut VolatileSliceMut,
+) -> Written {
+    let request = &cx.transmits[id];
+    let (reply_id, first, end, region) = match request.detail {
+        Detail::Reply { id, from, until, region } if LANE == REPLIES => (id, from, until, region),
+        _ => (0, 0, request.eager, None),
+    };
+    let (at, left) = (first + offset, end - first - offset);
+    // The region that a read is answered from may have been deregistered.
+    let source = region.map(|it| cx.regions.get(it).ok());
+    let is_revoked = matches!(source, Some(None));
+    let is_void = request.flags.contains(TxFlags::CANCELLED)
+        && matches!(request.kind, Kind::Message | Kind::Write);
+    let header = |is_split| {
+        let mut header = match (LANE, request.kind) {
+            (REQUESTS, _) if offset == 0 => request.header(is_split),
+            (REQUESTS, _) => Header::new(Kind::More, request.wire_id),
+            (_, Kind::Message) => Header::new(Kind::Granted, reply_id),
+            _ => Header::new(if is_revoked { Kind::Revoked } else { Kind::Result }, reply_id),
+        };
+        header.flags |= if is_void { VOID } else { 0 };
+        header
+    };
+    let copy = |payload: VolatileSliceMut| match source {
+        Some(Some(region)) => region.buffer.read(request.start + at, payload),
+        _ if is_void || is_revoked => payload.fill(0),
+        _ => copy_out(cx, id, at, payload),
+    };
     let whole = header(false);
     if left <= room.len() && whole.len() <= room.len() - left {
         copy(whole.write(room, left));
-        Written::All
+        Written::All { is_revoked }
     } else if room.len() >= MIN_ROOM || (left > MIN_ROOM && room.len() > LONGEST_HEADER) {
         // What is long may start in a corner, since only full packets share a system call.
         let split = header(true);
         let len = room.len() - split.len();
-        region.flatten().map_or(&op.buffer, |window| &window.buffer).read_ahead(op.start + at, len);
+        let buffer = source.flatten().map_or(&request.buffer, |region| &region.buffer);
+        buffer.read_ahead(request.start + at, len);
         copy(split.write(room, len));
         Written::Upto(offset + len)
     } else {

@@ -1,168 +1,166 @@
 //! Ending all that is under way with a peer, or on an endpoint.
 
+use core::mem;
+
+use barewire_queues::list::Link;
 use barewire_transport::link;
 
-use super::connection::{Connection, ConnectionEventKind};
-use super::conversation::Inbound;
-use super::outbound::{Marks, Outbound};
-use super::wire::Kind;
+use super::{batch, closing, cm, datagram, holding, receive, rendezvous, retire};
+use crate::connection::{Connection, Target};
 use crate::engine::Engine;
-use crate::list::Link;
+use crate::ids::PeerId;
 use crate::matching::Anchor;
-use crate::peers::Status;
-use crate::{Endpoint, Failure, HAS_RELIABLE};
+use crate::record::Kind;
+use crate::services::{CmState, Services, Status, TxFlags, TxRequest};
+use crate::{ConnectionEventKind, Endpoint, Failure, HAS_RELIABLE};
 
-impl Engine<'_> {
-    /// The link has lost `peer`. Its entry stays, and the next operation tries it afresh.
-    pub fn lose(&mut self, peer: u32, why: link::Failure) {
-        let state = &mut self.peers.slab[peer];
-        if state.status.contains(Status::OPEN) {
-            state.loss = Some(why);
-        }
-        self.end_peer(peer, why.into(), why == link::Failure::Closed);
+/// The link has lost `peer`. Its entry stays, and the next operation tries it afresh.
+pub fn lose(engine: &mut Engine, peer: PeerId, why: link::Failure) {
+    let state = &mut engine.cx.av[peer];
+    log::info!("lost {}: {why}", state.route.address());
+    if state.status.contains(Status::OPEN) {
+        state.loss = Some(why);
     }
+    end_peer(engine, peer, why.into(), why == link::Failure::Closed);
+}
 
-    /// The same, for any reason. It `is_orderly` if the peer closed with nothing left to send.
-    pub fn end_peer(&mut self, peer: u32, why: Failure, is_orderly: bool) {
-        self.work += 1;
-        self.end_conversation(peer, why);
-        let state = &mut self.peers.slab[peer];
-        let (was, was_open) = (state.connection, state.status.contains(Status::OPEN));
-        state.status =
-            (state.status - (Status::OPEN | Status::SOUGHT | Status::CLOSING)) | Status::DEPARTED;
-        (state.path, state.takes_traffic) = (None, was == Connection::Implicit);
-        let is_watched = self.endpoints.slab[state.endpoint.0.index()].reports_losses;
-        if was.is_live() || (was == Connection::Implicit && was_open && is_watched) {
-            let event = match is_orderly && was.carries_traffic() {
-                true => ConnectionEventKind::Shutdown,
-                false => ConnectionEventKind::Failed(why),
-            };
-            self.announce_ending(peer, event);
-        }
-        // A receive may be posted for a peer that has yet to start.
-        if was_open {
-            self.end_expectations(peer, why);
-        }
-        if was.is_live() || was == Connection::ShutDown {
-            self.set_connection(peer, Connection::None);
-        }
-    }
-
-    /// Removes a peer, failing all that waits for it.
-    pub fn remove_peer(&mut self, peer: u32, why: Failure) {
-        self.end_conversation(peer, why);
-        self.end_expectations(peer, why);
-        self.set_connection(peer, Connection::None);
-        self.discard_ending(peer);
-        let state = &self.peers.slab[peer];
-        let (route, endpoint) = (state.route, state.endpoint.0.index());
-        self.fail_datagrams(why, |it| *it == route);
-        self.endpoints.leave_socket(route.socket());
-        self.peers.remove(peer, &mut self.endpoints.slab[endpoint].lowest_index);
-    }
-
-    /// Takes from the application an endpoint whose peers have nothing left to complete.
-    pub fn detach_endpoint(&mut self, endpoint: Endpoint) {
-        let socket = self.endpoints.slab[endpoint.0.index()].socket;
-        self.fail_receives(Failure::Cancelled, Some(Anchor::Endpoint(endpoint)));
-        self.fail_datagrams(Failure::Cancelled, |route| route.socket() == socket);
-        self.probes.forget_endpoint(endpoint);
-        self.store.discard_all(endpoint);
-        self.endpoints.detach(endpoint, &mut self.reports);
-    }
-
-    /// Whether `endpoint`, or any, has something that its peer has yet to take.
-    pub fn is_sending(&mut self, endpoint: Option<Endpoint>) -> bool {
-        let is_any = !self.outbound.slab.is_empty();
-        let Some(endpoint) = endpoint.filter(|_| is_any) else { return is_any };
-        let mut search = self.peers.of(endpoint);
-        while let Some(peer) = self.peers.next(&mut search) {
-            if self.talk_with(peer).is_some_and(|talk| self.talks.slab[talk].is_sending()) {
-                return true;
-            }
-        }
-        false
-    }
-
-    /// Whether a message, write or atomic for `peer` has bytes that its link has not been given.
-    pub fn has_unsent(&mut self, peer: u32) -> bool {
-        let Some(talk) = self.talk_with(peer).filter(|&it| self.talks.slab[it].sends > 0) else {
-            return false;
+/// The same, for any reason. It `is_orderly` if the peer closed with nothing left to send.
+pub fn end_peer(engine: &mut Engine, peer: PeerId, why: Failure, is_orderly: bool) {
+    end_connection(engine, peer, why);
+    let cx = &mut engine.cx;
+    cx.work += 1;
+    let state = &mut cx.av[peer];
+    let (was, was_open, endpoint) = (state.cm, state.status.contains(Status::OPEN), state.endpoint);
+    state.status =
+        (state.status - (Status::OPEN | Status::SOUGHT | Status::CLOSING)) | Status::DEPARTED;
+    (state.path, state.takes_traffic) = (None, was == CmState::Implicit);
+    let is_watched = was == CmState::Implicit && cx.endpoints[endpoint].reports_losses;
+    if was.is_live() || (was_open && is_watched) {
+        let kind = match is_orderly && was.carries_traffic() {
+            true => ConnectionEventKind::Shutdown,
+            false => ConnectionEventKind::Failed(why),
         };
-        let cursors = [self.talks.slab[talk].requests.cursor, self.talks.slab[talk].replies.cursor];
-        let mut search = self.outbound.by_talk.search(&self.outbound.slab, talk.into());
-        core::iter::from_fn(|| self.outbound.by_talk.next(&self.outbound.slab, &mut search)).any(
-            |index| {
-                let Outbound { kind, marks, .. } = self.outbound.slab[index];
-                let is_pulled =
-                    marks.contains(Marks::STARTED) && !cursors.contains(&Link::to(index));
-                !marks.contains(Marks::CANCELLED)
-                    && match kind {
-                        Kind::Message => !is_pulled || marks.contains(Marks::EXPECTING),
-                        Kind::Write | Kind::Atomic | Kind::Fetch => !is_pulled,
-                        _ => false,
-                    }
-            },
-        )
+        cx.events.push_ending((kind, cx.av.stamped(peer), endpoint));
     }
-
-    /// Fails the receives that name `peer`.
-    pub(super) fn end_expectations(&mut self, peer: u32, why: Failure) {
-        if self.peers.slab[peer].directed > 0 {
-            self.fail_receives(why, Some(Anchor::Peer(peer)));
-        }
+    // A receive may be posted for a peer that has yet to start.
+    if was_open {
+        fail_directed_receives(cx, peer, why);
     }
-
-    fn end_conversation(&mut self, peer: u32, why: Failure) {
-        if !HAS_RELIABLE {
-            return;
-        }
-        self.probes.forget_peer(peer);
-        let Some(talk) = self.talk_with(peer) else { return };
-        if self.talks.slab[talk].is_sending() {
-            self.tell_of_undelivered(talk, why);
-            self.fail_outbounds(talk, why);
-        }
-        self.stop_receiving(talk, why);
-        self.talks.slab.remove(talk);
-        self.peers.slab[peer].talk = Link::NONE;
+    if was.is_live() || was == CmState::ShutDown {
+        cm::set_state(cx, peer, CmState::None);
     }
+}
 
-    /// Ends the messages that a peer has not sent in full. Those that have come stay in the store,
-    /// since their sends have succeeded.
-    pub(super) fn stop_receiving(&mut self, talk: u32, why: Failure) {
-        while let Some(index) = self.talks.slab[talk].arrivals.first() {
-            self.arrive(index, Some(why));
-        }
-        let it = &mut self.talks.slab[talk];
-        if core::mem::take(&mut it.owed) > 0 {
-            self.store.discard_partial(it.peer.index());
-        }
-        it.inbound = Inbound { target: Default::default(), ..it.inbound };
-        it.objection.take_if(|it| it.kind == Kind::Grant && it.sent_as.is_none());
-        self.stop_holding(talk);
+/// Removes a peer, failing all that waits for it.
+pub fn remove_peer(engine: &mut Engine, peer: PeerId, why: Failure) {
+    end_connection(engine, peer, why);
+    let cx = &mut engine.cx;
+    if HAS_RELIABLE {
+        fail_directed_receives(cx, peer, why);
+        cm::set_state(cx, peer, CmState::None);
+        cx.events.take_ending(peer);
     }
+    let (route, endpoint) = (cx.av[peer].route, cx.av[peer].endpoint);
+    datagram::fail_all(cx, why, &|it| *it == route);
+    cx.endpoints.leave_socket(route.socket());
+    cx.av.remove(peer, &mut cx.endpoints[endpoint].lowest_index);
+}
 
-    /// Those that were posted first fail first, as far as the lists tell.
-    fn fail_outbounds(&mut self, talk: u32, why: Failure) {
-        while let Some(index) = self.outbound.held.first(talk) {
-            self.outbound.release(index);
-            if !self.outbound.slab[index].marks.contains(Marks::REQUESTING) {
-                self.fail_outbound(index, why);
-            }
-        }
-        let mut queue = self.talks.slab[talk].requests.queue;
-        while let Some(index) = queue.pop(&mut self.outbound.slab) {
-            self.fail_outbound(index, why);
-        }
-        let mut search = self.outbound.by_talk.search(&self.outbound.slab, talk.into());
-        while let Some(index) = self.outbound.by_talk.next(&self.outbound.slab, &mut search) {
-            self.fail_outbound(index, why);
+/// Takes from the application an endpoint whose peers have nothing left to complete.
+pub fn detach_endpoint(cx: &mut Services, endpoint: Endpoint) {
+    let socket = cx.endpoints[endpoint].socket;
+    receive::fail_all(cx, Some(Anchor::Endpoint(endpoint)), Failure::Cancelled, |_| true);
+    datagram::fail_all(cx, Failure::Cancelled, &|route| route.socket() == socket);
+    if HAS_RELIABLE {
+        cx.probes.forget_endpoint(endpoint);
+        cx.unexpected.discard_all(endpoint);
+    }
+    cx.endpoints.detach(endpoint, &mut cx.cq);
+}
+
+/// Whether `endpoint`, or any, has something that its peer has yet to take.
+pub fn is_sending(Engine { connections, cx, .. }: &mut Engine, endpoint: Option<Endpoint>) -> bool {
+    let is_any = HAS_RELIABLE && !cx.transmits.requests().is_empty();
+    let Some(endpoint) = endpoint.filter(|_| is_any) else { return is_any };
+    let mut search = cx.av.search(endpoint);
+    while let Some(peer) = cx.av.next(&mut search) {
+        if connections.of(cx, peer).is_some_and(|conn| conn.tx.is_busy()) {
+            return true;
         }
     }
+    false
+}
 
-    fn fail_outbound(&mut self, index: u32, why: Failure) {
-        self.outbound.slab[index].failure = Some(why);
-        self.complete(index);
+/// Whether a message, write or atomic for `peer` has bytes that its link has not been given.
+pub fn has_unsent(Engine { connections, cx, .. }: &mut Engine, peer: PeerId) -> bool {
+    let Some(conn) = connections.of(cx, peer).filter(|it| it.tx.slots() > 0) else { return false };
+    let cursors = [conn.tx.requests.cursor, conn.tx.replies.cursor];
+    let mut search = cx.transmits.search(conn.id);
+    while let Some(id) = cx.transmits.next(&mut search) {
+        let TxRequest { kind, flags, .. } = cx.transmits[id];
+        let is_pulled = flags.contains(TxFlags::STARTED) && !cursors.contains(&Link::to(id));
+        let is_unsent = match kind {
+            Kind::Message => !is_pulled || flags.contains(TxFlags::EXPECTING),
+            Kind::Write | Kind::Atomic | Kind::Fetch => !is_pulled,
+            _ => false,
+        };
+        if is_unsent && !flags.contains(TxFlags::CANCELLED) {
+            return true;
+        }
+    }
+    false
+}
+
+/// Fails the receives that name `peer`.
+pub fn fail_directed_receives(cx: &mut Services, peer: PeerId, why: Failure) {
+    if cx.av[peer].directed > 0 {
+        receive::fail_all(cx, Some(Anchor::Peer(peer)), why, |_| true);
+    }
+}
+
+fn end_connection(Engine { connections, cx, .. }: &mut Engine, peer: PeerId, why: Failure) {
+    if !HAS_RELIABLE {
+        return;
+    }
+    cx.probes.forget_peer(peer);
+    let Some(conn) = connections.of_mut(cx, peer) else { return };
+    if conn.tx.is_busy() {
+        closing::tell_of_undelivered(conn, cx, why);
+        fail_requests(conn, cx, why);
+    }
+    stop_receiving(conn, cx, why);
+    let id = conn.id;
+    connections.remove(cx, id);
+}
+
+/// Ends the messages that a peer has not sent in full. Those that have come stay in the store, since
+/// their sends have succeeded.
+pub fn stop_receiving(conn: &mut Connection, cx: &mut Services, why: Failure) {
+    while let Some(id) = conn.rx.arrivals.first() {
+        rendezvous::end(conn, cx, id, Some(why));
+    }
+    if mem::take(&mut conn.rx.owed) > 0 {
+        cx.unexpected.discard_partial(conn.peer.id());
+    }
+    conn.rx.inbound.target = Target::Discard;
+    conn.rx.objection.take_if(|it| it.kind == Kind::Grant && it.sent_as.is_none());
+    holding::stop(conn, cx);
+}
+
+/// Those that were posted first fail first, as far as the lists tell.
+fn fail_requests(conn: &mut Connection, cx: &mut Services, why: Failure) {
+    batch::split(conn, cx);
+    while let Some(id) = cx.transmits.oldest_held(conn.id) {
+        cx.transmits.unhold(id);
+        if !cx.transmits[id].flags.contains(TxFlags::REQUESTING) {
+            retire::complete(conn, cx, id, Some(why));
+        }
+    }
+    while let Some(id) = cx.transmits.pop(&mut conn.tx.requests) {
+        retire::complete(conn, cx, id, Some(why));
+    }
+    let mut search = cx.transmits.search(conn.id);
+    while let Some(id) = cx.transmits.next(&mut search) {
+        retire::complete(conn, cx, id, Some(why));
     }
 }

@@ -4,6 +4,7 @@ use barewire_net::datagram::Network;
 use barewire_transport::shm::Connector;
 
 use super::Worker;
+use crate::protocol::cm;
 use crate::{Address, ConnectionEvent, Endpoint, EndpointKind, Failure, Peer, SetupError};
 
 impl<N: Network, S: Connector> Worker<'_, N, S> {
@@ -15,14 +16,14 @@ impl<N: Network, S: Connector> Worker<'_, N, S> {
         data: &[u8],
     ) -> Result<Peer, SetupError> {
         self.health()?;
-        if self.engine.endpoints.get(endpoint)?.kind != EndpointKind::Connected {
+        if self.engine.cx.endpoints.get(endpoint)?.kind != EndpointKind::Connected {
             return Err(SetupError::Invalid("only a connected endpoint can connect"));
         }
         let is_new = self.find(endpoint, address).is_none();
         let peer = self.insert(endpoint, address)?;
-        let outcome = self.engine.connect(peer.index(), data);
+        let outcome = cm::connect(&mut self.engine, peer.id(), data);
         if outcome.is_err() && is_new {
-            self.remove_peer(peer.index(), Failure::Cancelled);
+            self.remove_peer(peer.id(), Failure::Cancelled);
         }
         outcome.map(|()| peer)
     }
@@ -35,24 +36,24 @@ impl<N: Network, S: Connector> Worker<'_, N, S> {
         data: &[u8],
     ) -> Result<(), SetupError> {
         self.health()?;
-        self.engine.accept(peer, endpoint, data)
+        cm::accept(&mut self.engine, peer, endpoint, data)
     }
 
     /// Turns a peer's request down.
     pub fn reject(&mut self, peer: Peer, data: &[u8]) -> Result<(), SetupError> {
         self.health()?;
-        self.engine.reject(peer, data)
+        cm::reject(&mut self.engine, peer, data)
     }
 
     /// Ends a connection, after all that has been posted on it.
     pub fn shutdown(&mut self, peer: Peer) -> Result<(), SetupError> {
         self.health()?;
-        self.engine.shutdown(peer)
+        cm::shutdown(&mut self.engine, peer)
     }
 
     /// Sets how many requests may wait for an answer from `endpoint`.
     pub fn listen(&mut self, endpoint: Endpoint, backlog: usize) -> Result<(), SetupError> {
-        let state = self.engine.endpoints.get_mut(endpoint)?;
+        let state = self.engine.cx.endpoints.get_mut(endpoint)?;
         if state.kind != EndpointKind::Connected {
             return Err(SetupError::Invalid("only a connected endpoint can listen"));
         }
@@ -62,11 +63,11 @@ impl<N: Network, S: Connector> Worker<'_, N, S> {
 
     /// Takes the oldest event.
     pub fn next_event(&mut self) -> Option<ConnectionEvent> {
-        self.engine.next_event()
+        self.engine.cx.events.pop()
     }
 
     /// Whether there is an event to take.
     pub fn has_event(&self) -> bool {
-        !self.engine.events.is_empty()
+        !self.engine.cx.events.is_empty()
     }
 }

@@ -4,8 +4,6 @@ mod closing;
 mod connections;
 mod memory;
 mod objects;
-mod pace;
-mod paths;
 mod post;
 mod statistics;
 
@@ -17,13 +15,15 @@ use barewire_net::datagram::{Datagram, IcmpError, Network, Receiver, Route, Verd
 use barewire_port::{DropReason, Fault};
 use barewire_queues::Bump;
 use barewire_transport::admission::JobKey;
-use barewire_transport::link;
-use barewire_transport::reliable::{self, Reliable};
+use barewire_transport::link::Link;
+use barewire_transport::reliable::{self, Reliable, UdpLink};
 use barewire_transport::shm::{Connector, ShmLink};
 
-use self::pace::Pace;
-use crate::endpoint::Spent;
 use crate::engine::Engine;
+use crate::links::LinkSet;
+use crate::pace::Pace;
+use crate::protocol::{datagram, implicit_peers, lives, receive, teardown};
+use crate::services::Spent;
 use crate::{Endpoint, Failure, HAS_RELIABLE, Limits, Links, Settings, derive};
 
 /// The longest sleep while something waits that no packet will announce.
@@ -32,8 +32,8 @@ const NAP: Duration = Duration::from_millis(1);
 /// All of a worker's state but its network and its connector.
 pub struct Tables<'m, S: Connector> {
     engine: Engine<'m>,
-    link: Reliable<'m>,
-    local: ShmLink<'m, S>,
+    reliable: Reliable<'m>,
+    shm: ShmLink<'m, S>,
     has_network: bool,
     secrets: Secrets,
 }
@@ -64,22 +64,18 @@ impl<'m, S: Connector> Tables<'m, S> {
             seed: high << 64 | low,
         };
         let engine = Engine::new(bump, limits, settings, seed);
-        let link = Reliable::new(bump, &config, max_payload);
+        let reliable = Reliable::new(bump, &config, max_payload);
         let neighbours = if settings.links == Links::Network { 0 } else { limits.peers };
-        let local = ShmLink::new(bump, neighbours, settings.silence_limit);
+        let shm = ShmLink::new(bump, neighbours, settings.silence_limit);
         let secrets = Secrets { job_key: settings.job_key, seed, drawn: 0 };
-        Self { engine, link, local, has_network: settings.links != Links::SharedMemory, secrets }
+        Self { engine, reliable, shm, has_network: settings.links != Links::SharedMemory, secrets }
     }
 }
 
 /// Endpoints on one network, for one thread at a time.
 pub struct Worker<'m, N, S: Connector> {
-    net: N,
-    link: Reliable<'m>,
-    local: ShmLink<'m, S>,
-    has_network: bool,
+    links: LinkSet<'m, N, S>,
     secrets: Secrets,
-    pace: Pace,
     engine: Engine<'m>,
     /// A datagram has been flushed since the last poll, so the next ones wait to share a doorbell.
     is_bursting: bool,
@@ -88,182 +84,139 @@ pub struct Worker<'m, N, S: Connector> {
 }
 
 impl<'m, N: Network, S: Connector> Worker<'m, N, S> {
-    /// A worker with nothing open. `net` has a socket for each endpoint of the tables' limit.
-    pub fn new(
-        net: N,
-        Tables { engine, link, local, has_network, secrets }: Tables<'m, S>,
-    ) -> Self {
-        let pace = Pace::default();
-        Self {
-            net,
-            link,
-            local,
-            has_network,
-            secrets,
-            pace,
-            engine,
-            is_bursting: false,
-            fault: None,
-        }
+    /// A worker with nothing open. `network` has a socket for each endpoint of the tables' limit.
+    pub fn new(network: N, tables: Tables<'m, S>) -> Self {
+        let Tables { engine, reliable, shm, has_network, secrets } = tables;
+        let links =
+            LinkSet { udp: UdpLink { network, reliable }, shm, pace: Pace::default(), has_network };
+        Self { links, secrets, engine, is_bursting: false, fault: None }
     }
 
     /// Turns shared memory on, before any endpoint is open. The tables' settings must have said so.
     pub fn share_memory(&mut self, connector: S) {
-        *self.local.connector_mut() = Some(connector);
+        *self.links.shm.connector_mut() = Some(connector);
     }
 
     /// The connector, if shared memory is on.
     pub fn connector(&self) -> Option<&S> {
-        self.local.connector()
+        self.links.shm.connector()
     }
 
     /// The same, to change.
     pub fn connector_mut(&mut self) -> Option<&mut S> {
-        self.local.connector_mut().as_mut()
+        self.links.shm.connector_mut().as_mut()
     }
 
     /// The network.
     pub fn network(&self) -> &N {
-        &self.net
+        &self.links.udp.network
     }
 
     /// Its capacities.
     pub fn limits(&self) -> &Limits {
-        &self.engine.limits
+        &self.engine.cx.limits
     }
 
     /// The clock's last reading, which is that of the last poll unless shared memory is busy.
     pub fn now(&self) -> Instant {
-        self.pace.now
+        self.links.pace.now
     }
 
-    /// Receives a burst, sends what is waiting, and says how many things happened.
+    /// Receives a burst, sends what is waiting, and says how many things happened. `now_and_then` is
+    /// called whenever it reads the clock.
     #[inline(always)]
-    pub fn poll(&mut self, clock: impl FnOnce(&N) -> Instant) -> Result<usize, Fault> {
+    pub fn poll(&mut self, now_and_then: impl FnOnce()) -> Result<usize, Fault> {
         self.engine.polls = self.engine.polls.wrapping_add(1);
-        let work = self.engine.reports.retry();
-        if HAS_RELIABLE && self.local.is_hot() && self.pace.skips() {
-            return Ok(work + self.poll_locally());
+        if self.engine.cx.cq.has_overflowed() {
+            self.engine.cx.work += self.engine.cx.cq.flush_overflow();
         }
-        let now = clock(&self.net);
-        Ok(work + self.on_network(|worker| worker.poll_with_time(now))?)
-    }
-
-    #[inline(always)]
-    fn poll_locally(&mut self) -> usize {
-        self.pass_on_wakes();
-        let work = self.local.poll(&mut self.engine);
-        if self.engine.peers.has_woken() {
-            self.answer_locally();
-        }
-        work + mem::take(&mut self.engine.work)
-    }
-
-    /// Sends what this poll's arrivals have asked for.
-    #[inline(never)]
-    fn answer_locally(&mut self) {
-        while let Some(peer) = self.engine.peers.next_woken() {
-            if !self.local.send_now(link::Peer(peer), &mut self.engine) {
-                self.wake(peer);
-            }
-        }
+        let work = if HAS_RELIABLE && self.links.shm.is_hot() && self.links.pace.skips() {
+            self.links.poll_shm(&mut self.engine)
+        } else {
+            now_and_then();
+            self.on_network(Self::poll_with_time)?
+        };
+        Ok(work + mem::take(&mut self.engine.cx.work))
     }
 
     #[inline(never)]
-    fn poll_with_time(&mut self, now: Instant) -> Result<usize, Fault> {
-        if !(HAS_RELIABLE && self.local.is_on()) {
-            self.pace.now = now;
-            return self.progress(now);
+    fn poll_with_time(&mut self) -> Result<usize, Fault> {
+        let (links, engine) = (&mut self.links, &mut self.engine);
+        let now = links.udp.network.now();
+        if !(HAS_RELIABLE && links.shm.is_on()) {
+            links.pace.now = now;
+            return self.poll_network(now);
         }
-        let (due, mut work) = (self.pace.due(now, self.local.is_hot()), 0);
-        if due.look {
-            self.local.look(now, &mut self.engine);
-            work += self.take_news();
-        }
+        let due = links.pace.due(now, links.shm.is_hot());
+        let mut work = if due.look { links.look(engine, now) } else { 0 };
         if due.is_late {
-            self.local.glance(usize::MAX);
+            links.shm.glance(usize::MAX);
         }
-        work += self.poll_locally();
-        Ok(work + if due.network { self.progress(now)? } else { 0 })
+        work += links.poll_shm(engine);
+        Ok(work + if due.network { self.poll_network(now)? } else { 0 })
     }
 
-    /// Tells the links of the peers that the engine has something new for.
-    #[inline(always)]
-    fn pass_on_wakes(&mut self) {
-        self.engine.refill_store();
-        while let Some(peer) = self.engine.peers.next_woken() {
-            self.wake(peer);
-        }
-    }
-
-    /// Notes that the network is in use, so that it is polled often.
-    #[inline(always)]
-    fn stir(&mut self) {
-        if self.local.is_on() {
-            self.pace.stir();
-        }
-    }
-
-    fn progress(&mut self, now: Instant) -> Result<usize, Fault> {
-        let Self { net, link, engine, .. } = self;
+    fn poll_network(&mut self, now: Instant) -> Result<usize, Fault> {
+        let (UdpLink { network, reliable }, engine) = (&mut self.links.udp, &mut self.engine);
         // What was posted since the last poll should not wait behind what is received in this one.
         if mem::take(&mut self.is_bursting) {
-            net.flush()?;
+            network.flush()?;
         }
         if HAS_RELIABLE {
-            link.advance(now);
+            reliable.advance(now);
         }
-        let packets = net.receive(now, &mut Arrivals { engine, link, delivered_to: None })?;
+        let packets = network.receive(now, &mut Demux { engine, reliable, delivered_to: None })?;
         if self.has_chores() || self.chores_due().is_some() {
             self.do_chores(now);
         }
         if HAS_RELIABLE {
-            self.pass_on_wakes();
-            self.link.transmit(&mut self.net, &mut self.engine);
+            self.links.pass_on_wakeups(&mut self.engine);
+            let UdpLink { network, reliable } = &mut self.links.udp;
+            reliable.transmit(network, &mut self.engine);
         }
         if packets > 0 {
-            self.stir();
+            self.links.stirred();
         }
-        self.net.flush()?;
-        Ok(packets + mem::take(&mut self.engine.work))
+        self.links.udp.network.flush().map(|()| packets)
     }
 
     /// Whether something waits that no packet will announce.
     #[inline(always)]
     fn has_chores(&self) -> bool {
-        let Engine { unresolved, crowd, endpoints, .. } = &self.engine;
-        !unresolved.is_empty() || crowd.is_crowded() || endpoints.has_spent_sockets()
+        let Engine { cx, eviction, .. } = &self.engine;
+        cx.unresolved.len() > 0 || eviction.is_on() || cx.endpoints.has_spent_sockets()
     }
 
     /// When the next of the timers above the links runs out.
     #[inline(always)]
     fn chores_due(&self) -> Option<Instant> {
-        let Engine { absences, closings, .. } = &self.engine;
+        let (absences, closings) = (self.engine.absences.due(), &self.engine.cx.closings);
         if !HAS_RELIABLE || closings.endpoints == 0 {
-            return absences.due;
+            return absences;
         }
         let closing =
             closings.deadline.filter(|_| !closings.has_news).map_or(Instant(0), |it| it.0);
-        Some(absences.due.map_or(closing, |due| due.min(closing)))
+        Some(absences.map_or(closing, |due| due.min(closing)))
     }
 
     #[cold]
     fn do_chores(&mut self, now: Instant) {
-        self.engine.work += self.engine.resend_datagrams(&mut self.net);
+        self.engine.cx.work += datagram::resend(&mut self.engine.cx, &mut self.links.udp.network);
         if HAS_RELIABLE
-            && self.engine.crowd.is_crowded()
-            && let Some(departed) = self.engine.thin_crowd(now)
+            && self.engine.eviction.is_on()
+            && let Some(departed) = implicit_peers::next_departed(&mut self.engine, now)
         {
             self.remove_peer(departed, Failure::Cancelled);
         }
-        if HAS_RELIABLE && self.engine.absences.has_beaten(now) {
-            for peer in self.engine.peers.slab.indices() {
-                if self.engine.count_absence(peer, now) {
-                    self.seek(peer);
+        if HAS_RELIABLE && self.engine.absences.has_elapsed(now) {
+            for peer in self.engine.cx.av.peers().ids() {
+                if lives::count_absence(&mut self.engine, peer, now) {
+                    self.links.reach(&mut self.engine, peer);
+                    self.links.wake(&mut self.engine, peer);
                 }
             }
         }
-        if HAS_RELIABLE && self.engine.closings.endpoints > 0 {
+        if HAS_RELIABLE && self.engine.cx.closings.endpoints > 0 {
             self.continue_closing(now);
         }
         self.close_spent_sockets(Spent::Finished);
@@ -277,27 +230,28 @@ impl<'m, N: Network, S: Connector> Worker<'m, N, S> {
         timeout: Duration,
         sleep: impl FnOnce(&mut N, Option<&S>, Duration) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let is_restless = self.engine.reports.has_parked() || self.has_chores();
+        let [udp, shm] = self.links.arm(&self.engine, now);
         let timers = [
-            is_restless.then_some(NAP),
-            self.engine.peers.has_woken().then_some(Duration::ZERO),
+            (self.engine.cx.cq.has_overflowed() || self.has_chores()).then_some(NAP),
+            (!self.engine.cx.wakeups.is_empty()).then_some(Duration::ZERO),
             self.chores_due().map(|due| due - now),
-            self.link.deadline().map(|deadline| deadline - now),
-            self.local.is_on().then(|| self.local.arm(now, &self.engine)).flatten(),
+            udp,
+            shm,
         ];
         let timeout = timers.into_iter().flatten().fold(timeout, Duration::min);
-        self.pace.hasten();
-        self.on_network(|worker| sleep(&mut worker.net, worker.local.connector(), timeout))
+        self.on_network(|it| sleep(&mut it.links.udp.network, it.links.shm.connector(), timeout))
     }
 
     /// Whether all that was sent on `endpoint`, or on every endpoint, has left, and has been taken if
     /// it is reliable.
     pub fn is_drained(&mut self, endpoint: Option<Endpoint>) -> Result<bool, Fault> {
         let is_ours = |it| endpoint.is_none_or(|endpoint| endpoint == it);
-        if self.engine.unresolved.has_from(is_ours) || self.engine.is_sending(endpoint) {
+        if self.engine.cx.unresolved.has_from(is_ours)
+            || teardown::is_sending(&mut self.engine, endpoint)
+        {
             return Ok(false);
         }
-        self.on_network(|worker| worker.net.is_drained())
+        self.on_network(|worker| worker.links.udp.network.is_drained())
     }
 
     /// Does `work`, unless the network has failed. The first failure ends every operation.
@@ -312,37 +266,49 @@ impl<'m, N: Network, S: Connector> Worker<'m, N, S> {
         }
     }
 
+    /// A fault is for the next poll to report.
+    #[inline(never)]
+    fn flush(&mut self) {
+        let _ = self.on_network(|worker| worker.links.udp.network.flush());
+    }
+
+    #[inline(always)]
+    fn health(&self) -> Result<(), Failure> {
+        if self.fault.is_some() { Err(Failure::Device) } else { Ok(()) }
+    }
+
     #[cold]
     fn fail(&mut self, fault: Fault) {
         self.fault = Some(fault);
-        self.engine.fail_datagrams(Failure::Device, |_| true);
-        for peer in self.engine.peers.slab.indices() {
-            if HAS_RELIABLE && self.engine.peers.slab.at(peer).is_some() {
-                self.local.detach(link::Peer(peer), self.engine.has_unsent(peer));
-                self.engine.end_peer(peer, Failure::Device, false);
+        let engine = &mut self.engine;
+        datagram::fail_all(&mut engine.cx, Failure::Device, &|_| true);
+        for peer in engine.cx.av.peers().ids() {
+            if HAS_RELIABLE && engine.cx.av.peers().at(peer).is_some() {
+                self.links.shm.detach(peer, teardown::has_unsent(engine, peer));
+                teardown::end_peer(engine, peer, Failure::Device, false);
             }
         }
-        self.engine.fail_receives(Failure::Device, None);
+        receive::fail_all(&mut engine.cx, None, Failure::Device, |_| true);
     }
 }
 
 /// Takes one poll's datagrams to their endpoints, or to the link.
-struct Arrivals<'a, 'm> {
+struct Demux<'a, 'm> {
     engine: &'a mut Engine<'m>,
-    link: &'a mut Reliable<'m>,
+    reliable: &'a mut Reliable<'m>,
     delivered_to: Option<Endpoint>,
 }
 
-impl Receiver for Arrivals<'_, '_> {
+impl Receiver for Demux<'_, '_> {
     #[inline(always)]
     fn datagram(&mut self, datagram: Datagram<'_>) -> Verdict {
-        let Some(endpoint) = self.engine.endpoints.datagrams_on(datagram.from.socket()) else {
+        let Some(endpoint) = self.engine.cx.endpoints.datagrams_on(datagram.from.socket()) else {
             return match HAS_RELIABLE {
-                true => self.link.receive(datagram, self.engine),
+                true => self.reliable.receive(datagram, self.engine),
                 false => Verdict::Dropped(DropReason::NoEndpoint),
             };
         };
-        match self.engine.receive_datagram(endpoint, datagram) {
+        match datagram::on_datagram(&mut self.engine.cx, endpoint, datagram) {
             Verdict::Taken => {
                 self.delivered_to = Some(endpoint);
                 Verdict::Taken
@@ -354,8 +320,8 @@ impl Receiver for Arrivals<'_, '_> {
     }
 
     fn bounced(&mut self, route: Route, why: IcmpError, quote: &[u8]) {
-        if HAS_RELIABLE && self.engine.endpoints.datagrams_on(route.socket()).is_none() {
-            self.link.bounced(route, why, quote, self.engine);
+        if HAS_RELIABLE && self.engine.cx.endpoints.datagrams_on(route.socket()).is_none() {
+            self.reliable.bounced(route, why, quote, self.engine);
         }
     }
 }

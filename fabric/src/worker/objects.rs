@@ -2,12 +2,12 @@
 
 use barewire_net::datagram::{Network, OpenError, Socket, Traffic};
 use barewire_transport::admission::{Credentials, JobKey, Secret};
-use barewire_transport::link;
 use barewire_transport::shm::Connector;
 
 use super::Worker;
-use crate::endpoint::{EndpointState, Spent};
-use crate::engine::Engine;
+use crate::ids::PeerId;
+use crate::protocol::{lives, teardown};
+use crate::services::{CmState, EndpointState, Services, Spent};
 use crate::{
     Address, CompletionQueue, Count, Counter, Endpoint, EndpointConfig, EndpointKind, Failure,
     HAS_RELIABLE, Peer, SetupError, derive,
@@ -16,27 +16,27 @@ use crate::{
 impl<'m, N: Network, S: Connector> Worker<'m, N, S> {
     /// Opens a completion queue.
     pub fn open_queue(&mut self, capacity: usize) -> Result<CompletionQueue<'m>, SetupError> {
-        self.engine.reports.open_queue(capacity)
+        self.engine.cx.cq.open_queue(capacity)
     }
 
     /// Opens a counter.
     pub fn open_counter(&mut self) -> Result<Counter, SetupError> {
-        self.engine.reports.open_counter()
+        self.engine.cx.cq.open_counter()
     }
 
     /// Closes a counter that no endpoint uses.
     pub fn close_counter(&mut self, counter: Counter) -> Result<(), SetupError> {
-        self.engine.reports.close_counter(counter)
+        self.engine.cx.cq.close_counter(counter)
     }
 
     /// A counter's value.
     pub fn count(&self, counter: Counter) -> Result<Count, Failure> {
-        self.engine.reports.count(counter)
+        self.engine.cx.cq.count(counter)
     }
 
     /// Changes a counter's value.
     pub fn set_count(&mut self, counter: Counter, count: Count) -> Result<(), Failure> {
-        self.engine.reports.set_count(counter, count)
+        self.engine.cx.cq.set_count(counter, count)
     }
 
     /// Opens an endpoint.
@@ -48,14 +48,19 @@ impl<'m, N: Network, S: Connector> Worker<'m, N, S> {
         let traffic = if is_plain { Traffic::Plain } else { Traffic::Reliable };
         let credentials = self.draw_credentials(config);
         let open = |this: &mut Self| {
-            let connector = this.local.connector_mut().as_mut().filter(|_| !is_plain);
+            let connector = this.links.shm.connector_mut().as_mut().filter(|_| !is_plain);
             let socket = || {
-                let socket =
-                    open_socket(&mut this.net, connector, config.service, traffic, credentials)?;
-                this.link.listen(socket, credentials);
+                let socket = open_socket(
+                    &mut this.links.udp.network,
+                    connector,
+                    config.service,
+                    traffic,
+                    credentials,
+                )?;
+                this.links.udp.reliable.listen(socket, credentials);
                 Ok(socket)
             };
-            this.engine.endpoints.open(config, &mut this.engine.reports, socket)
+            this.engine.cx.endpoints.open(config, &mut this.engine.cx.cq, socket)
         };
         open(self).or_else(|_| {
             // A spent socket may have the service, or the last place.
@@ -81,76 +86,77 @@ impl<'m, N: Network, S: Connector> Worker<'m, N, S> {
         endpoint: Endpoint,
         queue: &CompletionQueue<'m>,
     ) -> Result<(), SetupError> {
-        let Engine { endpoints, reports, .. } = &mut self.engine;
-        let queue = reports.outlet(queue, None)?.queue;
-        endpoints.get_mut(endpoint)?.report_to(queue, reports);
+        let Services { endpoints, cq, .. } = &mut self.engine.cx;
+        let queue = cq.binding(queue, None)?.queue;
+        endpoints.get_mut(endpoint)?.report_to(queue, cq);
         Ok(())
     }
 
     pub(super) fn close_spent_sockets(&mut self, which: Spent) {
-        self.engine.endpoints.reap_sockets(which, |socket| {
+        self.engine.cx.endpoints.reap_sockets(which, |socket| {
             if HAS_RELIABLE && which == Spent::All {
-                self.link.stop_lingering(socket);
+                self.links.udp.reliable.stop_lingering(socket);
             }
-            self.local
+            self.links
+                .shm
                 .connector_mut()
                 .iter_mut()
                 .for_each(|connector| connector.stop_listening(socket));
-            let is_done = !(HAS_RELIABLE && self.link.is_lingering(socket));
-            is_done.then(|| self.net.close(socket)).is_some()
+            let is_done = !(HAS_RELIABLE && self.links.udp.reliable.is_lingering(socket));
+            is_done.then(|| self.links.udp.network.close(socket)).is_some()
         });
     }
 
     /// Where others reach `endpoint`.
     pub fn address(&self, endpoint: Endpoint) -> Result<Address, SetupError> {
-        let &EndpointState { socket, has_secret, .. } = self.engine.endpoints.get(endpoint)?;
-        let mut address = Address::from(self.net.address(socket));
+        let &EndpointState { socket, has_secret, .. } = self.engine.cx.endpoints.get(endpoint)?;
+        let mut address = Address::from(self.links.udp.network.address(socket));
         if HAS_RELIABLE && has_secret {
-            address.secret = self.link.credentials(socket).secret;
+            address.secret = self.links.udp.reliable.credentials(socket).secret;
         }
         Ok(address)
     }
 
     /// Adds `address` to the address vector of `endpoint`, unless it is there.
     pub fn insert(&mut self, endpoint: Endpoint, address: Address) -> Result<Peer, SetupError> {
-        let &EndpointState { socket, kind, .. } = self.engine.endpoints.get(endpoint)?;
+        let &EndpointState { socket, kind, .. } = self.engine.cx.endpoints.get(endpoint)?;
         let is_reliable = HAS_RELIABLE && kind != EndpointKind::Datagram;
-        let mut route = self.net.route(socket, address.into())?;
+        let mut route = self.links.udp.network.route(socket, address.into())?;
         // Sending nothing starts ARP, so that it may be done by the first real send.
-        let _ = self.net.send(&mut route, 0, |_| None);
-        let peer = self.engine.peers.by_route(&route).or_else(|| {
-            let peer = self.engine.add_peer(endpoint, route)?;
+        let _ = self.links.udp.network.send(&mut route, 0, |_| None);
+        let peer = self.engine.cx.av.by_route(&route).or_else(|| {
+            let peer = self.engine.cx.add_peer(endpoint, route)?;
             if is_reliable {
-                self.link.attach(link::Peer(peer), route);
+                self.links.udp.reliable.attach(peer, route);
             }
             Some(peer)
         });
-        let peer = peer.ok_or(SetupError::Limit("peers", self.engine.peers.slab.capacity()))?;
-        if self.engine.peers.slab[peer].endpoint != endpoint {
+        let peer = peer.ok_or(SetupError::Limit("peers", self.engine.cx.av.peers().capacity()))?;
+        if self.engine.cx.av[peer].endpoint != endpoint {
             return Err(SetupError::InUse(
                 "that address has a connection which another endpoint accepted",
             ));
         }
-        if is_reliable && self.engine.is_other_life(peer, address.secret) {
-            self.detach(peer);
-            self.link.attach(link::Peer(peer), route);
-            self.engine.end_peer(peer, Failure::Reset, false);
-            self.engine.end_life(peer);
+        if is_reliable && lives::is_other_life(&self.engine.cx, peer, address.secret) {
+            self.links.detach(&mut self.engine, peer);
+            self.links.udp.reliable.attach(peer, route);
+            teardown::end_peer(&mut self.engine, peer, Failure::Reset, false);
+            lives::end_life(&mut self.engine, peer);
         }
-        let Engine { peers, endpoints, .. } = &mut self.engine;
+        let Services { av, endpoints, .. } = &mut self.engine.cx;
         if is_reliable && address.secret != Secret::NONE {
-            peers.set_secret(peer, address.secret);
-            peers.slab[peer].life = address.secret.life();
+            av.set_secret(peer, address.secret);
+            av[peer].life = address.secret.life();
         }
-        peers.number(peer, &mut endpoints.get_mut(endpoint)?.lowest_index);
-        Ok(peers.handle(peer))
+        av.assign_index(peer, &mut endpoints.get_mut(endpoint)?.lowest_index);
+        Ok(av.handle(peer))
     }
 
     /// Removes a peer from its address vector, cancelling the operations that wait for it. If another
     /// life has taken its entry, there is nothing left to remove.
     pub fn remove(&mut self, peer: Peer) -> Result<(), Failure> {
         if self.open_entry(peer)?.is_some() {
-            self.remove_peer(peer.index(), Failure::Cancelled);
+            self.remove_peer(peer.id(), Failure::Cancelled);
             self.flush();
         }
         Ok(())
@@ -159,63 +165,69 @@ impl<'m, N: Network, S: Connector> Worker<'m, N, S> {
     /// Takes a peer out of its address vector, and leaves it as if it had come to us unasked.
     pub fn forget(&mut self, peer: Peer) -> Result<(), Failure> {
         let Some(endpoint) = self.open_entry(peer)? else { return Ok(()) };
-        let Engine { peers, endpoints, .. } = &mut self.engine;
+        let Services { av, endpoints, .. } = &mut self.engine.cx;
         let endpoint = endpoints.get_mut(endpoint)?;
         if endpoint.kind == EndpointKind::Datagram {
             return self.remove(peer);
         }
-        peers.unnumber(peer.index(), &mut endpoint.lowest_index);
+        av.free_index(peer.id(), &mut endpoint.lowest_index);
         Ok(())
     }
 
     /// The endpoint of `peer`, unless another life has taken its entry.
     fn open_entry(&self, peer: Peer) -> Result<Option<Endpoint>, Failure> {
-        let endpoint = self.engine.peers.entry(peer)?.endpoint;
-        self.engine.endpoints.get(endpoint)?;
-        Ok(self.engine.peers.get(peer).ok().map(|_| endpoint))
+        let endpoint = self.engine.cx.av.entry(peer)?.endpoint;
+        self.engine.cx.endpoints.get(endpoint)?;
+        Ok(self.engine.cx.av.get(peer).ok().map(|_| endpoint))
     }
 
-    /// Ends whatever connection the links have to `peer`, and tells it.
-    fn detach(&mut self, peer: u32) {
-        if HAS_RELIABLE {
-            let has_unsent = self.engine.has_unsent(peer);
-            self.link.detach(link::Peer(peer), has_unsent, &mut self.net);
-            self.local.detach(link::Peer(peer), has_unsent);
-        }
-    }
-
-    pub(super) fn remove_peer(&mut self, peer: u32, why: Failure) {
-        self.detach(peer);
-        self.engine.remove_peer(peer, why);
+    pub(super) fn remove_peer(&mut self, peer: PeerId, why: Failure) {
+        self.links.detach(&mut self.engine, peer);
+        teardown::remove_peer(&mut self.engine, peer, why);
     }
 
     /// The peer of `endpoint` that has `address`.
     pub fn find(&self, endpoint: Endpoint, address: Address) -> Option<Peer> {
-        let socket = self.engine.endpoints.get(endpoint).ok()?.socket;
-        let peer = self.engine.peers.by_route(&self.net.route(socket, address.into()).ok()?)?;
-        Some(self.engine.peers.handle(peer))
+        let socket = self.engine.cx.endpoints.get(endpoint).ok()?.socket;
+        let peer = self
+            .engine
+            .cx
+            .av
+            .by_route(&self.links.udp.network.route(socket, address.into()).ok()?)?;
+        Some(self.engine.cx.av.handle(peer))
     }
 
     /// The peer of `endpoint` that has `index`.
     pub fn peer_at(&self, endpoint: Endpoint, index: usize) -> Option<Peer> {
         let index = u16::try_from(index).ok()?.into();
-        Some(self.engine.peers.handle(self.engine.peers.by_index(endpoint, index)?))
+        Some(self.engine.cx.av.handle(self.engine.cx.av.by_index(endpoint, index)?))
     }
 
     /// The index of a peer that the application inserted.
     pub fn peer_index(&self, peer: Peer) -> Option<usize> {
-        Some(self.engine.peers.get(peer).ok()?.index.get()? as usize)
+        Some(self.engine.cx.av.get(peer).ok()?.index()? as usize)
     }
 
     /// A peer's address.
     pub fn peer_address(&self, peer: Peer) -> Option<Address> {
-        let address = Address::from(self.engine.peers.entry(peer).ok()?.route.address());
-        Some(
-            self.engine
-                .peers
-                .get(peer)
-                .map_or(address, |_| self.engine.peers.address(peer.index())),
-        )
+        let av = &self.engine.cx.av;
+        let address = Address::from(av.entry(peer).ok()?.route.address());
+        Some(av.get(peer).map_or(address, |_| av.address(peer.id())))
+    }
+
+    /// Looks for the path to `peer` now, though there may be nothing to say to it.
+    pub fn reach(&mut self, peer: Peer) -> Result<(), Failure> {
+        self.health()?;
+        if self.engine.cx.av.get(peer)?.cm == CmState::Datagram {
+            return Err(Failure::Unsupported);
+        }
+        self.links.reach(&mut self.engine, peer.id());
+        Ok(())
+    }
+
+    /// Whether that is still under way.
+    pub fn is_calling(&self, peer: Peer) -> bool {
+        self.links.shm.is_calling(peer.id())
     }
 }
 

@@ -3,55 +3,45 @@
 use core::mem::{self, ManuallyDrop};
 
 use barewire_buffers::UserBuffer;
-use barewire_hal_core::Instant;
 use barewire_net::datagram::Network;
-use barewire_transport::link;
 use barewire_transport::shm::Connector;
 
 use super::Worker;
-use crate::protocol::{Admitted, Connection, Urgency};
+use crate::engine::Engine;
+use crate::ids::PeerId;
+use crate::protocol::transmit::{self, Admitted, Urgency};
+use crate::protocol::{batch, cancel, datagram, direct, peek, receive};
+use crate::services::{CmState, TxFlags};
 use crate::{
     Access, Claim, Destination, Endpoint, Envelope, Failure, Filter, Flags, HAS_RELIABLE,
-    Operation, Path, Peer, Post, Receive, Refused, Transmit,
+    Operation, Peer, Post, Receive, Refused, Transmit,
 };
 
 impl<'m, N: Network, S: Connector> Worker<'m, N, S> {
-    /// Starts an operation. `now` is asked only if it leaves at once.
+    /// Starts an operation.
     #[inline(always)]
-    pub fn transmit(
-        &mut self,
-        request: Transmit<'_, 'm>,
-        now: impl FnOnce(&N) -> Instant,
-    ) -> Result<(), Refused<'m>> {
+    pub fn transmit(&mut self, request: Transmit<'_, 'm>) -> Result<(), Refused<'m>> {
         // Code to drop it in a panic would need its address, and so keep it out of registers.
         let request = &mut *ManuallyDrop::new(request);
-        refusal(self.try_transmit(request, now), &mut request.post.buffer)
+        refusal(self.try_transmit(request), &mut request.post.buffer)
     }
 
     #[inline(always)]
-    fn try_transmit(
-        &mut self,
-        request: &mut Transmit<'_, 'm>,
-        now: impl FnOnce(&N) -> Instant,
-    ) -> Result<(), Failure> {
+    fn try_transmit(&mut self, request: &mut Transmit<'_, 'm>) -> Result<(), Failure> {
         self.health()?;
         if HAS_RELIABLE && let Destination::Peer(peer) = request.to {
-            let Some(state) = self.engine.peers.get(peer).ok().filter(|it| it.answers_to(peer))
-            else {
-                let (post, operation) = (&mut request.post, request.operation);
-                let failed = self.engine.fail_post(
-                    peer,
-                    operation,
-                    post.context,
-                    mem::take(&mut post.buffer),
-                );
-                return failed.map_err(|(why, buffer)| {
-                    post.buffer = buffer;
-                    why
-                });
-            };
-            if state.connection != Connection::Datagram {
-                return self.start(peer, request, now);
+            match self.engine.cx.av.get(peer).ok().filter(|it| it.answers_to(peer)).map(|it| it.cm)
+            {
+                Some(cm) if cm.carries_traffic() => return self.start(peer, request),
+                Some(CmState::Datagram) => {}
+                Some(_) => return Err(Failure::NotConnected),
+                None => {
+                    let what = (request.operation, request.post.context, request.tag.is_some());
+                    let mut buffer = mem::take(&mut request.post.buffer);
+                    let outcome = transmit::fail_post(&mut self.engine.cx, peer, what, &mut buffer);
+                    request.post.buffer = buffer;
+                    return outcome;
+                }
             }
         }
         // So would this path, which lends parts of it to the network.
@@ -64,10 +54,10 @@ impl<'m, N: Network, S: Connector> Worker<'m, N, S> {
             data,
             ..Transmit::new(operation, to, UserBuffer::EMPTY)
         };
-        let sent = self.engine.send_datagram(&mut self.net, &mut copy);
+        let sent = datagram::send(&mut self.engine.cx, &mut self.links.udp.network, &mut copy);
         request.post.buffer = copy.post.buffer;
         sent?;
-        self.stir();
+        self.links.stirred();
         if !request.post.flags.contains(Flags::MORE) && !self.is_bursting {
             self.is_bursting = true;
             self.flush();
@@ -76,89 +66,97 @@ impl<'m, N: Network, S: Connector> Worker<'m, N, S> {
     }
 
     #[inline(always)]
-    fn start(
-        &mut self,
-        handle: Peer,
-        request: &mut Transmit<'_, 'm>,
-        now: impl FnOnce(&N) -> Instant,
-    ) -> Result<(), Failure> {
-        let (peer, admitted) = (handle.index(), self.engine.admit_post(handle, request)?);
-        if request.operation != Operation::Send
-            && self.path(peer) == Some(Path::SharedMemory)
-            && self.access_directly(link::Peer(peer), &admitted, request).is_some()
-        {
+    fn start(&mut self, to: Peer, request: &mut Transmit<'_, 'm>) -> Result<(), Failure> {
+        let (Engine { connections, cx, polls, .. }, peer) = (&mut self.engine, to.id());
+        let conn = connections.open(cx, peer);
+        if let Some(urgency) = batch::join(conn, cx, to, request) {
+            self.notify(peer, urgency);
             return Ok(());
         }
-        // The peer can be reading it while its record is made.
-        if let Some(len) = self.engine.express_len(&admitted, request)
-            && let Some(mut express) = self.local.express(link::Peer(peer))
-            && let Some(room) = express.room(len)
-        {
-            self.engine.write_express(&admitted, request, room);
-            let seq = express.publish(len, admitted.is_watched());
-            self.engine.start(admitted, request, Some(seq));
-            if express.finish() {
-                self.local.ring(link::Peer(peer));
+        let admitted = transmit::admit(conn, cx, (to, *polls), request)?;
+        if request.operation != Operation::Send {
+            if self.access_directly(peer, admitted, request).is_some() {
+                return Ok(());
             }
+            let Engine { connections, cx, .. } = &mut self.engine;
+            let urgency = transmit::queue(connections.open(cx, peer), cx, admitted, request);
+            self.notify(peer, urgency);
             return Ok(());
         }
-        match self.engine.start(admitted, request, None) {
-            Urgency::Now => self.hurry(peer, now),
-            Urgency::Soon if self.local.send_ahead(link::Peer(peer), &mut self.engine) => {}
-            Urgency::Soon | Urgency::NextPoll => self.wake(peer),
-            Urgency::Told => {}
+        if let Some(len) = transmit::immediate_len(conn, &admitted, request)
+            && self.links.shm.send_with(
+                peer,
+                len,
+                admitted.flags.contains(TxFlags::WATCHED),
+                #[inline(always)]
+                |seq, room| {
+                    transmit::write_now(conn, cx, admitted, request, (seq, room));
+                },
+            )
+        {
+            return Ok(());
         }
+        let urgency = batch::open(conn, cx, (to, admitted), request).unwrap_or_else(
+            #[inline(always)]
+            || transmit::queue(conn, cx, admitted, request),
+        );
+        self.notify(peer, urgency);
         Ok(())
+    }
+
+    /// Tells the link of `peer` that something has been queued.
+    #[inline(always)]
+    fn notify(&mut self, peer: PeerId, urgency: Urgency) {
+        match urgency {
+            Urgency::Told => {}
+            Urgency::Now => self.send_now(peer),
+            Urgency::Soon => self.send_ahead(peer),
+            Urgency::NextPoll => self.links.wake(&mut self.engine, peer),
+        }
+    }
+
+    #[inline(never)]
+    fn send_now(&mut self, peer: PeerId) {
+        if self.links.send_now(&mut self.engine, peer) {
+            self.flush();
+        }
+    }
+
+    #[inline(never)]
+    fn send_ahead(&mut self, peer: PeerId) {
+        if !self.links.shm.send_ahead(peer, &mut self.engine) {
+            self.links.wake(&mut self.engine, peer);
+        }
     }
 
     #[inline(always)]
     fn access_directly(
         &mut self,
-        peer: link::Peer,
-        post: &Admitted,
+        peer: PeerId,
+        admitted: Admitted,
         request: &mut Transmit<'_, 'm>,
     ) -> Option<()> {
-        let key = request.remote.key;
-        self.local.connector_mut().as_mut()?.window(peer, key)?;
-        self.local.heed_now(peer, &mut self.engine);
-        let (window, rights) = self.local.connector_mut().as_mut()?.window(peer, key)?;
+        let (shm, key) = (&mut self.links.shm, request.remote.key);
+        shm.connector_mut().as_mut()?.window(peer, key)?;
+        shm.heed_now(peer, &mut self.engine);
+        let (window, rights) = shm.connector_mut().as_mut()?.window(peer, key)?;
         let access = match (rights.read, rights.write) {
             (true, true) => Access::ReadWrite,
             (true, false) => Access::Read,
             (false, _) => Access::Write,
         };
-        self.engine.access_directly(post, request, (window, access))
-    }
-
-    #[inline(never)]
-    fn hurry(&mut self, peer: u32, now: impl FnOnce(&N) -> Instant) {
-        match self.path(peer).or_else(|| self.choose(peer)) {
-            Some(Path::SharedMemory) => _ = self.local.send_now(link::Peer(peer), &mut self.engine),
-            Some(Path::Network) => {
-                self.stir();
-                self.link.send_now(
-                    link::Peer(peer),
-                    now(&self.net),
-                    &mut self.net,
-                    &mut self.engine,
-                );
-                self.flush();
-            }
-            None => {}
-        }
-    }
-
-    /// A fault is for the next poll to report.
-    #[inline(never)]
-    pub(super) fn flush(&mut self) {
-        let _ = self.on_network(|worker| worker.net.flush());
+        let Engine { connections, cx, .. } = &mut self.engine;
+        direct::access(connections.of_mut(cx, peer)?, cx, admitted, request, (window, access))
     }
 
     /// Posts a receive.
     #[inline(always)]
     pub fn receive(&mut self, request: Receive<'m>) -> Result<(), Refused<'m>> {
         let request = &mut *ManuallyDrop::new(request);
-        let posted = if self.fault.is_some() { self.health() } else { self.engine.post(request) };
+        let posted = match self.health() {
+            Ok(()) => receive::post(&mut self.engine, request),
+            failure => failure,
+        };
         refusal(posted, &mut request.post.buffer)
     }
 
@@ -170,21 +168,21 @@ impl<'m, N: Network, S: Connector> Worker<'m, N, S> {
         claims: bool,
     ) -> Result<Option<(Envelope, Claim)>, Failure> {
         self.health()?;
-        self.engine.peek(endpoint, filter, claims)
+        peek::peek(&mut self.engine, endpoint, filter, claims)
     }
 
     /// Cancels an unmatched receive of `endpoint` that has `context`, or else an operation that it has
     /// started, if there is one.
     pub fn cancel(&mut self, endpoint: Endpoint, context: u64) -> bool {
-        let found = self.engine.receives.with_context(endpoint, context);
-        found.map(|posted| self.engine.fail_receive(posted, Failure::Cancelled)).is_some()
-            || (HAS_RELIABLE && self.engine.cancel_transmit(endpoint, context))
-            || self.engine.cancel_datagram(endpoint, context)
-    }
-
-    #[inline(always)]
-    pub(super) fn health(&self) -> Result<(), Failure> {
-        if self.fault.is_some() { Err(Failure::Device) } else { Ok(()) }
+        let cx = &mut self.engine.cx;
+        if cx.endpoints.get(endpoint).is_err() {
+            return false;
+        } else if let Some(id) = cx.receives.with_context(endpoint, context) {
+            receive::fail(cx, id, Failure::Cancelled);
+            return true;
+        }
+        (HAS_RELIABLE && cancel::by_context(&mut self.engine, endpoint, context))
+            || datagram::cancel(&mut self.engine.cx, endpoint, context)
     }
 }
 

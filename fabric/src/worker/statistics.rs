@@ -1,18 +1,17 @@
 //! Gathering a worker's figures from its parts.
 
-use barewire_transport::link;
+use barewire_net::datagram::Network;
 use barewire_transport::shm::Connector;
 
 use super::Worker;
-use crate::engine::Engine;
-use crate::reports::Slot;
+use crate::services::{Services, Slot};
 use crate::{Failure, Path, Peer, PeerStatistics, Statistics};
 
-impl<N, S: Connector> Worker<'_, N, S> {
+impl<N: Network, S: Connector> Worker<'_, N, S> {
     /// The figures of all its peers together.
     pub fn statistics(&self) -> Statistics {
-        let (Engine { reports, store, peers, statistics, .. }, link) =
-            (&self.engine, self.link.statistics());
+        let Services { cq, unexpected, av, statistics, .. } = &self.engine.cx;
+        let link = self.links.udp.reliable.statistics();
         Statistics {
             packets_sent: link.packets_sent,
             packets_received: link.packets_received,
@@ -21,15 +20,15 @@ impl<N, S: Connector> Worker<'_, N, S> {
             congestion_marks: link.congestion_marks,
             connections: link.connections,
             connections_failed: link.failures,
-            local_arrivals: self.local.arrivals(),
-            wake_ups: self.local.wake_ups(),
-            peers: peers.slab.len(),
-            local_peers: self.local.channels(),
-            sends: reports.in_use(Slot::Send),
-            receives: reports.in_use(Slot::Receive),
-            replies: reports.in_use(Slot::Reply) + reports.in_use(Slot::Notice),
-            stored_messages: store.slab.len(),
-            stored_bytes: store.bytes_in_use(),
+            local_arrivals: self.links.shm.arrivals(),
+            wake_ups: self.links.shm.wake_ups(),
+            peers: av.peers().len(),
+            local_peers: self.links.shm.channels(),
+            sends: cq.in_use(Slot::Send),
+            receives: cq.in_use(Slot::Receive),
+            replies: cq.in_use(Slot::Reply) + cq.in_use(Slot::Notice),
+            stored_messages: unexpected.len(),
+            stored_bytes: unexpected.bytes_in_use(),
             packets_in_flight: link.in_flight,
             packets_held: link.held,
             ..*statistics
@@ -38,23 +37,11 @@ impl<N, S: Connector> Worker<'_, N, S> {
 
     /// The figures of one peer.
     pub fn peer_statistics(&self, peer: Peer) -> Result<PeerStatistics, Failure> {
-        let path = self.engine.peers.entry(peer)?.path;
-        if !self.engine.peers.is_current(peer) {
+        let path = self.engine.cx.av.entry(peer)?.path;
+        if !self.engine.cx.av.is_current(peer) {
             return Ok(PeerStatistics::default());
         }
-        if let Some((packets_sent, packets_received)) =
-            self.local.fragments(link::Peer(peer.index()))
-        {
-            let is_connected = true;
-            return Ok(PeerStatistics {
-                path,
-                is_connected,
-                packets_sent,
-                packets_received,
-                ..Default::default()
-            });
-        }
-        let link = self.link.peer_statistics(link::Peer(peer.index()));
+        let link = self.links.peer_statistics(&self.engine, peer.id());
         Ok(PeerStatistics {
             path: path.or(link.is_connected.then_some(Path::Network)),
             is_connected: link.is_connected,

@@ -21,7 +21,7 @@ use barewire_buffers::UserBuffer;
 use barewire_net::datagram::{OpenError, Route, Socket};
 use barewire_port::Fault;
 use barewire_transport::admission::{Credentials, Life, Secret};
-use barewire_transport::link::{Failure, Peer};
+use barewire_transport::link::{Failure, PeerId};
 use barewire_transport::shm::{Connector, Event, Rights, VERSION};
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 use rustix::io::Errno;
@@ -41,7 +41,7 @@ enum Source {
     Network,
     Listener(Socket),
     Pending(usize),
-    Line(Peer),
+    Line(PeerId),
 }
 
 impl Source {
@@ -58,7 +58,7 @@ impl Source {
         match (bits >> 32, bits as u32) {
             (1, socket) => Self::Listener(Socket(socket as u16)),
             (2, slot) => Self::Pending(slot as usize),
-            (3, peer) => Self::Line(Peer(peer)),
+            (3, peer) => Self::Line(PeerId(peer)),
             _ => Self::Network,
         }
     }
@@ -85,7 +85,7 @@ pub struct UnixConnector {
     caller: Option<Caller>,
     ready: Vec<Source>,
     exports: BTreeMap<u64, (Window, OwnedFd)>,
-    imports: BTreeMap<(Peer, u64), Import>,
+    imports: BTreeMap<(PeerId, u64), Import>,
 }
 
 fn place<T>(table: &mut Vec<Option<T>>, index: usize) -> &mut Option<T> {
@@ -144,7 +144,7 @@ impl UnixConnector {
         let _ = epoll::delete(&self.epoll, fd);
     }
 
-    fn line(&self, peer: Peer) -> Option<&Line> {
+    fn line(&self, peer: PeerId) -> Option<&Line> {
         Some(&self.lines.get(peer.0 as usize)?.as_ref()?.line)
     }
 
@@ -159,7 +159,7 @@ impl UnixConnector {
 
     fn take_welcome(
         &self,
-        peer: Peer,
+        peer: PeerId,
         welcome: &Notice,
         file: Option<OwnedFd>,
     ) -> Result<Event<Memory>, Failure> {
@@ -170,7 +170,7 @@ impl UnixConnector {
         Ok(Event::Welcome(peer, life, memory))
     }
 
-    fn hear_peer(&mut self, peer: Peer) -> Option<Event<Memory>> {
+    fn hear_peer(&mut self, peer: PeerId) -> Option<Event<Memory>> {
         let (notice, file) = match self.line(peer)?.hear() {
             Heard::Nothing => return None,
             Heard::HungUp => return Some(Event::HungUp(peer)),
@@ -237,7 +237,7 @@ impl Connector for UnixConnector {
         self.listener(socket).map(|it| (it.address, it.credentials.secret.life()))
     }
 
-    fn call(&mut self, peer: Peer, route: &Route, secret: Secret) -> Result<bool, Failure> {
+    fn call(&mut self, peer: PeerId, route: &Route, secret: Secret) -> Result<bool, Failure> {
         let socket = route.socket();
         let hello = self.greeting(Notice::HELLO, socket, secret).ok_or(Failure::Refused)?;
         let line = match Line::connect(route.address()) {
@@ -285,7 +285,7 @@ impl Connector for UnixConnector {
         }
     }
 
-    fn welcome(&mut self, peer: Peer) -> Option<Memory> {
+    fn welcome(&mut self, peer: PeerId) -> Option<Memory> {
         let Caller { line, socket } = self.caller.as_ref()?;
         let welcome = self.greeting(Notice::WELCOME, *socket, Secret::NONE)?;
         let made = Memory::create().filter(|(_, file)| {
@@ -308,22 +308,22 @@ impl Connector for UnixConnector {
         }
     }
 
-    fn is_up(&self, peer: Peer) -> bool {
+    fn is_up(&self, peer: PeerId) -> bool {
         self.line(peer).is_some_and(Line::is_up)
     }
 
-    fn ring(&mut self, peer: Peer) {
+    fn ring(&mut self, peer: PeerId) {
         // A socket that is full will wake it just as well.
         let _ = self.line(peer).map(|line| line.send(&Notice::new(Notice::RING), None));
     }
 
     #[inline]
-    fn window(&mut self, peer: Peer, key: u64) -> Option<(UserBuffer<'_>, Rights)> {
+    fn window(&mut self, peer: PeerId, key: u64) -> Option<(UserBuffer<'_>, Rights)> {
         let Import::Mapped(window) = self.imports.get_mut(&(peer, key))? else { return None };
         window.lend()
     }
 
-    fn hang_up(&mut self, peer: Peer) {
+    fn hang_up(&mut self, peer: PeerId) {
         self.imports.extract_if((peer, 0)..=(peer, u64::MAX), |_, _| true).for_each(drop);
         if let Some(Caller { line, .. }) =
             self.lines.get_mut(peer.0 as usize).and_then(Option::take)

@@ -4,7 +4,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use barewire_hal_core::Instant;
+use barewire_hal_core::{Clock, Instant};
+use barewire_hal_linux::MonotonicClock;
 use barewire_net::datagram::{
     Network, OpenError, Receiver, Route, SendError, Socket, Traffic, Unroutable,
 };
@@ -35,6 +36,11 @@ impl NullNetwork {
 }
 
 impl Network for NullNetwork {
+    #[inline]
+    fn now(&self) -> Instant {
+        MonotonicClock.now()
+    }
+
     /// Whether a service that is named is free is found when it is listened on.
     fn open(&mut self, service: u16, traffic: Traffic) -> Result<Socket, OpenError> {
         if traffic == Traffic::Plain {

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use barewire_buffers::{RawBuffer, Source, UserBuffer};
-use barewire_transport::link::Peer;
+use barewire_transport::link::PeerId;
 use barewire_transport::shm::Rights;
 
 use super::UnixConnector;
@@ -87,23 +87,23 @@ impl UnixConnector {
     }
 
     /// Asks `peer` for the window that has `key`. Says no if that cannot be done now.
-    pub fn ask(&mut self, peer: Peer, key: u64) -> bool {
+    pub fn ask(&mut self, peer: PeerId, key: u64) -> bool {
         let question = Notice { key: key.into(), ..Notice::new(Notice::ASK) };
         let is_sent = self.line(peer).is_some_and(|line| line.send(&question, None).is_ok());
         is_sent.then(|| self.imports.insert((peer, key), Import::Asked)).is_some()
     }
 
     /// What has come of that, unless the peer has been lost since.
-    pub fn import(&self, peer: Peer, key: u64) -> Option<&Import> {
+    pub fn import(&self, peer: PeerId, key: u64) -> Option<&Import> {
         self.imports.get(&(peer, key))
     }
 
     /// Forgets a peer's window.
-    pub fn unmap(&mut self, peer: Peer, key: u64) {
+    pub fn unmap(&mut self, peer: PeerId, key: u64) {
         self.imports.remove(&(peer, key));
     }
 
-    pub(super) fn answer(&self, peer: Peer, question: &Notice) {
+    pub(super) fn answer(&self, peer: PeerId, question: &Notice) {
         let mut answer = Notice { key: question.key, ..Notice::new(Notice::WINDOW) };
         let file = self.exports.get(&question.key.get()).map(|(window, file)| {
             answer.len = (window.len as u64).into();
@@ -114,7 +114,7 @@ impl UnixConnector {
         let _ = self.line(peer).map(|line| line.send(&answer, file));
     }
 
-    pub(super) fn take_answer(&mut self, peer: Peer, answer: &Notice, file: Option<OwnedFd>) {
+    pub(super) fn take_answer(&mut self, peer: PeerId, answer: &Notice, file: Option<OwnedFd>) {
         let rights = Rights { read: answer.detail & 1 != 0, write: answer.detail & 2 != 0 };
         let map = || {
             let len = answer.len.get().try_into().ok()?;

@@ -23,7 +23,8 @@ use std::ops::RangeInclusive;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use barewire_hal_core::Instant;
+use barewire_hal_core::{Clock, Instant};
+use barewire_hal_linux::MonotonicClock;
 use barewire_net::datagram::{
     Network, OpenError, Receiver, Route, SendError, Socket, Traffic, Unroutable,
 };
@@ -146,6 +147,11 @@ impl Sockets {
 }
 
 impl Network for Sockets {
+    #[inline]
+    fn now(&self) -> Instant {
+        MonotonicClock.now()
+    }
+
     fn open(&mut self, service: u16, traffic: Traffic) -> Result<Socket, OpenError> {
         let index = self.table.vacancy();
         if index >= self.limit {

@@ -56,9 +56,9 @@ struct Kernel {
 impl Process<'_> {
     /// Starts one on the machine `ip`. `seed` is all its randomness.
     pub fn start(net: &Net, ip: IpAddr, mtu: u16, plan: &WorkerPlan, seed: u128) -> Self {
-        let (kernel, clock) = (Arc::<Kernel>::default(), net.clone());
+        let kernel = Arc::<Kernel>::default();
         let network = Watched { host: net.host(ip, mtu), net: net.clone(), kernel: kernel.clone() };
-        let worker = plan.simulate(network, move || clock.now(), seed).expect("a valid plan");
+        let worker = plan.simulate(network, seed).expect("a valid plan");
         Self { life: Life { net: net.clone(), ip, kernel }, worker }
     }
 
@@ -138,6 +138,10 @@ impl<R: Receiver> Receiver for CountedReceiver<'_, R> {
 }
 
 impl Network for Watched {
+    fn now(&self) -> Instant {
+        self.host.now()
+    }
+
     fn open(&mut self, service: u16, traffic: Traffic) -> Result<Socket, OpenError> {
         self.host.open(service, traffic)
     }

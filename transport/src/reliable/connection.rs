@@ -12,7 +12,7 @@ use super::reorder::Holding;
 use super::sent::List;
 use super::wire::{FIRST_SEQ, Flags, Header, Kind, Prefix};
 use crate::admission::Life;
-use crate::link::{Engine, Lane, Peer, Seq};
+use crate::link::{Engine, Lane, PeerId, Seq};
 
 /// Stamps run ahead of the clock, a tick for each packet, by less than this.
 const STAMP_LEAD: Span = Span(1 << 24);
@@ -198,8 +198,8 @@ pub(super) struct Session<'a, 'm> {
 
 impl Session<'_, '_> {
     #[inline]
-    pub fn peer(&self) -> Peer {
-        Peer(self.index.into())
+    pub fn peer(&self) -> PeerId {
+        PeerId(self.index.into())
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use super::connection::{Connection, Counts, Marks, Session, State};
 use super::handshake::Answer;
 use super::wire::{self, CloseBody, Flags, Header, Kind, Packet, Prefix, Reason, Reset};
 use super::{Directory, Reliable, Shared};
-use crate::link::{Engine, Failure, Lane, Peer, Seq};
+use crate::link::{Engine, Failure, Lane, PeerId, Seq};
 
 /// How long a detached peer repeats its `Close`.
 const LINGER: Span = Span::micros(200_000);
@@ -48,12 +48,12 @@ impl<'m> Reliable<'m> {
         token: Option<u32>,
         engine: &impl Directory,
     ) -> Option<Session<'_, 'm>> {
-        let is_sender = |peer: &Peer| {
+        let is_sender = |peer: &PeerId| {
             self.connections.get(peer.0 as usize).is_some_and(|it| {
                 it.is_named(route, it.token) && token.is_none_or(|token| token == it.remote_token)
             })
         };
-        let peer = engine.find(route).into_iter().chain([Peer(index.into())]).find(is_sender)?;
+        let peer = engine.find(route).into_iter().chain([PeerId(index.into())]).find(is_sender)?;
         self.session(peer)
     }
 

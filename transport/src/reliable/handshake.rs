@@ -18,7 +18,7 @@ use super::path::SHORTEST_LIMIT;
 use super::wire::{self, Greeting, Kind, Packet, Prefix, Reason, Reset, Signed, VERSION};
 use super::{Directory, Reliable, Shared};
 use crate::admission::{Credentials, Life, Secret};
-use crate::link::{Engine, Failure, Lane, Peer};
+use crate::link::{Engine, Failure, Lane, PeerId};
 
 /// How long a call waits for the next hop to answer ARP.
 const ARP_LIMIT: Span = Span::micros(8_000_000);
@@ -75,7 +75,7 @@ impl Reliable<'_> {
             Kind::Hello => self.receive_hello(from, greeting, engine),
             Kind::Confirm => self.receive_confirm(from, greeting, engine),
             kind => self
-                .session(Peer(greeting.prefix.index.get().into()))
+                .session(PeerId(greeting.prefix.index.get().into()))
                 .filter(|session| session.it.is_named(from, greeting.prefix.token.get()))
                 .ok_or(DropReason::Stale)?
                 .receive_answer(kind, from, greeting, engine),
@@ -103,7 +103,7 @@ impl Reliable<'_> {
         }
     }
 
-    fn cookie(&self, from: &Route, greeting: &Greeting, known: Option<Peer>) -> u32 {
+    fn cookie(&self, from: &Route, greeting: &Greeting, known: Option<PeerId>) -> u32 {
         let open = known.and_then(|peer| self.attached(peer)).filter(|it| it.state == State::Open);
         self.shared.keys.cookie(from, greeting, open.map(|it| it.token))
     }

@@ -11,7 +11,7 @@ use barewire_net::datagram::Network;
 use super::Reliable;
 use super::connection::{Marks, State};
 use super::wire::Flags;
-use crate::link::Peer;
+use crate::link::PeerId;
 
 /// The time that the hand takes to go round.
 const PERIOD: Duration = Duration::from_secs(10);
@@ -53,7 +53,7 @@ impl Reliable<'_> {
     pub(super) fn keep_alive(&mut self, network: &mut impl Network) {
         let (now, hand) = (self.shared.clock.told(), self.shared.keepalive.hand);
         let stop = (hand + STRIDE).min(self.shared.keepalive.end);
-        for peer in (hand..stop).map(Peer) {
+        for peer in (hand..stop).map(PeerId) {
             if let Some(mut session) = self.session(peer).filter(|it| it.it.state == State::Open) {
                 session.shared.keepalive.include(session.index, now);
                 if !session.it.marks.contains(Marks::TIMED) {

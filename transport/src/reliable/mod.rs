@@ -25,6 +25,7 @@ mod sent;
 mod statistics;
 mod timers;
 mod transmit;
+mod udp;
 mod wire;
 
 use barewire_hal_core::Instant;
@@ -43,12 +44,13 @@ use self::path::Pieces;
 use self::ready::Ready;
 use self::reorder::Reorder;
 use self::sent::Ledger;
-pub use self::statistics::{PeerStatistics, Statistics};
+pub use self::statistics::Statistics;
 use self::timers::Timers;
+pub use self::udp::UdpLink;
 use self::wire::{Kind, Packet};
 pub use self::wire::{OVERHEAD, VERSION};
 use crate::admission::Credentials;
-use crate::link::{Engine, Peer};
+use crate::link::{Engine, PeerId};
 
 /// The most timers, and the most peers, that one poll attends to.
 const PEERS_A_POLL: usize = 256;
@@ -61,10 +63,10 @@ const STREAMING: u16 = 8;
 /// carry their peer's index.
 pub trait Directory: Engine {
     /// The peer at the far end of `route`, if there is one.
-    fn find(&self, route: &Route) -> Option<Peer>;
+    fn find(&self, route: &Route) -> Option<PeerId>;
 
     /// As [`find`](Self::find), making one if there is none. The link attaches it. `None` refuses.
-    fn admit(&mut self, route: &Route) -> Option<Peer>;
+    fn admit(&mut self, route: &Route) -> Option<PeerId>;
 }
 
 /// What all connections draw on.
@@ -122,12 +124,12 @@ impl<'m> Reliable<'m> {
     }
 
     #[inline(always)]
-    fn session(&mut self, peer: Peer) -> Option<Session<'_, 'm>> {
+    fn session(&mut self, peer: PeerId) -> Option<Session<'_, 'm>> {
         let it = self.connections.get_mut(peer.0 as usize)?;
         Some(Session { index: peer.0 as u16, it, shared: &mut self.shared })
     }
 
-    fn attached(&self, peer: Peer) -> Option<&Connection> {
+    fn attached(&self, peer: PeerId) -> Option<&Connection> {
         self.connections.get(peer.0 as usize).filter(|it| it.is_attached())
     }
 
@@ -142,7 +144,7 @@ impl<'m> Reliable<'m> {
     }
 
     /// Makes `peer` the far end of `route`. Nothing is sent until it is woken.
-    pub fn attach(&mut self, peer: Peer, route: Route) {
+    pub fn attach(&mut self, peer: PeerId, route: Route) {
         if let Some(mut session) = self.session(peer) {
             session.attach(route);
         }
@@ -151,7 +153,7 @@ impl<'m> Reliable<'m> {
     /// Forgets `peer`, with all that is unacknowledged. The far end is told, with our last
     /// acknowledgements, and the record lingers to repeat that until it is attached again. It also
     /// learns whether it has missed anything, which is certain if the engine `has_unsent` operations.
-    pub fn detach(&mut self, peer: Peer, has_unsent: bool, network: &mut impl Network) {
+    pub fn detach(&mut self, peer: PeerId, has_unsent: bool, network: &mut impl Network) {
         if let Some(mut session) = self.session(peer) {
             session.detach(has_unsent, network);
         }
@@ -167,7 +169,7 @@ impl<'m> Reliable<'m> {
     /// Cuts short the goodbyes on `socket`, so that it can be closed.
     pub fn stop_lingering(&mut self, socket: Socket) {
         self.shared.answers.retain(|(route, _)| route.socket() != socket);
-        for peer in (0..self.connections.len() as u32).map(Peer) {
+        for peer in (0..self.connections.len() as u32).map(PeerId) {
             if self.is_lingering(socket)
                 && let Some(mut session) = self.session(peer)
                 && (session.it.state, session.it.route.socket()) == (State::Lingering, socket)
@@ -178,14 +180,14 @@ impl<'m> Reliable<'m> {
     }
 
     /// The way to an attached peer.
-    pub fn route(&self, peer: Peer) -> Option<&Route> {
+    pub fn route(&self, peer: PeerId) -> Option<&Route> {
         self.attached(peer).map(|it| &it.route)
     }
 
     /// Has the next [`transmit`](Self::transmit) ask the engine what it has for `peer`, and whether
     /// it waits for it.
     #[inline]
-    pub fn wake(&mut self, peer: Peer) {
+    pub fn wake(&mut self, peer: PeerId) {
         if (peer.0 as usize) < self.connections.len() {
             self.shared.ready.push(peer.0 as u16, Span::ZERO);
         }
@@ -196,7 +198,7 @@ impl<'m> Reliable<'m> {
     #[inline]
     pub fn send_now(
         &mut self,
-        peer: Peer,
+        peer: PeerId,
         now: Instant,
         network: &mut impl Network,
         engine: &mut impl Engine,
@@ -232,7 +234,7 @@ impl<'m> Reliable<'m> {
         match packet.kind() {
             Some(kind @ (Kind::Data | Kind::Piece | Kind::Ack | Kind::Close)) => {
                 let (header, body) = packet.split()?;
-                match self.session(Peer(packet.prefix.index.get().into())) {
+                match self.session(PeerId(packet.prefix.index.get().into())) {
                     Some(mut session) if session.it.is_named(from, packet.prefix.token.get()) => {
                         session.receive(kind, header, body, datagram.congested, engine)
                     }

@@ -1,7 +1,5 @@
-use core::time::Duration;
-
 use super::{OVERHEAD, Reliable};
-use crate::link::Peer;
+use crate::link::{PeerId, PeerStatistics};
 
 /// What a link has done, for all its peers. Its network counts what was dropped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,25 +24,6 @@ pub struct Statistics {
     pub held: usize,
 }
 
-/// How things stand with one peer. The counts run from when it was attached.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct PeerStatistics {
-    /// Whether a connection is open. The figures of the path are zero if not.
-    pub is_connected: bool,
-    /// Packets of every kind.
-    pub packets_sent: u64,
-    /// Packets of every kind.
-    pub packets_received: u64,
-    /// Fragments that were sent again.
-    pub retransmits: u64,
-    /// The smoothed time from a packet to its acknowledgement.
-    pub round_trip: Duration,
-    /// How many packets may be in flight.
-    pub window: usize,
-    /// The longest fragment that the path is taken to carry.
-    pub longest_fragment: usize,
-}
-
 impl Reliable<'_> {
     /// The totals.
     pub fn statistics(&self) -> Statistics {
@@ -57,7 +36,7 @@ impl Reliable<'_> {
     }
 
     /// The figures of an attached peer, or else zeros.
-    pub fn peer_statistics(&self, peer: Peer) -> PeerStatistics {
+    pub fn peer_statistics(&self, peer: PeerId) -> PeerStatistics {
         self.attached(peer).map_or_else(PeerStatistics::default, |it| PeerStatistics {
             is_connected: it.is_established(),
             packets_sent: it.counts.sent,

@@ -12,7 +12,7 @@ use barewire_queues::lanes::{Lanes, Side};
 use super::channel::Channel;
 use super::{Connector, Event, SHAPE, ShmLink};
 use crate::admission::Life;
-use crate::link::{Engine, Failure, Lane, Peer};
+use crate::link::{Engine, Failure, Lane, Link, PeerId};
 
 /// What a side that hangs up tells the other, by its place here. One that was killed tells nothing.
 const FAREWELLS: [Failure; 5] =
@@ -22,7 +22,7 @@ const LAST_WORDS: usize = 1024;
 
 /// A call of ours that has not been answered.
 pub(super) struct Call {
-    pub peer: Peer,
+    pub peer: PeerId,
     pub route: Route,
     /// The connector has a line for it. If not, it is to be made again.
     pub is_ringing: bool,
@@ -35,18 +35,18 @@ pub enum News {
     /// A peer is calling: [`accept`](ShmLink::accept) it, or [`refuse`](ShmLink::refuse) it.
     Call(Route, Life),
     /// A peer that we called has a channel.
-    Opened(Peer, Life),
+    Opened(PeerId, Life),
     /// A peer that we called is not to have one.
-    Unreached(Peer, Failure),
+    Unreached(PeerId, Failure),
 }
 
 impl<S: Connector> ShmLink<'_, S> {
-    fn call_of(&self, peer: Peer) -> Option<u32> {
+    fn call_of(&self, peer: PeerId) -> Option<u32> {
         self.places.get(peer.0 as usize)?.call.checked_sub(1).map(u32::from)
     }
 
     /// Whether a call to `peer` has yet to be answered.
-    pub fn is_calling(&self, peer: Peer) -> bool {
+    pub fn is_calling(&self, peer: PeerId) -> bool {
         self.call_of(peer).is_some()
     }
 
@@ -54,7 +54,7 @@ impl<S: Connector> ShmLink<'_, S> {
     /// once.
     pub fn call(
         &mut self,
-        peer: Peer,
+        peer: PeerId,
         route: Route,
         engine: &impl Engine,
     ) -> Result<Option<Life>, Failure> {
@@ -75,7 +75,7 @@ impl<S: Connector> ShmLink<'_, S> {
         Ok(None)
     }
 
-    fn end_call(&mut self, peer: Peer) {
+    pub(super) fn end_call(&mut self, peer: PeerId) {
         if let Some(call) = self.call_of(peer) {
             self.calls.remove(call);
             self.places[peer.0 as usize].call = 0;
@@ -127,13 +127,13 @@ impl<S: Connector> ShmLink<'_, S> {
         None
     }
 
-    fn give_up(&mut self, peer: Peer, why: Failure) -> News {
+    fn give_up(&mut self, peer: PeerId, why: Failure) -> News {
         self.detach(peer, false);
         News::Unreached(peer, why)
     }
 
     /// Takes the call from `peer`, along `route`. Says whether that made a channel.
-    pub fn accept(&mut self, peer: Peer, route: &Route, engine: &mut impl Engine) -> bool {
+    pub fn accept(&mut self, peer: PeerId, route: &Route, engine: &mut impl Engine) -> bool {
         let Some(connector) = &self.connector else { return false };
         if self.index(peer).is_some() {
             // It cannot have two channels, so either the call or the channel is an old one.
@@ -157,7 +157,7 @@ impl<S: Connector> ShmLink<'_, S> {
         self.connector.iter_mut().for_each(|connector| connector.turn_down(why));
     }
 
-    fn open(&mut self, peer: Peer, memory: S::Memory, side: Side) -> Result<(), Failure> {
+    fn open(&mut self, peer: PeerId, memory: S::Memory, side: Side) -> Result<(), Failure> {
         let lanes = Lanes::new(memory, side, SHAPE).ok_or(Failure::Violation)?;
         let place = self.channels.len();
         let key = self.channels.insert(Channel::new(peer, lanes, place));
@@ -169,7 +169,7 @@ impl<S: Connector> ShmLink<'_, S> {
     }
 
     /// `peer` has hung up. What it said before that still counts.
-    fn lose(&mut self, peer: Peer, engine: &mut impl Engine) {
+    fn lose(&mut self, peer: PeerId, engine: &mut impl Engine) {
         self.hang_up(peer);
         if let Some(call) = self.call_of(peer) {
             self.calls[call].is_ringing = false;
@@ -194,21 +194,12 @@ impl<S: Connector> ShmLink<'_, S> {
     }
 
     #[cold]
-    pub(super) fn fail(&mut self, peer: Peer, why: Failure, engine: &mut impl Engine) {
+    pub(super) fn fail(&mut self, peer: PeerId, why: Failure, engine: &mut impl Engine) {
         self.close(peer, if why == Failure::Violation { why } else { Failure::Reset });
         engine.failed(peer, why);
     }
 
-    /// Forgets `peer`, with all that is unacknowledged, and frees its memory. The far end is told,
-    /// and also if the engine `has_unsent` operations.
-    pub fn detach(&mut self, peer: Peer, has_unsent: bool) {
-        if self.is_on() {
-            self.end_call(peer);
-            self.close(peer, if has_unsent { Failure::Abandoned } else { Failure::Closed });
-        }
-    }
-
-    fn close(&mut self, peer: Peer, farewell: Failure) {
+    pub(super) fn close(&mut self, peer: PeerId, farewell: Failure) {
         if let Some(index) = self.index(peer) {
             let Channel { lanes, place, .. } = &self.channels[index];
             lanes.say_farewell(FAREWELLS.iter().position(|&it| it == farewell).unwrap_or(0) as u32);
@@ -225,7 +216,7 @@ impl<S: Connector> ShmLink<'_, S> {
         self.hang_up(peer);
     }
 
-    fn hang_up(&mut self, peer: Peer) {
+    fn hang_up(&mut self, peer: PeerId) {
         self.connector.iter_mut().for_each(|connector| connector.hang_up(peer));
     }
 }

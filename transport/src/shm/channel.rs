@@ -4,7 +4,7 @@ use core::time::Duration;
 
 use barewire_queues::lanes::{self, Corrupt, Lanes, Mapping};
 
-use crate::link::{Delivery, Engine, Lane, Peer, Seq, VolatileSliceMut};
+use crate::link::{Delivery, Engine, Lane, PeerId, Seq, VolatileSliceMut};
 
 /// The room of a fragment when the reader has nothing to do. It can begin once that much is written.
 const FIRST_ROOM: usize = 2048 - 8;
@@ -12,7 +12,7 @@ const FIRST_ROOM: usize = 2048 - 8;
 /// rooms are in the pool. If that is full, the lane empties, and then starts again from the first.
 const LONGEST_ROOM: usize = super::SHAPE.block;
 /// Up to this length a lone message arrives sooner in one fragment than in several.
-const LONGEST_EXPRESS: usize = 12 << 10;
+const LONGEST_LONE: usize = 12 << 10;
 /// The most fragments, and about the most bytes, that one poll takes from a lane.
 const FRAGMENTS_A_POLL: usize = 16;
 const BYTES_A_POLL: usize = 1024;
@@ -39,7 +39,7 @@ pub(super) struct Channel<M> {
     heed_in: u16,
     /// The engine has left a fragment for later.
     pub is_stalled: [bool; 2],
-    pub peer: Peer,
+    pub peer: PeerId,
     /// How many fragments and acknowledgements have come.
     pub heard: u32,
     pub lanes: Lanes<M>,
@@ -55,7 +55,7 @@ pub(super) struct Channel<M> {
 }
 
 impl<M: Mapping> Channel<M> {
-    pub fn new(peer: Peer, lanes: Lanes<M>, place: usize) -> Self {
+    pub fn new(peer: PeerId, lanes: Lanes<M>, place: usize) -> Self {
         Self {
             is_woken: true,
             is_unsettled: false,
@@ -114,14 +114,13 @@ impl<M: Mapping> Channel<M> {
     /// All but taking requests, which should not hold up what was posted since the last poll.
     #[inline(never)]
     fn do_duties(&mut self, engine: &mut impl Engine) -> Result<(), Corrupt> {
-        let before = self.heard;
         if self.heed_in == 1 {
             self.heed(engine)?;
         }
         if self.lanes.has_fragment(Lane::Reply as usize) {
             self.receive(Lane::Reply, engine)?;
         }
-        if self.is_woken || self.heard != before {
+        if self.is_woken {
             self.send(engine);
         }
         if self.is_unsettled {
@@ -166,8 +165,6 @@ impl<M: Mapping> Channel<M> {
             self.is_streaming = true;
             // The fence waits for a cache line, so it is left for the next poll if that will do.
             self.is_unsettled = true;
-            // The engine wakes a peer for whatever answer is urgent, so this can wait too.
-            self.is_woken = true;
             if is_awaited {
                 self.settle();
             } else {
@@ -241,6 +238,29 @@ impl<M: Mapping> Channel<M> {
         }
     }
 
+    /// Sends the `len` bytes that `write` puts in a fragment of the request lane, if they are few and
+    /// there is room. Says whether it did.
+    #[inline(always)]
+    pub fn send_with(
+        &mut self,
+        len: usize,
+        is_awaited: bool,
+        write: impl FnOnce(Seq, VolatileSliceMut),
+    ) -> bool {
+        let (lane, is_pooled) = (Lane::Request as usize, len > FIRST_ROOM);
+        let seq = Seq(self.lanes.position(lane));
+        let room = match is_pooled {
+            false => self.lanes.room(lane, len),
+            true if len <= LONGEST_LONE => self.lanes.pooled_room(lane, len),
+            true => None,
+        };
+        let Some(room) = room.filter(|it| it.len() >= len) else { return false };
+        write(seq, room.prefix(len));
+        self.publish(lane, len, is_awaited, is_pooled);
+        self.settle();
+        true
+    }
+
     /// Asks the peer for a sign of life, unless it owes one. The reply lane is never stalled.
     pub fn probe(&mut self) {
         let lane = Lane::Reply as usize;
@@ -264,37 +284,5 @@ impl<M: Mapping> Channel<M> {
             return true;
         }
         (0..2).any(|lane| self.lanes.has_fragment(lane) && !self.is_stalled[lane])
-    }
-}
-
-/// Sends one fragment on a channel's request lane: [`room`](Self::room), then
-/// [`publish`](Self::publish), then [`finish`](Self::finish).
-pub struct Express<'a, M>(pub(super) &'a mut Channel<M>);
-
-impl<M: Mapping> Express<'_, M> {
-    /// VolatileSliceMut for at least `len` bytes, if those are few and it is free.
-    #[inline(always)]
-    pub fn room(&mut self, len: usize) -> Option<VolatileSliceMut<'_>> {
-        let (lanes, lane) = (&mut self.0.lanes, Lane::Request as usize);
-        (len <= LONGEST_EXPRESS).then_some(())?;
-        let room =
-            if len > FIRST_ROOM { lanes.pooled_room(lane, len) } else { lanes.room(lane, len) }?;
-        (room.len() >= len).then_some(room)
-    }
-
-    /// Sends the first `len` bytes of the room, and gives the fragment's number.
-    #[inline(always)]
-    pub fn publish(&mut self, len: usize, is_awaited: bool) -> Seq {
-        let seq = Seq(self.0.lanes.position(Lane::Request as usize));
-        self.0.publish(Lane::Request as usize, len, is_awaited, len > FIRST_ROOM);
-        seq
-    }
-
-    /// Says whether the peer is asleep, and the caller is to [`ring`](super::ShmLink::ring) it.
-    #[inline(always)]
-    #[must_use]
-    pub fn finish(self) -> bool {
-        self.0.settle();
-        self.0.must_ring
     }
 }

@@ -8,7 +8,7 @@ use barewire_net::datagram::{OpenError, Route, Socket};
 use barewire_queues::lanes::Mapping;
 
 use crate::admission::{Credentials, Life, Secret};
-use crate::link::{Failure, Peer};
+use crate::link::{Failure, PeerId};
 
 /// What a [`Connector`] has heard.
 #[derive(Debug)]
@@ -17,11 +17,11 @@ pub enum Event<M> {
     /// the next event.
     Call(Route, Life),
     /// A peer that we called has made the pair's memory.
-    Welcome(Peer, Life, M),
+    Welcome(PeerId, Life, M),
     /// A peer that we called cannot be reached this way.
-    TurnedDown(Peer, Failure),
+    TurnedDown(PeerId, Failure),
     /// A peer has hung up, or exited.
-    HungUp(Peer),
+    HungUp(PeerId),
 }
 
 /// What we may do to a peer's region.
@@ -54,7 +54,7 @@ pub trait Connector {
 
     /// Calls the far end of `route`, and shows it `secret`. Says no if that is too busy to take the
     /// call now.
-    fn call(&mut self, peer: Peer, route: &Route, secret: Secret) -> Result<bool, Failure>;
+    fn call(&mut self, peer: PeerId, route: &Route, secret: Secret) -> Result<bool, Failure>;
 
     /// Memory that no other process has.
     fn memory(&mut self) -> Result<Self::Memory, Failure>;
@@ -67,22 +67,22 @@ pub trait Connector {
 
     /// Makes the last call the line to `peer`, in place of any other, and gives the caller the pair's
     /// memory. If it cannot, the call is turned down and nothing else changes.
-    fn welcome(&mut self, peer: Peer) -> Option<Self::Memory>;
+    fn welcome(&mut self, peer: PeerId) -> Option<Self::Memory>;
 
     /// Tells the last caller why it is not welcome.
     fn turn_down(&mut self, why: Failure);
 
     /// Whether `peer` has yet to hang up.
-    fn is_up(&self, peer: Peer) -> bool;
+    fn is_up(&self, peer: PeerId) -> bool;
 
     /// Ends any sleep of `peer`'s, or its next.
-    fn ring(&mut self, peer: Peer);
+    fn ring(&mut self, peer: PeerId);
 
     /// The region of `peer` that has `key`, if we have mapped it and it is still open.
-    fn window(&mut self, peer: Peer, key: u64) -> Option<(UserBuffer<'_>, Rights)>;
+    fn window(&mut self, peer: PeerId, key: u64) -> Option<(UserBuffer<'_>, Rights)>;
 
     /// Ends the line to `peer`, if there is one, and unmaps its regions.
-    fn hang_up(&mut self, peer: Peer);
+    fn hang_up(&mut self, peer: PeerId);
 }
 
 /// For platforms that have no processes.
@@ -99,7 +99,7 @@ impl Connector for Infallible {
         None
     }
 
-    fn call(&mut self, _: Peer, _: &Route, _: Secret) -> Result<bool, Failure> {
+    fn call(&mut self, _: PeerId, _: &Route, _: Secret) -> Result<bool, Failure> {
         match *self {}
     }
 
@@ -113,21 +113,21 @@ impl Connector for Infallible {
         None
     }
 
-    fn welcome(&mut self, _: Peer) -> Option<Self> {
+    fn welcome(&mut self, _: PeerId) -> Option<Self> {
         None
     }
 
     fn turn_down(&mut self, _: Failure) {}
 
-    fn is_up(&self, _: Peer) -> bool {
+    fn is_up(&self, _: PeerId) -> bool {
         false
     }
 
-    fn ring(&mut self, _: Peer) {}
+    fn ring(&mut self, _: PeerId) {}
 
-    fn window(&mut self, _: Peer, _: u64) -> Option<(UserBuffer<'_>, Rights)> {
+    fn window(&mut self, _: PeerId, _: u64) -> Option<(UserBuffer<'_>, Rights)> {
         None
     }
 
-    fn hang_up(&mut self, _: Peer) {}
+    fn hang_up(&mut self, _: PeerId) {}
 }

@@ -77,7 +77,11 @@ impl<S: Connector> ShmLink<'_, S> {
 
     /// Asks every peer to wake us, and says how long a sleep on the connector may last, if not for
     /// ever. A [`look`](Self::look) and a [`glance`](Self::glance) at every channel must follow it.
-    pub fn arm(&mut self, now: Instant, engine: &impl Engine) -> Option<Duration> {
+    pub(super) fn ask_to_be_woken(
+        &mut self,
+        now: Instant,
+        engine: &impl Engine,
+    ) -> Option<Duration> {
         self.channels.iter().for_each(|(_, it)| it.lanes.ask_to_be_woken());
         lanes::settle();
         let until_check = self.checked_at + self.beat() - now;

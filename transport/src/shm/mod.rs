@@ -20,9 +20,8 @@ use zerocopy::FromZeros;
 use self::calls::Call;
 pub use self::calls::News;
 use self::channel::Channel;
-pub use self::channel::Express;
 pub use self::connector::{Connector, Event, Rights};
-use crate::link::{Engine, Failure, Peer};
+use crate::link::{Engine, Failure, Link, PeerId, PeerStatistics, Seq, VolatileSliceMut};
 
 /// The version of the memory's layout, and of the calls that pass it.
 pub const VERSION: u8 = 2;
@@ -126,20 +125,15 @@ impl<'m, S: Connector> ShmLink<'m, S> {
         self.wake_ups
     }
 
-    /// How many fragments have been sent to `peer` and received from it, if it has a channel.
-    pub fn fragments(&self, peer: Peer) -> Option<(u64, u64)> {
-        self.channels.at(self.index(peer)?).map(|it| (it.sent, it.received))
-    }
-
     #[inline(always)]
-    fn index(&self, peer: Peer) -> Option<u32> {
+    fn index(&self, peer: PeerId) -> Option<u32> {
         Self::CAN_BE_ON.then_some(())?;
         self.places.get(peer.0 as usize)?.channel.checked_sub(1).map(u32::from)
     }
 
     /// The channel of `peer`, which is hot from now on.
     #[inline(always)]
-    fn heated(&mut self, peer: Peer) -> Option<&mut Channel<S::Memory>> {
+    fn heated(&mut self, peer: PeerId) -> Option<&mut Channel<S::Memory>> {
         let index = self.index(peer)?;
         let place = self.channels.at(index)?.place;
         if place >= self.hot {
@@ -163,35 +157,16 @@ impl<'m, S: Connector> ShmLink<'m, S> {
         }
     }
 
-    /// Has the next poll ask the engine what it has for `peer`.
-    #[inline(always)]
-    pub fn wake(&mut self, peer: Peer) {
-        if let Some(channel) = self.heated(peer) {
-            channel.is_woken = true;
-        }
-    }
-
-    /// Sends what the engine has for `peer`, as far as there is room. Says whether it has a channel.
+    /// As [`send_now`](Link::send_now), but only the next poll makes sure that `peer` is awake to see
+    /// it. Says whether it has a channel.
     #[inline]
-    pub fn send_now(&mut self, peer: Peer, engine: &mut impl Engine) -> bool {
-        let Some(channel) = self.heated(peer) else { return false };
-        channel.send(engine);
-        channel.settle();
-        if channel.must_ring {
-            self.ring(peer);
-        }
-        true
-    }
-
-    /// The same, for what can wait: only the next poll makes sure that `peer` is awake to see it.
-    #[inline]
-    pub fn send_ahead(&mut self, peer: Peer, engine: &mut impl Engine) -> bool {
+    pub fn send_ahead(&mut self, peer: PeerId, engine: &mut impl Engine) -> bool {
         self.heated(peer).map(|channel| channel.send(engine)).is_some()
     }
 
     /// Reads what `peer` has acknowledged, without waiting for a poll to.
     #[inline]
-    pub fn heed_now(&mut self, peer: Peer, engine: &mut impl Engine) {
+    pub fn heed_now(&mut self, peer: PeerId, engine: &mut impl Engine) {
         if let Some(channel) = self.index(peer).and_then(|it| self.channels.at_mut(it))
             && channel.has_outstanding()
         {
@@ -201,15 +176,27 @@ impl<'m, S: Connector> ShmLink<'m, S> {
         }
     }
 
-    /// A way to send `peer` a request that the link does not pull, if it has a channel.
+    /// Sends `peer` a request of `len` bytes that the link does not pull: `write` is given its number and
+    /// its room. Says no if there is no channel, or no room.
     #[inline(always)]
-    pub fn express(&mut self, peer: Peer) -> Option<Express<'_, S::Memory>> {
-        Some(Express(self.heated(peer)?))
+    pub fn send_with(
+        &mut self,
+        peer: PeerId,
+        len: usize,
+        is_awaited: bool,
+        write: impl FnOnce(Seq, VolatileSliceMut),
+    ) -> bool {
+        let Some(channel) = self.heated(peer) else { return false };
+        let is_sent = channel.send_with(len, is_awaited, write);
+        if channel.must_ring {
+            self.ring(peer);
+        }
+        is_sent
     }
 
     /// Wakes a peer that has asked for that.
     #[cold]
-    pub fn ring(&mut self, peer: Peer) {
+    pub fn ring(&mut self, peer: PeerId) {
         if let Some((index, connector)) = self.index(peer).zip(self.connector.as_mut()) {
             self.channels[index].must_ring = false;
             self.wake_ups += 1;
@@ -266,5 +253,45 @@ impl<'m, S: Connector> ShmLink<'m, S> {
                 self.heat(self.hand);
             }
         }
+    }
+}
+
+impl<S: Connector> Link for ShmLink<'_, S> {
+    #[inline(always)]
+    fn wake(&mut self, peer: PeerId) {
+        if let Some(channel) = self.heated(peer) {
+            channel.is_woken = true;
+        }
+    }
+
+    #[inline]
+    fn send_now(&mut self, peer: PeerId, engine: &mut impl Engine) {
+        let Some(channel) = self.heated(peer) else { return };
+        channel.send(engine);
+        channel.settle();
+        if channel.must_ring {
+            self.ring(peer);
+        }
+    }
+
+    fn detach(&mut self, peer: PeerId, has_unsent: bool) {
+        if self.is_on() {
+            self.end_call(peer);
+            self.close(peer, if has_unsent { Failure::Abandoned } else { Failure::Closed });
+        }
+    }
+
+    fn peer_statistics(&self, peer: PeerId) -> PeerStatistics {
+        let channel = self.index(peer).and_then(|it| self.channels.at(it));
+        channel.map_or_else(PeerStatistics::default, |it| PeerStatistics {
+            is_connected: true,
+            packets_sent: it.sent,
+            packets_received: it.received,
+            ..PeerStatistics::default()
+        })
+    }
+
+    fn arm(&mut self, now: Instant, engine: &impl Engine) -> Option<Duration> {
+        self.is_on().then(|| self.ask_to_be_woken(now, engine))?
     }
 }

@@ -138,6 +138,9 @@ pub enum SendError {
 
 /// A source and sink of UDP datagrams, for one thread. Nothing here allocates.
 pub trait Network {
+    /// The time, by the clock that its timers go by.
+    fn now(&self) -> Instant;
+
     /// Opens `service`, or any free one if that is 0.
     fn open(&mut self, service: u16, traffic: Traffic) -> Result<Socket, OpenError>;
 

@@ -197,6 +197,11 @@ impl<'m> Stack<'m> {
 }
 
 impl Network for Stack<'_> {
+    #[inline]
+    fn now(&self) -> Instant {
+        self.queue.clock().now()
+    }
+
     fn open(&mut self, service: u16, traffic: Traffic) -> Result<Socket, OpenError> {
         let socket = self.services.vacancy()?;
         let number = match service {

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use barewire::{Counters, DropReason, Fault};
-use barewire_hal_core::Instant;
+use barewire_hal_core::{Clock, Instant};
 use barewire_net::datagram::{
     Datagram, Network, OpenError, Receiver, Route, SendError, Socket, Traffic, Unroutable, Verdict,
 };
@@ -65,6 +65,10 @@ impl Drop for Host {
 }
 
 impl Network for Host {
+    fn now(&self) -> Instant {
+        Clock::now(&self.net)
+    }
+
     fn open(&mut self, service: u16, traffic: Traffic) -> Result<Socket, OpenError> {
         let mut world = self.net.world();
         let first = 0xc000 + world.random.below(0x2000) as u16;

@@ -1,12 +1,14 @@
 //! Endpoints, and the sockets that lead to them.
 
+use core::ops::{Index, IndexMut};
+
 use barewire_net::datagram::Socket;
+use barewire_queues::list::Link;
 use barewire_queues::{Bump, Slab};
 use barewire_transport::admission::JobKey;
 use zerocopy::FromZeros;
 
-use crate::list::Link;
-use crate::reports::{Outlet, Reports};
+use super::{Binding, CompletionQueues};
 use crate::{CompletionQueue, Counter, Endpoint, Failure, Limits, Operation, SetupError};
 
 /// What an endpoint promises.
@@ -76,7 +78,7 @@ pub struct EndpointState {
     pub inbox: Endpoint,
     /// How many other endpoints have it as their inbox.
     pub sharers: u32,
-    outlets: [Outlet; Operation::COUNT],
+    bindings: [Binding; Operation::COUNT],
     pub silent_transmits: bool,
     pub silent_receives: bool,
     pub stores_datagrams: bool,
@@ -95,15 +97,15 @@ pub struct EndpointState {
 
 impl EndpointState {
     #[inline(always)]
-    pub const fn outlet(&self, operation: Operation) -> Outlet {
-        self.outlets[operation as usize]
+    pub const fn binding(&self, operation: Operation) -> Binding {
+        self.bindings[operation as usize]
     }
 
-    pub fn report_to(&mut self, queue: u32, reports: &mut Reports<'_>) {
-        for outlet in &mut self.outlets {
-            reports.bind(*outlet, -1);
-            outlet.queue = queue;
-            reports.bind(*outlet, 1);
+    pub fn report_to(&mut self, queue: u32, cq: &mut CompletionQueues<'_>) {
+        for binding in &mut self.bindings {
+            cq.bind(*binding, -1);
+            binding.queue = queue;
+            cq.bind(*binding, 1);
         }
     }
 }
@@ -129,7 +131,7 @@ pub enum Spent {
 }
 
 pub struct Endpoints<'m> {
-    pub slab: Slab<'m, EndpointState>,
+    table: Slab<'m, EndpointState>,
     sockets: &'m mut [SocketState],
     /// The first `spent_len` are the spent sockets, of which the first `tried` could not be closed at once.
     spent: &'m mut [u16],
@@ -140,7 +142,7 @@ pub struct Endpoints<'m> {
 impl<'m> Endpoints<'m> {
     pub fn new(bump: &mut Bump<'m>, limits: &Limits) -> Self {
         Self {
-            slab: bump.slab(limits.endpoints),
+            table: bump.slab(limits.endpoints),
             sockets: bump.zeroed(limits.endpoints),
             spent: bump.zeroed(limits.endpoints),
             spent_len: 0,
@@ -152,14 +154,14 @@ impl<'m> Endpoints<'m> {
     pub fn open(
         &mut self,
         config: &EndpointConfig<'_, 'm>,
-        reports: &mut Reports<'m>,
+        cq: &mut CompletionQueues<'m>,
         open: impl FnOnce() -> Result<Socket, SetupError>,
     ) -> Result<Endpoint, SetupError> {
-        let mut outlets = [Outlet::default(); Operation::COUNT];
-        for (index, outlet) in outlets.iter_mut().enumerate() {
+        let mut bindings = [Binding::default(); Operation::COUNT];
+        for (index, binding) in bindings.iter_mut().enumerate() {
             let is_inbound = Operation::is_inbound(index);
             let queue = if is_inbound { config.receive_queue } else { config.transmit_queue };
-            *outlet = reports.outlet(queue, config.counters[index])?;
+            *binding = cq.binding(queue, config.counters[index])?;
         }
         if let Some(inbox) = config.inbox {
             let owner = self.get(inbox)?;
@@ -170,16 +172,16 @@ impl<'m> Endpoints<'m> {
                 ));
             }
         }
-        let limit = SetupError::Limit("endpoints", self.slab.capacity());
-        let vacancy = self.slab.vacancy().ok_or(limit)?;
+        let limit = SetupError::Limit("endpoints", self.table.capacity());
+        let vacancy = self.table.vacancy().ok_or(limit)?;
         let socket = open()?;
-        outlets.iter().for_each(|&outlet| reports.bind(outlet, 1));
+        bindings.iter().for_each(|&binding| cq.bind(binding, 1));
         let (key, state) = vacancy.fill(EndpointState {
             inbox: Endpoint::from_bits(0),
             sharers: 0,
             kind: config.kind,
             socket,
-            outlets,
+            bindings,
             silent_transmits: config.silent_transmits,
             silent_receives: config.silent_receives,
             stores_datagrams: config.stores_datagrams,
@@ -197,19 +199,19 @@ impl<'m> Endpoints<'m> {
             has_datagrams: config.kind == EndpointKind::Datagram,
         };
         if let Some(inbox) = config.inbox {
-            self.slab[inbox.0.index()].sharers += 1;
+            self.table[inbox.index()].sharers += 1;
         }
         Ok(Endpoint(key))
     }
 
     /// Takes an endpoint that has nothing to complete away from the application: from its queues, its
     /// counters, its inbox and new callers. Its handle is stale from now on.
-    pub fn detach(&mut self, endpoint: Endpoint, reports: &mut Reports<'m>) {
-        let index = endpoint.0.index();
-        self.slab.renew(index);
-        let state = &mut self.slab[index];
+    pub fn detach(&mut self, endpoint: Endpoint, cq: &mut CompletionQueues<'m>) {
+        let index = endpoint.index();
+        self.table.renew(index);
+        let state = &mut self.table[index];
         state.closed_as = Some(endpoint);
-        core::mem::take(&mut state.outlets).iter().for_each(|&outlet| reports.bind(outlet, -1));
+        core::mem::take(&mut state.bindings).iter().for_each(|&binding| cq.bind(binding, -1));
         self.sockets[usize::from(state.socket.0)].endpoint = Link::NONE;
         let inbox = state.inbox;
         if let Ok(inbox) = self.get_mut(inbox) {
@@ -218,10 +220,25 @@ impl<'m> Endpoints<'m> {
     }
 
     /// Frees a detached endpoint that has no peers.
-    pub fn free(&mut self, index: u32) {
-        if let Some(state) = self.slab.remove(index) {
+    pub fn free(&mut self, endpoint: Endpoint) {
+        if let Some(state) = self.table.remove(endpoint.index()) {
             self.leave_socket(state.socket);
         }
+    }
+
+    /// Every endpoint, open or closing.
+    pub fn iter(&self) -> impl Iterator<Item = (Endpoint, &EndpointState)> {
+        self.table.iter().map(|(index, state)| (Endpoint(self.table.key(index)), state))
+    }
+
+    /// Every index that an endpoint has had.
+    pub const fn indices(&self) -> core::ops::Range<u32> {
+        self.table.indices()
+    }
+
+    /// The endpoint that has `index`, open or closing.
+    pub fn at(&self, index: u32) -> Option<(Endpoint, &EndpointState)> {
+        Some((Endpoint(self.table.key(index)), self.table.at(index)?))
     }
 
     /// An endpoint that has receives of its own.
@@ -261,23 +278,40 @@ impl<'m> Endpoints<'m> {
 
     #[inline(always)]
     pub fn get(&self, endpoint: Endpoint) -> Result<&EndpointState, Failure> {
-        self.slab.get(endpoint.0).ok_or(Failure::Stale)
+        self.table.get(endpoint.0).ok_or(Failure::Stale)
     }
 
     #[inline(always)]
     pub fn get_mut(&mut self, endpoint: Endpoint) -> Result<&mut EndpointState, Failure> {
-        self.slab.get_mut(endpoint.0).ok_or(Failure::Stale)
+        self.table.get_mut(endpoint.0).ok_or(Failure::Stale)
     }
 
     #[inline(always)]
     pub fn on(&self, socket: Socket) -> Option<Endpoint> {
         let index = self.sockets.get(usize::from(socket.0))?.endpoint.get()?;
-        Some(Endpoint(self.slab.key(index)))
+        Some(Endpoint(self.table.key(index)))
     }
 
     /// The endpoint on `socket`, if that is a datagram endpoint.
     #[inline(always)]
     pub fn datagrams_on(&self, socket: Socket) -> Option<Endpoint> {
         self.sockets.get(usize::from(socket.0))?.has_datagrams.then(|| self.on(socket))?
+    }
+}
+
+/// By its index alone, so also for the handle that a closing endpoint had.
+impl Index<Endpoint> for Endpoints<'_> {
+    type Output = EndpointState;
+
+    #[inline(always)]
+    fn index(&self, endpoint: Endpoint) -> &EndpointState {
+        &self.table[endpoint.index()]
+    }
+}
+
+impl IndexMut<Endpoint> for Endpoints<'_> {
+    #[inline(always)]
+    fn index_mut(&mut self, endpoint: Endpoint) -> &mut EndpointState {
+        &mut self.table[endpoint.index()]
     }
 }

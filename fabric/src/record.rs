@@ -3,7 +3,7 @@
 //! A record is a kind, a byte that says which fields follow, the payload's length and an id; then
 //! those fields, of 8 bytes each; then the payload. Numbers are little-endian, and nothing is aligned.
 
-use barewire_transport::link::{VolatileSlice, VolatileSliceMut};
+use barewire_buffers::{VolatileSlice, VolatileSliceMut};
 use zerocopy::TryFromBytes;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
@@ -73,6 +73,10 @@ pub const VOID: u8 = 1 << 5;
 /// The message needs a grant, even if all of it comes without.
 pub const WANTS_GRANT: u8 = 1 << 6;
 
+/// Masks of a record's first two bytes, which are its kind and its flags.
+const UNKNOWN_FLAG: u16 = 1 << 15;
+const NOT_TAG_OR_DATA: u16 = !(0b11 << 8);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
     pub kind: Kind,
@@ -141,50 +145,36 @@ impl Header {
         record
     }
 
-    /// The same, unless `room` is too short.
-    #[inline(always)]
-    pub fn try_write<'a>(
-        &self,
-        room: &mut VolatileSliceMut<'a>,
-        payload: usize,
-    ) -> Option<VolatileSliceMut<'a>> {
-        if self.len() + payload <= room.len() { Some(self.write(room, payload)) } else { None }
-    }
-
     /// Takes a record off the front of `bytes`, unless it is malformed. Gives its payload too.
     #[inline(always)]
     pub fn read<'a>(bytes: &mut VolatileSlice<'a>) -> Option<(Self, VolatileSlice<'a>)> {
-        let prefix = bytes.take_word()?;
-        let mut header = Self::new(Kind::from_byte(prefix as u8)?, (prefix >> 32) as u32);
-        (header.tag, header.data) = (take_field(bytes, prefix, 0)?, take_field(bytes, prefix, 1)?);
-        header.offset = take_field(bytes, prefix, 2)?;
-        (header.total, header.extra) =
-            (take_field(bytes, prefix, 3)?, take_field(bytes, prefix, 4)?);
-        header.flags = (prefix >> 8) as u8 & (VOID | WANTS_GRANT);
-        (prefix & 0x8000 == 0).then_some(())?;
-        Some((header, bytes.take(usize::from((prefix >> 16) as u16))?))
+        Self::read_if(bytes, |prefix| prefix & UNKNOWN_FLAG == 0)
     }
 
     /// As [`read`](Self::read), for a whole [`message`](Self::message) alone.
     #[inline(always)]
     pub fn read_message<'a>(bytes: &mut VolatileSlice<'a>) -> Option<(Self, VolatileSlice<'a>)> {
-        let prefix = bytes.take_word()?;
-        (prefix & 0xfcff == Kind::Message as u64).then_some(())?;
-        let (tag, data) = (take_field(bytes, prefix, 0)?, take_field(bytes, prefix, 1)?);
-        let header = Self::message((prefix >> 32) as u32, tag, data);
-        Some((header, bytes.take(usize::from((prefix >> 16) as u16))?))
+        Self::read_if(bytes, |prefix| prefix & NOT_TAG_OR_DATA == Kind::Message as u16)
     }
 
-    /// The same, for one that has a tag. Gives its tag and its data.
+    /// The compiler leaves out the fields that `test` shows to be absent.
     #[inline(always)]
-    pub fn read_tagged<'a>(
+    fn read_if<'a>(
         bytes: &mut VolatileSlice<'a>,
-    ) -> Option<(u64, Option<u64>, VolatileSlice<'a>)> {
-        let mut header = bytes.take(PREFIX + 8)?;
-        let prefix = header.take_word()?;
-        (prefix & 0xfdff == 1 << 8 | Kind::Message as u64).then_some(())?;
-        let (tag, data) = (header.take_word()?, take_field(bytes, prefix, 1)?);
-        Some((tag, data, bytes.take(usize::from((prefix >> 16) as u16))?))
+        test: impl FnOnce(u16) -> bool,
+    ) -> Option<(Self, VolatileSlice<'a>)> {
+        let prefix = bytes.take_word().filter(|&it| test(it as u16))?;
+        let header = Self {
+            kind: Kind::from_byte(prefix as u8)?,
+            flags: (prefix >> 8) as u8 & (VOID | WANTS_GRANT),
+            id: (prefix >> 32) as u32,
+            tag: take_field(bytes, prefix, 0)?,
+            data: take_field(bytes, prefix, 1)?,
+            offset: take_field(bytes, prefix, 2)?,
+            total: take_field(bytes, prefix, 3)?,
+            extra: take_field(bytes, prefix, 4)?,
+        };
+        Some((header, bytes.take(usize::from((prefix >> 16) as u16))?))
     }
 }
 

@@ -1,10 +1,12 @@
 //! Memory that peers may reach, and the keys that let them.
 
-use barewire_buffers::UserBuffer;
-use barewire_queues::{Bump, Slab};
+use core::ops::{Index, IndexMut};
 
-use crate::list::{Buckets, Fifo, Link, queued};
-use crate::reports::Reports;
+use barewire_buffers::UserBuffer;
+use barewire_queues::list::{Buckets, Fifo, Link};
+use barewire_queues::{Bump, Slab, queued};
+
+use super::CompletionQueues;
 use crate::{Counter, Failure, Limits, Region, SetupError, derive};
 
 /// What peers may do to a region.
@@ -53,7 +55,7 @@ pub struct Registration<'m> {
     pub is_shared: bool,
 }
 
-pub struct Window<'m> {
+pub struct RegionState<'m> {
     pub buffer: UserBuffer<'m>,
     pub key: u64,
     pub counter: Link,
@@ -64,10 +66,10 @@ pub struct Window<'m> {
     base: u64,
     next: Link,
 }
-queued!(Window<'_>, 0, next);
+queued!(RegionState<'_>, u32, 0, next);
 
 pub struct Regions<'m> {
-    pub slab: Slab<'m, Window<'m>>,
+    slab: Slab<'m, RegionState<'m>>,
     by_key: Buckets<'m, Fifo>,
     seed: u128,
     keys_drawn: u64,
@@ -83,7 +85,7 @@ impl<'m> Regions<'m> {
     pub fn register(
         &mut self,
         request: &mut Registration<'m>,
-        reports: &mut Reports,
+        cq: &mut CompletionQueues,
     ) -> Result<Region, Failure> {
         let Registration { access, base, .. } = *request;
         if !request.buffer.is_contiguous()
@@ -92,7 +94,7 @@ impl<'m> Regions<'m> {
             return Err(Failure::Unsupported);
         }
         base.checked_add(request.buffer.len() as u64).ok_or(Failure::Range)?;
-        let counter = reports.link(request.counter)?;
+        let counter = cq.link(request.counter)?;
         let key = match request.key {
             Some(key) if self.find(key).is_some() => return Err(Failure::KeyInUse),
             Some(key) => key,
@@ -101,7 +103,7 @@ impl<'m> Regions<'m> {
         let most = self.slab.capacity() as u32;
         let vacancy = self.slab.vacancy().ok_or(Failure::TooManyRegions { most })?;
         let buffer = core::mem::take(&mut request.buffer);
-        let (region, _) = vacancy.fill(Window {
+        let (region, _) = vacancy.fill(RegionState {
             buffer,
             key,
             counter,
@@ -112,32 +114,39 @@ impl<'m> Regions<'m> {
             next: Link::NONE,
         });
         self.by_key.at_mut(key).push(&mut self.slab, region.index());
-        reports.bind_counter(counter, 1);
+        cq.bind_counter(counter, 1);
         Ok(Region(region))
     }
 
     pub fn deregister(
         &mut self,
         region: Region,
-        reports: &mut Reports,
+        cq: &mut CompletionQueues,
     ) -> Result<UserBuffer<'m>, SetupError> {
-        let Window { key, counter, receives: 0, .. } = *self.get(region)? else {
+        let RegionState { key, counter, receives: 0, .. } = *self.get(region)? else {
             return Err(SetupError::InUse(
                 "the region has a multi-receive; cancel it, and await its release",
             ));
         };
-        reports.bind_counter(counter, -1);
-        let index = self.by_key.at_mut(key).remove(&mut self.slab, |_, it| it.key == key);
-        Ok(index.and_then(|index| self.slab.remove(index)).ok_or(Failure::Stale)?.buffer)
+        cq.bind_counter(counter, -1);
+        self.by_key.at_mut(key).remove(&mut self.slab, region.0.index());
+        Ok(self.slab.remove(region.0.index()).ok_or(Failure::Stale)?.buffer)
+    }
+
+    /// Ends every region that no multi-receive is filling.
+    pub fn deregister_all(&mut self, cq: &mut CompletionQueues) {
+        for index in self.slab.indices() {
+            let _ = self.deregister(Region(self.slab.key(index)), cq);
+        }
     }
 
     #[inline]
-    pub fn get(&self, region: Region) -> Result<&Window<'m>, Failure> {
+    pub fn get(&self, region: Region) -> Result<&RegionState<'m>, Failure> {
         self.slab.get(region.0).ok_or(Failure::Stale)
     }
 
     #[inline]
-    pub fn get_mut(&mut self, region: Region) -> Result<&mut Window<'m>, Failure> {
+    pub fn get_mut(&mut self, region: Region) -> Result<&mut RegionState<'m>, Failure> {
         self.slab.get_mut(region.0).ok_or(Failure::Stale)
     }
 
@@ -151,16 +160,16 @@ impl<'m> Regions<'m> {
         wanted: Access,
     ) -> Option<(Region, usize)> {
         let index = self.find(address.key)?;
-        let window = &self.slab[index];
-        let offset = address.offset.checked_sub(window.base)?;
-        let is_inside = offset.checked_add(len)? <= window.buffer.len() as u64;
-        (is_inside && window.access.allows(wanted))
+        let state = &self.slab[index];
+        let offset = address.offset.checked_sub(state.base)?;
+        let is_inside = offset.checked_add(len)? <= state.buffer.len() as u64;
+        (is_inside && state.access.allows(wanted))
             .then(|| (Region(self.slab.key(index)), offset as usize))
     }
 
     #[inline]
     fn find(&self, key: u64) -> Option<u32> {
-        Some(self.by_key.at(key).find(&self.slab, |_, it| it.key == key)?.index)
+        self.by_key.at(key).iter(&self.slab).find(|it| it.1.key == key).map(|it| it.0)
     }
 
     fn draw_key(&mut self) -> u64 {
@@ -171,5 +180,22 @@ impl<'m> Regions<'m> {
                 return key;
             }
         }
+    }
+}
+
+/// For a region that is known to be open.
+impl<'m> Index<Region> for Regions<'m> {
+    type Output = RegionState<'m>;
+
+    #[inline(always)]
+    fn index(&self, region: Region) -> &Self::Output {
+        &self.slab[region.0.index()]
+    }
+}
+
+impl IndexMut<Region> for Regions<'_> {
+    #[inline(always)]
+    fn index_mut(&mut self, region: Region) -> &mut Self::Output {
+        &mut self.slab[region.0.index()]
     }
 }

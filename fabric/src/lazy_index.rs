@@ -6,15 +6,15 @@
 
 use core::mem;
 
-use barewire_queues::{Bump, Slab};
+use barewire_queues::list::{Link, spread};
+use barewire_queues::{Bump, Id, Slab};
 
 use crate::HAS_RELIABLE;
-use crate::list::{Link, spread};
 
 /// So many records are quickly searched, or moved.
 pub const FEW: usize = 64;
 
-pub struct Finder<'m, T> {
+pub struct LazyIndex<'m, T> {
     key_of: fn(&T) -> u64,
     /// The entry after each in its bucket, and then the first of each bucket.
     links: &'m mut [Link],
@@ -27,17 +27,17 @@ pub struct Finder<'m, T> {
 /// How far a search has got. Records may be removed while it goes on, but not added.
 pub struct Search {
     key: Option<u64>,
-    next: Link,
+    next: Option<u32>,
     /// It goes through the slab, and not through a bucket.
     pub is_scan: bool,
 }
 
 impl Search {
     /// For every record.
-    pub const ALL: Self = Self { key: None, next: Link::to(0), is_scan: true };
+    pub const ALL: Self = Self { key: None, next: Some(0), is_scan: true };
 }
 
-impl<'m, T> Finder<'m, T> {
+impl<'m, T> LazyIndex<'m, T> {
     /// For a slab of `capacity` records, whose keys change only if they are noted again.
     pub fn new(bump: &mut Bump<'m>, capacity: usize, key_of: fn(&T) -> u64) -> Self {
         let entries = if HAS_RELIABLE && capacity > FEW { capacity } else { 0 };
@@ -48,43 +48,52 @@ impl<'m, T> Finder<'m, T> {
 
     /// To be told of each record that is added.
     #[inline(always)]
-    pub fn note(&mut self, slab: &Slab<T>, index: u32) {
+    pub fn note<I: Id>(&mut self, slab: &Slab<T, I>, id: I) {
         if HAS_RELIABLE && self.credit > 0 {
             self.credit -= 1;
-            self.link(&slab[index], index);
+            self.link(&slab[id], id.index());
         }
     }
 
     /// Starts a search for the records that have `key`.
-    pub fn search(&mut self, slab: &Slab<T>, key: u64) -> Search {
+    pub fn search<I: Id>(&mut self, slab: &Slab<T, I>, key: u64) -> Search {
         let size = slab.indices().end;
         if !HAS_RELIABLE || size as usize <= FEW {
             return Search { key: Some(key), ..Search::ALL };
         }
         if mem::replace(&mut self.credit, size) == 0 {
-            slab.iter().for_each(|(index, record)| self.link(record, index));
+            slab.iter().for_each(|(id, record)| self.link(record, id.index()));
         }
-        Search { key: Some(key), next: self.links[self.bucket(key)], is_scan: false }
+        Search { key: Some(key), next: self.links[self.bucket(key)].get(), is_scan: false }
     }
 
     /// The next record that `search` is for.
-    pub fn next(&mut self, slab: &Slab<T>, search: &mut Search) -> Option<u32> {
+    pub fn next<I: Id>(&mut self, slab: &Slab<T, I>, search: &mut Search) -> Option<I> {
         loop {
-            let index = search.next.get().filter(|&it| it < slab.indices().end)?;
-            search.next = Link::to(index + 1);
+            let index = search.next.filter(|&it| it < slab.indices().end)?;
+            let record = slab.at(I::from_index(index));
+            search.next = Some(index + 1);
             if HAS_RELIABLE && !search.is_scan {
-                search.next = self.links[index as usize];
-                if slab.at(index).is_none() {
+                search.next = self.links[index as usize].get();
+                if record.is_none() {
                     self.unlink(index);
                 }
             }
-            if slab
-                .at(index)
-                .is_some_and(|it| search.key.is_none_or(|key| key == (self.key_of)(it)))
-            {
-                return Some(index);
+            if record.is_some_and(|it| search.key.is_none_or(|key| key == (self.key_of)(it))) {
+                return Some(I::from_index(index));
             }
         }
+    }
+
+    /// The first record that has `key`, and satisfies `test`.
+    pub fn find<I: Id>(
+        &mut self,
+        slab: &Slab<T, I>,
+        key: u64,
+        test: impl Fn(&T) -> bool,
+    ) -> Option<I> {
+        let mut search = self.search(slab, key);
+        core::iter::from_fn(|| self.next(slab, &mut search)).find(|&it| test(&slab[it]))
     }
 
     /// Where in `links` the bucket of `key` is.
@@ -127,26 +136,26 @@ mod tests {
     /// A key, and how often it has been read.
     type Record = (u64, Cell<u32>);
 
-    fn with_table(test: impl FnOnce(&mut Slab<Record>, &mut Finder<Record>)) {
+    fn with_table(test: impl FnOnce(&mut Slab<Record>, &mut LazyIndex<Record>)) {
         let mut block = std::vec![MaybeUninit::uninit(); 1 << 17];
         let bump = &mut Bump::new(&mut block);
         let key_of = |it: &Record| {
             it.1.update(|reads| reads + 1);
             it.0
         };
-        test(&mut bump.slab(CAPACITY), &mut Finder::new(bump, CAPACITY, key_of));
+        test(&mut bump.slab(CAPACITY), &mut LazyIndex::new(bump, CAPACITY, key_of));
     }
 
-    fn add(slab: &mut Slab<Record>, finder: &mut Finder<Record>, key: u64) {
+    fn add(slab: &mut Slab<Record>, lazy: &mut LazyIndex<Record>, key: u64) {
         if let Ok(added) = slab.insert((key, Cell::new(0))) {
-            finder.note(slab, added.index());
+            lazy.note(slab, added.index());
         }
     }
 
     /// Removes the records that have `key`, and says where they were.
-    fn take(slab: &mut Slab<Record>, finder: &mut Finder<Record>, key: u64) -> Vec<u32> {
-        let (mut search, mut taken) = (finder.search(slab, key), Vec::new());
-        while let Some(index) = finder.next(slab, &mut search) {
+    fn take(slab: &mut Slab<Record>, lazy: &mut LazyIndex<Record>, key: u64) -> Vec<u32> {
+        let (mut search, mut taken) = (lazy.search(slab, key), Vec::new());
+        while let Some(index) = lazy.next(slab, &mut search) {
             slab.remove(index);
             taken.push(index);
         }
@@ -156,7 +165,7 @@ mod tests {
 
     #[test]
     fn a_search_finds_what_a_scan_does_whether_or_not_the_table_was_kept() {
-        with_table(|slab, finder| {
+        with_table(|slab, lazy| {
             let mut count = 0;
             let mut below = |end: u64| {
                 count += 1;
@@ -166,24 +175,24 @@ mod tests {
                 // Some rounds outlast the credit.
                 for _ in 0..below(if round % 10 == 9 { 4000 } else { 30 }) {
                     slab.remove(below(CAPACITY as u64) as u32);
-                    add(slab, finder, below(50));
+                    add(slab, lazy, below(50));
                 }
                 let key = below(50);
                 let wanted: Vec<_> =
                     slab.iter().filter(|it| it.1.0 == key).map(|it| it.0).collect();
-                assert_eq!(take(slab, finder, key), wanted);
+                assert_eq!(take(slab, lazy, key), wanted);
             }
         });
     }
 
     #[test]
     fn a_search_for_each_record_reads_each_only_a_few_times() {
-        with_table(|slab, finder| {
-            (0..CAPACITY as u64).for_each(|key| add(slab, finder, key));
+        with_table(|slab, lazy| {
+            (0..CAPACITY as u64).for_each(|key| add(slab, lazy, key));
             for key in 0..CAPACITY as u64 {
-                let mut search = finder.search(slab, key);
-                assert_eq!(finder.next(slab, &mut search), Some(key as u32));
-                assert_eq!(finder.next(slab, &mut search), None);
+                let mut search = lazy.search(slab, key);
+                assert_eq!(lazy.next(slab, &mut search), Some(key as u32));
+                assert_eq!(lazy.next(slab, &mut search), None);
             }
             assert!(slab.iter().all(|(_, it)| it.1.get() <= 8));
         });
