@@ -8,6 +8,8 @@ use barewire::{Arena, Error, Port, PortSpec};
 
 use crate::{BURST, accesses, counted};
 
+const BYTES: &[u8; 8] = &[7; 8];
+
 struct End<'m> {
     worker: Worker<'m>,
     queue: CompletionQueue<'m>,
@@ -29,8 +31,9 @@ impl<'m> End<'m> {
     }
 }
 
-/// Sends `at_once` messages and waits for them, again and again. `pass` lets the network work.
-fn exchange<const TAGGED: bool>(
+/// Sends `at_once` messages and waits for them, again and again. `pass` lets the network work. A message
+/// is injected, unless it is to be `SIGNALLED`.
+fn exchange<const TAGGED: bool, const SIGNALLED: bool>(
     [a, b]: [Worker<'_>; 2],
     (rounds, at_once): (u32, usize),
     pass: impl Fn(),
@@ -41,24 +44,35 @@ fn exchange<const TAGGED: bool>(
     for _ in 0..rounds as usize * BURST / at_once {
         counted(|| {
             for _ in 0..at_once {
-                let inject = a.worker.inject(peer, &[7; 8]);
-                if TAGGED { inject.tag(1) } else { inject }.post().expect("room for a send");
+                let worker = &mut a.worker;
+                let send =
+                    if SIGNALLED { worker.send(peer, BYTES) } else { worker.inject(peer, BYTES) };
+                if TAGGED { send.tag(1) } else { send }.post().expect("room for a send");
             }
         });
-        let mut left = at_once;
-        while left > 0 {
-            counted(|| a.worker.poll())?;
-            pass();
+        let (mut unreceived, mut unsignalled) = (at_once, if SIGNALLED { at_once } else { 0 });
+        while unreceived + unsignalled > 0 {
             counted(|| {
-                b.worker.poll().map(|_| {
-                    while let Some(done) = b.queue.pop() {
-                        assert_eq!(done.bytes(), [7; 8]);
-                        b.expect::<TAGGED>(done.into_buffer().expect("its buffer"));
-                        left -= 1;
+                a.worker.poll().map(|_| {
+                    while SIGNALLED && let Some(done) = a.queue.pop() {
+                        assert_eq!(done.result(), Ok(()));
+                        unsignalled -= 1;
                     }
                 })
             })?;
             pass();
+            if unreceived > 0 {
+                counted(|| {
+                    b.worker.poll().map(|_| {
+                        while let Some(done) = b.queue.pop() {
+                            assert_eq!(done.bytes(), BYTES);
+                            b.expect::<TAGGED>(done.into_buffer().expect("its buffer"));
+                            unreceived -= 1;
+                        }
+                    })
+                })?;
+                pass();
+            }
         }
     }
     // Each would wait for the other's goodbye.
@@ -67,10 +81,18 @@ fn exchange<const TAGGED: bool>(
 }
 
 pub fn run(case: &str, rounds: u32) -> Result<[u64; 2], Error> {
-    if case == "shm" {
-        let open = || Worker::open(&"shm".parse()?);
-        return exchange::<true>([open()?, open()?], (rounds, BURST), || {}).map(|()| [0; 2]);
+    let (case, at_once) = case.strip_suffix("-alone").map_or((case, BURST), |it| (it, 1));
+    let (work, open) = ((rounds, at_once), || Worker::open(&"shm".parse()?));
+    match case {
+        "shm" => exchange::<true, false>([open()?, open()?], work, || {}).map(|()| [0; 2]),
+        "shm-signalled" => exchange::<true, true>([open()?, open()?], work, || {}).map(|()| [0; 2]),
+        "datagram" => between_nics::<false>(work),
+        "tagged" => between_nics::<true>(work),
+        _ => panic!("{case:?} is not a case"),
     }
+}
+
+fn between_nics<const TAGGED: bool>(work: (u32, usize)) -> Result<[u64; 2], Error> {
     let lab = Lab::new();
     let (switch, nics) =
         (lab.switch(), [(); 2].map(|()| lab.add(Model::Virtio(VirtioOptions::new()))));
@@ -83,11 +105,6 @@ pub fn run(case: &str, rounds: u32) -> Result<[u64; 2], Error> {
     };
     let (workers, pass) = ([open(0)?, open(1)?], || lab.advance(Duration::from_micros(5)));
     lab.advance(Duration::from_millis(100));
-    match case {
-        "datagram" => exchange::<false>(workers, (rounds, BURST), pass),
-        "tagged" => exchange::<true>(workers, (rounds, BURST), pass),
-        "tagged-alone" => exchange::<true>(workers, (rounds, 1), pass),
-        _ => panic!("{case:?} is not a case"),
-    }?;
+    exchange::<TAGGED, false>(workers, work, pass)?;
     Ok(accesses(&nics[0]))
 }

@@ -15,11 +15,11 @@ use crate::workspace::side_target;
 
 pub const VALGRIND: Tool = Tool { program: "valgrind", package: "valgrind" };
 pub const A_FRAME: f64 = 125.0;
-const BURST: u32 = 32;
+pub const BURST: u32 = 32;
 
 /// A case of `tests/cost`, what it counts, and the most instructions for one.
 #[rustfmt::skip]
-const BUDGETS: [(&str, &str, f64); 12] = [
+const BUDGETS: [(&str, &str, f64); 15] = [
     ("virtio-split", "a frame", A_FRAME),
     ("virtio-packed", "a frame", A_FRAME),
     ("virtio-split-polling", "a frame", A_FRAME),
@@ -32,6 +32,9 @@ const BUDGETS: [(&str, &str, f64); 12] = [
     ("tagged", "a message", 900.0),
     ("tagged-alone", "a message", 6000.0),
     ("shm", "a message", 780.0),
+    ("shm-alone", "a message", 2000.0),
+    ("shm-signalled", "a message", 2000.0),
+    ("shm-signalled-alone", "a message", 2000.0),
 ];
 
 /// The step of `cargo xtask test`.

@@ -39,7 +39,8 @@ pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
             report.add(&format!("{name}: system calls"), calls as f64, Goal::AtMost(0.0), detail);
         }
     }
-    budget::measure(bench.sh, &bench.program("cost"), |name| bench.wants(name), report)
+    budget::measure(bench.sh, &bench.program("cost"), |name| bench.wants(name), report)?;
+    super::provider::run(bench, report)
 }
 
 /// Starts `command`, which ends in the program's name, forwarding on a device of its own.

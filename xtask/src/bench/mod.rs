@@ -11,6 +11,7 @@ mod pairing;
 mod placement;
 mod plot;
 mod process;
+mod provider;
 mod reliable;
 mod report;
 mod scale;

@@ -20,7 +20,7 @@ use super::process::Process;
 use super::report::{Goal, Report};
 use super::udp::{PEER, build_peer};
 use crate::namespace::Namespace;
-use crate::tools::{self, conda};
+use crate::tools;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -164,7 +164,7 @@ pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
     // `ucx_perftest` listens on every interface.
     tools::need_root("cargo xtask bench shm")?;
     tools::need(bench.sh, &[tools::IP, tools::CC])?;
-    let ucx = &conda::environment(bench.sh, "ucx-1.22", &["ucx=1.22"])?;
+    let ucx = &tools::ucx(bench.sh)?;
     build_peer(bench)?;
     let _inside = Namespace::new()?.enter()?;
     cmd!(bench.sh, "ip link set lo up").quiet().run()?;

@@ -25,10 +25,10 @@ const BUGS: [Bug; 13] = [
     Bug {
         name: "a fetch-add applied twice",
         file: "fabric/src/protocol/remote.rs",
-        right: "self.await_notice(header.data)?;\n        if fetches {",
-        wrong: "self.await_notice(header.data)?;
-            if fetches && self.await_answer(talk).is_err() {
-                self.take_atomic(talk, Header { kind: Kind::Atomic, ..header }, payload.into())?;
+        right: "wait_for_notice(cx, header.data)?;\n    if fetches {",
+        wrong: "wait_for_notice(cx, header.data)?;
+            if fetches && wait_for_answer(conn, cx).is_err() {
+                on_atomic(conn, cx, &Header { kind: Kind::Atomic, ..*header }, payload.into())?;
             }
             if fetches {",
     },
@@ -52,26 +52,26 @@ const BUGS: [Bug; 13] = [
     Bug {
         name: "a message that overtakes a held one",
         file: "fabric/src/protocol/message.rs",
-        right: "found.serial < limit",
-        wrong: "found.serial != limit",
+        right: "cx.receives.serial(it) < limit",
+        wrong: "cx.receives.serial(it) != limit",
     },
     Bug {
         name: "a reply that reaches a later life",
         file: "fabric/src/protocol/lives.rs",
-        right: "self.restamp(peer, Failure::Reset);",
-        wrong: "",
+        right: "restamp(conn, cx, peer, Failure::Reset);",
+        wrong: "let _ = conn;",
     },
     Bug {
         name: "a close that leaves its last message behind",
         file: "fabric/src/protocol/closing.rs",
-        right: "self.talks.slab[talk].orphans == 0)",
-        wrong: "self.talks.slab[talk].orphans <= 1)",
+        right: "conn.tx.orphans == 0)",
+        wrong: "conn.tx.orphans <= 1)",
     },
     Bug {
         name: "a stalled peer that holds every send slot",
-        file: "fabric/src/reports.rs",
-        right: "(has_share && self.has_spare()",
-        wrong: "(has_share && held > 0 && self.has_spare()",
+        file: "fabric/src/services/cq.rs",
+        right: "has_share && self.has_spare()",
+        wrong: "has_share && held > 0 && self.has_spare()",
     },
     Bug {
         name: "a cancelled message that arrives as zeros",
@@ -87,19 +87,19 @@ const BUGS: [Bug; 13] = [
     },
     Bug {
         name: "a connection that one ICMP error ends",
-        file: "transport/src/reliable/bounce.rs",
+        file: "transport/src/reliable/icmp.rs",
         right: "(State::Open, true) => (GRACE, GAP)",
         wrong: "(State::Open, true) => (Duration::ZERO, GAP)",
     },
     Bug {
         name: "a stalled worker's ring that nobody else polls",
-        file: "drivers/src/port/group/member.rs",
+        file: "port/src/group/member.rs",
         right: "u32::from(self.is_unattended(queue))",
         wrong: "u32::from(!self.group.directory.is_member(queue))",
     },
     Bug {
         name: "a worker that takes another's flow",
-        file: "transport/src/inet/steer.rs",
+        file: "net/stack/src/inet/steer.rs",
         right: "is_forced: !is_reliable",
         wrong: "is_forced: true",
     },

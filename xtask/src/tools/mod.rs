@@ -89,6 +89,11 @@ fn qemu_version(banner: &str) -> Option<(u32, u32)> {
     Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
 }
 
+/// The prefix that has UCX 1.22.
+pub fn ucx(sh: &Shell) -> Result<PathBuf> {
+    conda::environment(sh, "ucx-1.22", &["ucx=1.22"])
+}
+
 /// Fails unless this is root, saying how to run `command` as root.
 pub fn need_root(command: &str) -> Result<(), Unavailable> {
     let remedy = || Unavailable::new("root", format!("run `sudo -E env PATH=\"$PATH\" {command}`"));
