@@ -9,7 +9,7 @@
 //! | `info` | `fi_getinfo`: what is offered, and whether that meets the hints |
 //! | `objects` | What C opens, binds and closes |
 //! | `calls` | The data path's entries, each of which describes one operation |
-//! | `station` | A worker behind its lock: where operations start, complete and are waited for |
+//! | `domain` | A worker behind its lock: where operations start, complete and are waited for |
 //!
 //! An `unsafe extern "C" fn` is an entry of an operation table. It takes its arguments to be as
 //! libfabric's manual says, and runs its body under `status::guard`.
@@ -35,11 +35,11 @@ mod abi;
 mod address;
 mod c;
 mod calls;
+mod domain;
 mod host;
 mod info;
 mod objects;
 mod settings;
-mod station;
 
 use self::abi::{Entry, fi_provider, version};
 

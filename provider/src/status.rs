@@ -9,8 +9,8 @@ use barewire::fabric::{Failure, Refused};
 
 use crate::abi::*;
 use crate::c;
+use crate::domain::hold;
 use crate::host::c_string;
-use crate::station::hold;
 
 /// One of libfabric's error numbers, which is positive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

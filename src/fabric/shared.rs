@@ -1,16 +1,15 @@
 //! A worker for several threads, and the thread that polls it while they are busy.
 
-use std::ops::DerefMut;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use core::convert::Infallible;
+use core::fmt;
+use core::ops::{Deref, DerefMut};
+use core::time::Duration;
+use std::os::fd::BorrowedFd;
+
+use barewire_progress::{Polled, Progress};
 
 use super::Worker;
 use crate::{Error, ErrorKind};
-
-/// The most polls that the progress thread makes before it lets others have the lock.
-const POLLS_A_TURN: usize = 16;
 
 /// A [`Worker`] behind a lock, which a thread of its own can keep polled.
 ///
@@ -34,65 +33,85 @@ const POLLS_A_TURN: usize = 16;
 /// assert_eq!(done.bytes(), b"hello");
 /// # Ok::<(), barewire::Error>(())
 /// ```
-#[derive(Debug)]
-pub struct SharedWorker {
-    worker: Arc<Mutex<Worker<'static>>>,
-    progress: Option<Progress>,
-}
+pub struct SharedWorker(Progress<Inner>);
 
-#[derive(Debug)]
-struct Progress {
-    /// Dropping it stops the thread.
-    alive: mpsc::Sender<()>,
-    thread: JoinHandle<()>,
-    process: u32,
-}
+/// Keeps the trait out of [`Worker`]'s API.
+struct Inner(Worker<'static>);
+
+struct Guard<'a>(barewire_progress::Guard<'a, Inner>);
 
 impl SharedWorker {
     /// Shares `worker`, which is polled only by those who lock it.
     pub fn new(worker: Worker<'static>) -> Self {
-        Self { worker: Arc::new(Mutex::new(worker)), progress: None }
+        Self(Progress::new(Inner(worker)))
     }
 
-    /// Shares `worker`, and starts a thread that polls it every `interval`, and without a pause for as
-    /// long as that finds work. The thread never waits for the lock.
+    /// Shares `worker`, and starts a thread that takes over once nobody has polled it for `interval`. Until
+    /// the next [`lock`](Self::lock), the thread then answers peers at once, and sleeps in between. When
+    /// the process exits, it delivers what the worker has accepted.
     pub fn with_progress(worker: Worker<'static>, interval: Duration) -> Result<Self, Error> {
-        let (mut shared, (alive, stop)) = (Self::new(worker), mpsc::channel());
-        let worker = shared.worker.clone();
-        let keep_polling = move || {
-            let mut pause = interval;
-            while stop.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-                // A fault stays, for the owner's next poll to report.
-                let is_busy = worker.try_lock().is_ok_and(|mut worker| {
-                    (0..POLLS_A_TURN).all(|_| worker.poll().is_ok_and(|work| work > 0))
-                });
-                pause = if is_busy { Duration::ZERO } else { interval };
-                thread::yield_now();
-            }
+        let start = || {
+            // SAFETY: the worker keeps it open.
+            let descriptor = worker.descriptor().map(|it| unsafe { BorrowedFd::borrow_raw(it) });
+            let descriptor = descriptor.map(|it| it.try_clone_to_owned()).transpose()?;
+            Progress::start(Inner(worker), descriptor, interval)
         };
-        let thread = thread::Builder::new().name("barewire".into()).spawn(keep_polling);
-        let thread = thread
-            .map_err(|why| Error::new(ErrorKind::Exhausted, why).about("the progress thread"))?;
-        shared.progress = Some(Progress { alive, thread, process: std::process::id() });
-        Ok(shared)
+        let refusal = |why| Error::new(ErrorKind::Exhausted, why).about("the progress thread");
+        start().map(Self).map_err(refusal)
     }
 
     /// Waits for the worker, and takes it. A wait on the worker keeps the lock.
+    ///
+    /// # Panics
+    ///
+    /// If this thread has it already.
+    #[inline]
     pub fn lock(&self) -> impl DerefMut<Target = Worker<'static>> {
-        // The worker calls no code of the user's in the middle of a change.
-        self.worker.lock().unwrap_or_else(PoisonError::into_inner)
+        Guard(self.0.lock())
     }
 }
 
-impl Drop for SharedWorker {
-    fn drop(&mut self) {
-        match self.progress.take() {
-            Some(Progress { alive, thread, process }) if process == std::process::id() => {
-                drop(alive);
-                let _ = thread.join();
-            }
-            // A forked child has no such thread.
-            progress => std::mem::forget(progress),
-        }
+impl Polled for Inner {
+    /// Its users wait on the worker itself.
+    type Interest = Infallible;
+
+    fn is_met(&mut self, interest: Infallible) -> bool {
+        match interest {}
+    }
+
+    #[inline]
+    fn polls(&self) -> u32 {
+        self.0.inner.polls()
+    }
+
+    fn stand_in(&mut self) -> Duration {
+        // A fault stays, for the owner's next poll to report.
+        self.0.arm().unwrap_or(Duration::MAX)
+    }
+
+    fn deliver_before_exit(&mut self) {
+        self.0.deliver_before_exit();
+    }
+}
+
+impl Deref for Guard<'_> {
+    type Target = Worker<'static>;
+
+    #[inline]
+    fn deref(&self) -> &Worker<'static> {
+        &self.0.0
+    }
+}
+
+impl DerefMut for Guard<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Worker<'static> {
+        &mut self.0.0
+    }
+}
+
+impl fmt::Debug for SharedWorker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SharedWorker").finish_non_exhaustive()
     }
 }

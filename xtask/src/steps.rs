@@ -173,7 +173,9 @@ fn mock(sh: &Shell) -> Result<()> {
 fn loom(sh: &Shell) -> Result<()> {
     let _flags = sh.push_env("RUSTFLAGS", "--cfg loom");
     let _target = sh.push_env("CARGO_TARGET_DIR", side_target(sh, "loom"));
-    let test = || cmd!(sh, "cargo test --lib -p barewire-dma -p barewire-queues loom");
+    let test = || {
+        cmd!(sh, "cargo test --lib -p barewire-dma -p barewire-progress -p barewire-queues loom")
+    };
     let listed = test().args(["--", "--list"]).read()?;
     ensure!(listed.contains(": test"), "no test has `loom` in its name");
     Ok(test().run()?)

@@ -117,6 +117,12 @@ impl<'m, N: Network, S: Connector> Worker<'m, N, S> {
         &self.engine.cx.limits
     }
 
+    /// How many times it has been polled. It wraps.
+    #[inline]
+    pub fn polls(&self) -> u32 {
+        self.engine.polls
+    }
+
     /// The clock's last reading, which is that of the last poll unless shared memory is busy.
     pub fn now(&self) -> Instant {
         self.links.pace.now

@@ -8,8 +8,8 @@ use libc::{EINVAL, EMSGSIZE, EOPNOTSUPP};
 use super::{Unused, memory, null, submit};
 use crate::abi::*;
 use crate::c::{self, Out, given};
+use crate::domain::{Action, TxRequest};
 use crate::objects::{Ep, Object};
-use crate::station::{Action, Order};
 use crate::status::{Errno, Result, Status, guard, only};
 
 pub const OPERATIONS: &fi_ops_atomic = table!(fi_ops_atomic {
@@ -177,7 +177,7 @@ impl Call {
             };
             submit(
                 ep,
-                Order {
+                TxRequest {
                     action,
                     memory: memory(results.as_ptr(), results.len(), 0)?,
                     to,

@@ -3,8 +3,8 @@
 use super::{Unused, buffer, memory, null, one, submit};
 use crate::abi::*;
 use crate::c;
+use crate::domain::{Action, Memory, RxRequest, TxRequest};
 use crate::objects::{Ep, Object};
-use crate::station::{Action, Memory, Order, Wanted};
 use crate::status::{Result, Status, guard, only};
 
 pub const PLAIN: &fi_ops_msg =
@@ -46,7 +46,7 @@ unsafe fn transmit(
         let flags = flags | it.data.map_or(0, |_| FI_REMOTE_CQ_DATA);
         submit(
             ep,
-            Order {
+            TxRequest {
                 action,
                 memory,
                 to: it.to,
@@ -65,9 +65,9 @@ unsafe fn transmit(
 unsafe fn copy(ep: &Ep, start: *const u8, len: usize, it: Envelope) -> Result {
     // SAFETY: the caller's promise.
     let bytes = unsafe { c::array(start, len) }?;
-    ep.station.with(
+    ep.core.with(
         #[inline(always)]
-        |state| state.inject(ep.site, bytes, it.to, it.tag, it.data),
+        |state| state.inject(ep.index, bytes, it.to, it.tag, it.data),
     )
 }
 
@@ -75,29 +75,29 @@ unsafe fn copy(ep: &Ep, start: *const u8, len: usize, it: Envelope) -> Result {
 ///
 /// `list` has `count` buffers, which are the receive's until it completes.
 #[inline(never)]
-unsafe fn receive(ep: &Ep, list: *const iovec, count: usize, wanted: &Wanted) -> Status {
+unsafe fn receive(ep: &Ep, list: *const iovec, count: usize, request: &RxRequest) -> Status {
     // SAFETY: the caller's promise.
-    guard(|| unsafe { receive_inline(ep, c::array(list, count)?, *wanted) })
+    guard(|| unsafe { receive_inline(ep, c::array(list, count)?, *request) })
 }
 
 /// # Safety
 ///
 /// As for [`receive`].
 #[inline(always)]
-unsafe fn receive_inline(ep: &Ep, parts: &[iovec], wanted: Wanted) -> Result {
+unsafe fn receive_inline(ep: &Ep, parts: &[iovec], request: RxRequest) -> Result {
     // SAFETY: the caller's promise.
     unsafe {
         match *parts {
-            [it] if wanted.flags & !(FI_COMPLETION | FI_MORE) == 0 => {
+            [it] if request.flags & !(FI_COMPLETION | FI_MORE) == 0 => {
                 // Programs that expect only empty messages post a null buffer with any length.
                 let buffer =
                     buffer(it.iov_base, if it.iov_base.is_null() { 0 } else { it.iov_len })?;
-                ep.station.with(
+                ep.core.with(
                     #[inline(always)]
-                    |state| state.receive(ep.site, buffer, &wanted),
+                    |state| state.receive(ep.index, buffer, &request),
                 )
             }
-            _ => receive_otherwise(ep, parts, &{ wanted }),
+            _ => receive_otherwise(ep, parts, &{ request }),
         }
     }
 }
@@ -106,34 +106,34 @@ unsafe fn receive_inline(ep: &Ep, parts: &[iovec], wanted: Wanted) -> Result {
 ///
 /// As for [`receive`].
 #[inline(never)]
-unsafe fn receive_otherwise(ep: &Ep, parts: &[iovec], wanted: &Wanted) -> Result {
-    let has = |flag| wanted.flags & flag != 0;
-    let special = if wanted.tag.is_some() { FI_PEEK | FI_CLAIM | FI_DISCARD } else { 0 };
+unsafe fn receive_otherwise(ep: &Ep, parts: &[iovec], request: &RxRequest) -> Result {
+    let has = |flag| request.flags & flag != 0;
+    let special = if request.tag.is_some() { FI_PEEK | FI_CLAIM | FI_DISCARD } else { 0 };
     // Programs pass FI_REMOTE_CQ_DATA to say that they expect some, and it is always given.
-    only(wanted.flags, FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA | FI_MULTI_RECV | special)?;
+    only(request.flags, FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA | FI_MULTI_RECV | special)?;
     require!(
         !has(FI_DISCARD) || has(FI_PEEK) != has(FI_CLAIM),
         FI_EBADFLAGS,
         "FI_DISCARD needs one of FI_PEEK and FI_CLAIM"
     );
     // SAFETY: the caller's promise.
-    ep.station.with(|state| unsafe {
+    ep.core.with(|state| unsafe {
         match parts {
-            _ if has(FI_PEEK) => state.peek(ep.site, wanted),
-            _ if has(FI_DISCARD) => state.receive_any(ep.site, Memory::Parts(Vec::new()), wanted),
+            _ if has(FI_PEEK) => state.peek(ep.index, request),
+            _ if has(FI_DISCARD) => state.receive_any(ep.index, Memory::Parts(Vec::new()), request),
             [it] if has(FI_MULTI_RECV) => state.receive_many(
-                ep.site,
+                ep.index,
                 buffer(it.iov_base, it.iov_len)?,
                 it.iov_base.expose_provenance(),
-                wanted,
+                request,
             ),
             _ if has(FI_MULTI_RECV) => {
                 Err(refusal!(libc::EINVAL, "a multi-receive has one buffer"))
             }
             [it] if !has(FI_CLAIM) => {
-                state.receive(ep.site, buffer(it.iov_base, it.iov_len)?, wanted)
+                state.receive(ep.index, buffer(it.iov_base, it.iov_len)?, request)
             }
-            _ => state.receive_any(ep.site, memory(parts.as_ptr(), parts.len(), 0)?, wanted),
+            _ => state.receive_any(ep.index, memory(parts.as_ptr(), parts.len(), 0)?, request),
         }
     })
 }
@@ -145,28 +145,28 @@ fn tagged_flags(ep: &Ep) -> u64 {
 
 entries! {
     fn recv(ep, start: *mut u8, len: usize, _: Unused, from: fi_addr_t, context: Context) {
-        receive(ep, &one(start, len), 1, &Wanted { from, tag: None, context, flags: ep.receive_flags() })
+        receive(ep, &one(start, len), 1, &RxRequest { from, tag: None, context, flags: ep.receive_flags() })
     }
     fn recvv(ep, list: *const iovec, _: Unused, count: usize, from: fi_addr_t, context: Context) {
-        receive(ep, list, count, &Wanted { from, tag: None, context, flags: ep.receive_flags() })
+        receive(ep, list, count, &RxRequest { from, tag: None, context, flags: ep.receive_flags() })
     }
     fn recvmsg(ep, it: Option<&fi_msg>, flags: u64) {
         let Some(it) = it else { return null() };
-        receive(ep, it.msg_iov, it.iov_count, &Wanted { from: it.addr, tag: None, context: it.context, flags })
+        receive(ep, it.msg_iov, it.iov_count, &RxRequest { from: it.addr, tag: None, context: it.context, flags })
     }
     fn trecv(ep, start: *mut u8, len: usize, _: Unused, from: fi_addr_t, tag: u64, ignore: u64, context: Context) {
-        let wanted = Wanted { from, tag: Some((tag, ignore)), context, flags: tagged_flags(ep) };
-        guard(move || receive_inline(ep, &[one(start, len)], wanted))
+        let request = RxRequest { from, tag: Some((tag, ignore)), context, flags: tagged_flags(ep) };
+        guard(move || receive_inline(ep, &[one(start, len)], request))
     }
     fn trecvv(ep, list: *const iovec, _: Unused, count: usize, from: fi_addr_t, tag: u64, ignore: u64, context: Context) {
-        receive(ep, list, count, &Wanted { from, tag: Some((tag, ignore)), context, flags: tagged_flags(ep) })
+        receive(ep, list, count, &RxRequest { from, tag: Some((tag, ignore)), context, flags: tagged_flags(ep) })
     }
     fn trecvmsg(ep, it: Option<&fi_msg_tagged>, flags: u64) {
         let Some(it) = it else { return null() };
-        let wanted = Wanted { from: it.addr, tag: Some((it.tag, it.ignore)), context: it.context, flags };
+        let request = RxRequest { from: it.addr, tag: Some((it.tag, it.ignore)), context: it.context, flags };
         // The list of a peek, or of a discard, need not be one.
         let count = if flags & (FI_PEEK | FI_DISCARD) == 0 { it.iov_count } else { 0 };
-        receive(ep, it.msg_iov, count, &wanted)
+        receive(ep, it.msg_iov, count, &request)
     }
 
     fn send(ep, start: *mut u8, len: usize, _: Unused, to: fi_addr_t, context: Context) {

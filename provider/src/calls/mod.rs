@@ -1,4 +1,4 @@
-//! The data path's entries. Each turns its arguments into one operation, for the station to start.
+//! The data path's entries. Each turns its arguments into one operation, for the worker to start.
 
 /// Declares entries of an endpoint's tables. Each body hands its arguments on to an unsafe function,
 /// which needs of them only what libfabric's manual promises.
@@ -19,9 +19,9 @@ use barewire::fabric::RawBuffer;
 
 use crate::abi::*;
 use crate::c::{self, given};
+use crate::domain::{Memory, Triggered, TxRequest};
 use crate::info::{IOV_LIMIT, MAX_MESSAGE, TRANSMIT_FLAGS};
 use crate::objects::{Cntr, Ep, Object};
-use crate::station::{Memory, Order, Triggered};
 use crate::status::{Errno, Result, Status, guard, only};
 
 /// The flags that a transmit's `msg` call may have.
@@ -96,28 +96,28 @@ unsafe fn scattered<'a>(parts: &[iovec], flags: u64) -> Result<Memory<'a>> {
     }
 }
 
-/// Starts `order`, or with `FI_TRIGGER` keeps it for later.
+/// Starts `request`, or with `FI_TRIGGER` keeps it for later.
 ///
 /// # Safety
 ///
 /// With that flag, its context is an `fi_triggered_context`.
 #[inline(always)]
-unsafe fn submit(ep: &Ep, order: Order) -> Result {
-    only(order.flags, CALL_FLAGS)?;
-    if order.flags & FI_TRIGGER != 0 {
+unsafe fn submit(ep: &Ep, request: TxRequest) -> Result {
+    only(request.flags, CALL_FLAGS)?;
+    if request.flags & FI_TRIGGER != 0 {
         // SAFETY: the caller's promise.
-        return unsafe { defer(ep, order.into_owned()) };
+        return unsafe { defer(ep, request.into_owned()) };
     }
-    ep.station.with(|state| state.transmit(ep.site, &order))
+    ep.core.with(|state| state.transmit(ep.index, &request))
 }
 
 /// # Safety
 ///
 /// As for [`submit`].
 #[cold]
-unsafe fn defer(ep: &Ep, order: Order<'static>) -> Result {
+unsafe fn defer(ep: &Ep, request: TxRequest<'static>) -> Result {
     let context =
-        std::ptr::with_exposed_provenance::<fi_triggered_context>(order.context.unwrap_or(0));
+        std::ptr::with_exposed_provenance::<fi_triggered_context>(request.context.unwrap_or(0));
     // SAFETY: the caller's promise, and the type of event says what the trigger is.
     let (counter, threshold) = unsafe {
         let context = given(context.as_ref())?;
@@ -130,7 +130,7 @@ unsafe fn defer(ep: &Ep, order: Order<'static>) -> Result {
         (given(Object::<Cntr>::from(trigger.cntr))?, trigger.threshold as u64)
     };
     ep.domain.check_owns(&counter.domain)?;
-    ep.station.with(|state| {
-        state.defer(Triggered { site: ep.site, counter: counter.counter, threshold, order })
+    ep.core.with(|state| {
+        state.defer(Triggered { ep: ep.index, counter: counter.counter, threshold, request })
     })
 }

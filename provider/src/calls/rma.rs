@@ -5,8 +5,8 @@ use barewire::fabric::RemoteAddress;
 use super::{Unused, memory, null, one, submit};
 use crate::abi::*;
 use crate::c;
+use crate::domain::{Action, TxRequest};
 use crate::objects::{Ep, Object};
-use crate::station::{Action, Order};
 use crate::status::{Status, guard};
 
 pub const OPERATIONS: &fi_ops_rma = table!(fi_ops_rma {
@@ -53,7 +53,7 @@ impl Call {
         guard(|| unsafe {
             submit(
                 ep,
-                Order { action, memory: memory(list, count, flags)?, to, data, context, flags },
+                TxRequest { action, memory: memory(list, count, flags)?, to, data, context, flags },
             )
         })
     }

@@ -13,12 +13,12 @@ use super::{Class, Object, close, head};
 use crate::abi::*;
 use crate::address;
 use crate::c::{self, Out, given};
+use crate::domain::AddressVector;
 use crate::settings::PEERS;
-use crate::station::Book;
 use crate::status::{Errno, Result, Status, guard, guard_or, only};
 
 pub struct Av {
-    pub book: usize,
+    pub av: usize,
     /// What `map_addr` points to, if it is shared: each entry's `fi_addr_t`, which is its index.
     _map: Vec<fi_addr_t>,
     pub domain: Arc<Object<Domain>>,
@@ -31,7 +31,7 @@ impl Class for Av {
 
 impl Drop for Av {
     fn drop(&mut self) {
-        self.domain.station.with(|state| state.books.remove(self.book));
+        self.domain.core.with(|state| state.avs.remove(self.av));
     }
 }
 
@@ -62,7 +62,9 @@ pub unsafe extern "C" fn open(
             EINVAL,
             "only a named address vector can be opened with FI_READ"
         );
-        let book = name.as_ref().map_or(Ok(Book::default()), |name| Book::shared(name, writes))?;
+        let av = name
+            .as_ref()
+            .map_or(Ok(AddressVector::default()), |name| AddressVector::shared(name, writes))?;
         let map: Vec<_> = (0..name.map_or(0, |_| PEERS as u64)).collect();
         if !map.is_empty() {
             attr.map_addr = map.as_ptr();
@@ -75,15 +77,15 @@ pub unsafe extern "C" fn open(
             ops: table!(fi_ops_av { insert, insertsvc, insertsym, remove, lookup, straddr }),
         };
         Object::publish(out, head, |_| {
-            let book = domain.station.with(|state| state.books.insert(book));
-            Ok(Av { book, _map: map, domain: domain.hold() })
+            let av = domain.core.with(|state| state.avs.insert(av));
+            Ok(Av { av, _map: map, domain: domain.hold() })
         })
     })
 }
 
 impl Av {
     fn ip(&self) -> IpAddr {
-        self.domain.station.home.ip()
+        self.domain.core.home.ip()
     }
 
     fn resolve(&self, node: &str, service: Option<&str>) -> Result<Address> {
@@ -116,7 +118,7 @@ impl Av {
                     EINVAL,
                     "{it} is not of the domain's family"
                 );
-                self.domain.station.with(|state| state.insert_address(self.book, it))
+                self.domain.core.with(|state| state.insert_address(self.av, it))
             });
             // SAFETY: the caller's promise.
             unsafe {
@@ -229,8 +231,8 @@ unsafe extern "C" fn remove(
         // SAFETY: there are that many.
         let indices = unsafe { c::array(indices, count) }?;
         av.domain
-            .station
-            .with(|state| indices.iter().try_for_each(|&it| state.remove_address(av.book, it)))
+            .core
+            .with(|state| indices.iter().try_for_each(|&it| state.remove_address(av.av, it)))
     })
 }
 
@@ -242,7 +244,7 @@ unsafe extern "C" fn lookup(
     len: Option<&mut usize>,
 ) -> Status {
     guard(|| {
-        let address = av.domain.station.with(|state| state.books[av.book].get(index))?;
+        let address = av.domain.core.with(|state| state.avs[av.av].get(index))?;
         // SAFETY: the buffer has that length.
         let _ = unsafe { av.domain.info.format().write(address, to, given(len)?) };
         Ok(())

@@ -14,16 +14,16 @@ unsafe extern "C" fn setname(ep: &Object<Ep>, from: *const u8, len: usize) -> St
     guard(|| {
         // SAFETY: it has that length.
         let name = ep.domain.info.format().parse(unsafe { c::array(from, len) }?)?;
-        ep.station.check_source(name)?;
-        ep.station.with(|state| {
-            let site = &mut state.sites[ep.site];
+        ep.core.check_source(name)?;
+        ep.core.with(|state| {
+            let own = &mut state.eps[ep.index];
             require!(
-                site.endpoint.is_none() && site.request == 0,
+                own.endpoint.is_none() && own.request == 0,
                 FI_EOPBADSTATE,
                 "the endpoint has its address"
             );
-            site.name =
-                (name.service() != 0).then(|| Address::new(ep.station.home.ip(), name.service()));
+            own.name =
+                (name.service() != 0).then(|| Address::new(ep.core.home.ip(), name.service()));
             Ok(())
         })
     })
@@ -32,18 +32,13 @@ unsafe extern "C" fn setname(ep: &Object<Ep>, from: *const u8, len: usize) -> St
 unsafe extern "C" fn getname(ep: &Object<Ep>, to: *mut u8, len: Option<&mut usize>) -> Status {
     // SAFETY: the buffer has that length.
     guard(|| unsafe {
-        ep.domain.info.format().write(
-            ep.station.with(|state| state.name(ep.site))?,
-            to,
-            given(len)?,
-        )
+        ep.domain.info.format().write(ep.core.with(|state| state.name(ep.index))?, to, given(len)?)
     })
 }
 
 unsafe extern "C" fn getpeer(ep: &Object<Ep>, to: *mut u8, len: Option<&mut usize>) -> Status {
     guard(|| {
-        let peer =
-            ep.station.with(|state| state.worker.peer_address(state.sites[ep.site].connection?));
+        let peer = ep.core.with(|state| state.worker.peer_address(state.eps[ep.index].connection?));
         // SAFETY: the buffer has that length.
         unsafe {
             ep.domain.info.format().write(peer.ok_or(Errno(libc::ENOTCONN))?, to, given(len)?)
@@ -60,15 +55,15 @@ unsafe extern "C" fn connect(
     guard(|| {
         // SAFETY: one is an address, and the other has that length.
         let (to, data) = unsafe { (ep.domain.info.format().decode(to)?, c::array(data, len)?) };
-        ep.station.with(|state| state.connect(ep.site, to, data))
+        ep.core.with(|state| state.connect(ep.index, to, data))
     })
 }
 
 unsafe extern "C" fn accept(ep: &Object<Ep>, data: *const u8, len: usize) -> Status {
     // SAFETY: the data has that length.
-    guard(|| ep.station.with(|state| state.accept(ep.site, unsafe { c::array(data, len) }?)))
+    guard(|| ep.core.with(|state| state.accept(ep.index, unsafe { c::array(data, len) }?)))
 }
 
 extern "C" fn shutdown(ep: &Object<Ep>, flags: u64) -> Status {
-    guard(|| only(flags, 0).and_then(|()| ep.station.with(|state| state.shutdown(ep.site))))
+    guard(|| only(flags, 0).and_then(|()| ep.core.with(|state| state.shutdown(ep.index))))
 }

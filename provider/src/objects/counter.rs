@@ -10,7 +10,7 @@ use super::wait::Wait;
 use super::{Class, Object, close, head};
 use crate::abi::*;
 use crate::c::{self, Out, given};
-use crate::station::{Interest, State, hold};
+use crate::domain::{Interest, State, hold};
 use crate::status::{AGAIN, Errno, Result, Status, guard, guard_or, only};
 
 pub struct Cntr {
@@ -26,7 +26,7 @@ impl Class for Cntr {
     const CLASS: usize = FI_CLASS_CNTR;
 
     fn check_idle(&self) -> Result {
-        let is_idle = !self.domain.station.with(|state| state.has_triggered(self.counter));
+        let is_idle = !self.domain.core.with(|state| state.has_triggered(self.counter));
         require!(is_idle, libc::EBUSY, "a triggered operation waits for the counter");
         Ok(())
     }
@@ -34,7 +34,7 @@ impl Class for Cntr {
 
 impl Drop for Cntr {
     fn drop(&mut self) {
-        let _ = self.domain.station.with(|state| state.worker.close_counter(self.counter));
+        let _ = self.domain.core.with(|state| state.worker.close_counter(self.counter));
     }
 }
 
@@ -58,7 +58,7 @@ pub extern "C" fn open(
             ops: table!(fi_ops_cntr { read, readerr, add, set, wait: wait_for, adderr, seterr }),
         };
         Object::publish(out, head, |_| {
-            let counter = domain.station.with(|state| state.worker.counter())?;
+            let counter = domain.core.with(|state| state.worker.counter())?;
             Ok(Cntr { counter, wait, armed_at: Mutex::default(), domain: domain.hold() })
         })
     })
@@ -66,15 +66,13 @@ pub extern "C" fn open(
 
 impl Cntr {
     pub fn arm(&self) -> Result {
-        let alarm = self.wait.reset()?;
-        self.domain.station.with(|state| {
-            let count = self.poll(state);
-            if std::mem::replace(&mut *hold(&self.armed_at), count) != count {
-                return Err(AGAIN);
-            }
-            state.set_alarm(Interest::Counter(self.counter, count), alarm);
-            Ok(())
-        })
+        let (alarm, mut state) = (self.wait.reset()?, self.domain.core.lock());
+        let count = self.poll(&mut state);
+        if std::mem::replace(&mut *hold(&self.armed_at), count) != count {
+            return Err(AGAIN);
+        }
+        state.set_alarm(Interest::Counter(self.counter, count), alarm);
+        Ok(())
     }
 
     fn poll(&self, state: &mut State) -> Count {
@@ -83,12 +81,12 @@ impl Cntr {
     }
 
     fn get(&self) -> Count {
-        guard_or(Count::default(), || self.domain.station.with(|state| self.poll(state)))
+        guard_or(Count::default(), || self.domain.core.with(|state| self.poll(state)))
     }
 
     fn change(&self, change: impl FnOnce(&mut Count)) -> Status {
         guard(|| {
-            self.domain.station.with(|state| {
+            self.domain.core.with(|state| {
                 let mut count = state.worker.count(self.counter)?;
                 change(&mut count);
                 state.worker.set_count(self.counter, count)?;
@@ -128,14 +126,14 @@ extern "C" fn seterr(it: &Object<Cntr>, value: u64) -> Status {
 /// Programs wait on counters that have no wait object, and a thread needs none here.
 extern "C" fn wait_for(it: &Object<Cntr>, threshold: u64, timeout: c_int) -> Status {
     guard(|| {
-        let station = &it.domain.station;
-        let failed = station.with(|state| state.worker.count(it.counter))?.failed;
+        let core = &it.domain.core;
+        let failed = core.with(|state| state.worker.count(it.counter))?.failed;
         let look = |state: &mut State| match it.poll(state) {
             count if count.succeeded >= threshold => Ok(Ok(())),
             count if count.failed != failed => Ok(Err(Errno(FI_EAVAIL))),
             count => Err(Interest::Counter(it.counter, count)),
         };
-        station.wait(c::deadline(timeout), look).unwrap_or(Err(Errno(libc::ETIMEDOUT)))
+        core.wait(c::deadline(timeout), look).unwrap_or(Err(Errno(libc::ETIMEDOUT)))
     })
 }
 

@@ -5,19 +5,21 @@ use std::mem::offset_of;
 use std::ptr;
 use std::sync::{Arc, Mutex};
 
+use barewire_progress::Polled;
+
 use super::domain::Domain;
 use super::wait::Wait;
 use super::{Class, Object, close, head};
 use crate::abi::*;
 use crate::c::{self, Out, given};
-use crate::station::{Interest, Keeper, State, hold};
+use crate::domain::{DomainCore, Interest, State, hold};
 use crate::status::{AGAIN, Result, Status, explain, guard, only};
 
 /// Room for an address in any format.
 const ERROR_DATA: usize = 256;
 
 pub struct Cq {
-    station: Arc<Keeper>,
+    core: Arc<DomainCore>,
     pub queue: usize,
     wait: Wait,
     /// The data of the last error, for an application that gave no room for it.
@@ -32,10 +34,9 @@ impl Class for Cq {
 
 impl Drop for Cq {
     fn drop(&mut self) {
-        self.station.with(|state| {
-            self.wait.alarm().inspect(|it| state.clear_alarm(it));
-            state.close_queue(self.queue);
-        });
+        let mut state = self.core.lock();
+        self.wait.alarm().inspect(|it| state.clear_alarm(it));
+        state.close_queue(self.queue);
     }
 }
 
@@ -71,11 +72,11 @@ pub extern "C" fn open(
             FI_CQ_FORMAT_TAGGED => operations!(fi_cq_tagged_entry),
             format => return Err(refusal!(libc::ENOSYS, "there is no entry format {format}")),
         };
-        let (wait, station) = (Wait::new(attr.wait_obj)?, domain.station.clone());
+        let (wait, core) = (Wait::new(attr.wait_obj)?, domain.core.clone());
         let fid = head::<Cq>(context, table!(fi_ops { close: close::<Cq>, control }));
         Object::publish(out, fid_cq { fid, ops }, |_| {
-            let (queue, error_data) = (station.with(State::open_queue)?, Mutex::new([0; _]));
-            Ok(Cq { queue, station, wait, error_data, domain: domain.hold() })
+            let (queue, error_data) = (core.with(State::open_queue)?, Mutex::new([0; _]));
+            Ok(Cq { queue, core, wait, error_data, domain: domain.hold() })
         })
     })
 }
@@ -83,14 +84,13 @@ pub extern "C" fn open(
 impl Cq {
     pub fn arm(&self) -> Result {
         let (alarm, interest) = (self.wait.reset()?, Interest::Queue(self.queue));
-        self.station.with(|state| {
-            state.advance();
-            if state.take_signal(self.queue) || state.is_met(interest) {
-                return Err(AGAIN);
-            }
-            state.set_alarm(interest, alarm);
-            Ok(())
-        })
+        let mut state = self.core.lock();
+        state.advance();
+        if state.take_signal(self.queue) || state.is_met(interest) {
+            return Err(AGAIN);
+        }
+        state.set_alarm(interest, alarm);
+        Ok(())
     }
 
     /// # Safety
@@ -106,10 +106,10 @@ impl Cq {
     ) -> Result<usize> {
         require!(count == 0 || !entries.is_null(), libc::EINVAL, "the buffer is null");
         // SAFETY: the caller's promise.
-        state.read(self.queue, count, !sources.is_null(), move |index, report| unsafe {
-            entries.add(index).write_unaligned((&raw const report.entry).cast::<E>().read());
+        state.read(self.queue, count, !sources.is_null(), move |index, entry| unsafe {
+            entries.add(index).write_unaligned((&raw const entry.fields).cast::<E>().read());
             if !sources.is_null() {
-                sources.add(index).write(report.source);
+                sources.add(index).write(entry.source);
             }
         })
     }
@@ -117,7 +117,7 @@ impl Cq {
 
 unsafe extern "C" fn read<E>(cq: &Object<Cq>, entries: *mut E, count: usize) -> Status {
     // SAFETY: the buffer has that room.
-    guard(|| cq.station.with(|state| unsafe { cq.read(state, entries, count, ptr::null_mut()) }))
+    guard(|| cq.core.with(|state| unsafe { cq.read(state, entries, count, ptr::null_mut()) }))
 }
 
 #[inline(never)]
@@ -139,7 +139,7 @@ unsafe extern "C" fn readfrom<E>(
     sources: *mut fi_addr_t,
 ) -> Status {
     // SAFETY: the buffers have that room.
-    guard(|| cq.station.with(|state| unsafe { read_from(cq, state, entries, count, sources) }))
+    guard(|| cq.core.with(|state| unsafe { read_from(cq, state, entries, count, sources) }))
 }
 
 unsafe extern "C" fn sread<E>(
@@ -169,15 +169,15 @@ unsafe extern "C" fn sreadfrom<E>(
                 Err(AGAIN) if !state.take_signal(cq.queue) => Err(Interest::Queue(cq.queue)),
                 outcome => Ok(outcome),
             };
-        cq.station.wait(c::deadline(timeout), look).unwrap_or(Err(AGAIN))
+        cq.core.wait(c::deadline(timeout), look).unwrap_or(Err(AGAIN))
     })
 }
 
 unsafe extern "C" fn readerr(cq: &Object<Cq>, to: *mut fi_cq_err_entry, _flags: u64) -> Status {
     guard(|| {
         let to = given(ptr::NonNull::new(to))?.as_ptr();
-        let report = cq.station.with(|state| state.read_error(cq.queue)).ok_or(AGAIN)?;
-        let fi_cq_tagged_entry { op_context, flags, len, buf, data, tag } = report.entry;
+        let entry = cq.core.with(|state| state.read_error(cq.queue)).ok_or(AGAIN)?;
+        let fi_cq_tagged_entry { op_context, flags, len, buf, data, tag } = entry.fields;
         let api = cq.domain.fabric.api_version();
         let size = match api {
             _ if api >= version(1, 20) => size_of::<fi_cq_err_entry>(),
@@ -185,7 +185,7 @@ unsafe extern "C" fn readerr(cq: &Object<Cq>, to: *mut fi_cq_err_entry, _flags: 
             _ => offset_of!(fi_cq_err_entry, err_data_size),
         };
         let mut kept = hold(&cq.error_data);
-        let address = report.unknown_source.map(|it| cq.domain.info.format().encode(it));
+        let address = entry.unknown_source.map(|it| cq.domain.info.format().encode(it));
         let address = address.unwrap_or_default();
         // SAFETY: the entry is of the size that the application's version has, and `err_data` has the
         // room that it states.
@@ -200,7 +200,7 @@ unsafe extern "C" fn readerr(cq: &Object<Cq>, to: *mut fi_cq_err_entry, _flags: 
             };
             let err_data_size = c::fill(err_data, room, &address);
             let (olen, err, prov_errno, src_addr) =
-                (report.overflow, report.errno, report.reason, report.source);
+                (entry.overflow, entry.errno, entry.reason, entry.source);
             let entry = fi_cq_err_entry {
                 op_context,
                 flags,
@@ -222,7 +222,7 @@ unsafe extern "C" fn readerr(cq: &Object<Cq>, to: *mut fi_cq_err_entry, _flags: 
 }
 
 extern "C" fn signal(cq: &Object<Cq>) -> Status {
-    guard(|| cq.wait.check().map(|()| cq.station.with(|state| state.signal(cq.queue))))
+    guard(|| cq.wait.check().map(|()| cq.core.with(|state| state.signal(cq.queue))))
 }
 
 extern "C" fn control(cq: &Object<Cq>, command: c_int, answer: Out<c_int>) -> Status {

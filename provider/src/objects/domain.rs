@@ -1,4 +1,4 @@
-//! A domain: a station, and the choices that its objects share.
+//! A domain: a worker, and the choices that its objects share.
 
 use std::sync::Arc;
 
@@ -7,12 +7,12 @@ use super::{Class, Object, av, close, counter, cq, endpoint, head, mr};
 use crate::abi::*;
 use crate::c::{Out, given};
 use crate::calls::atomic;
+use crate::domain::{self, DomainCore};
 use crate::info::Info;
-use crate::station::{self, Keeper};
 use crate::status::{Result, Status, guard};
 
 pub struct Domain {
-    pub station: Arc<Keeper>,
+    pub core: Arc<DomainCore>,
     pub info: Info,
     pub fabric: Arc<Object<Fabric>>,
 }
@@ -39,7 +39,7 @@ pub unsafe extern "C" fn open(
     guard(|| {
         // SAFETY: it is an `fi_info`.
         let info = unsafe { Info::read(given(info)?) }?;
-        let station = station::open(&info, (info.ep.r#type == FI_EP_MSG).then(|| fabric.fid()))?;
+        let core = domain::open(&info, (info.ep.r#type == FI_EP_MSG).then(|| fabric.fid()))?;
         let head = fid_domain {
             fid: head::<Domain>(context, table!(fi_ops { close: close::<Domain>, bind })),
             ops: table!(fi_ops_domain {
@@ -53,7 +53,7 @@ pub unsafe extern "C" fn open(
             }),
             mr: mr::OPERATIONS,
         };
-        Object::publish(out, head, |_| Ok(Domain { station, info, fabric: fabric.hold() }))
+        Object::publish(out, head, |_| Ok(Domain { core, info, fabric: fabric.hold() }))
     })
 }
 

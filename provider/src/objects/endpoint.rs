@@ -17,16 +17,16 @@ use super::{Class, Cntr, Hold, Object, close, cm, head, options};
 use crate::abi::*;
 use crate::c::{Out, given};
 use crate::calls;
+use crate::domain::{Bindings, DomainCore, EpState, hold};
 use crate::info::{Info, RECEIVE_FLAGS, TRANSMIT_FLAGS};
-use crate::station::{Bindings, Keeper, Site, hold};
 use crate::status::{Result, Status, guard, only};
 
 /// The default of `FI_OPT_MIN_MULTI_RECV`.
 const MIN_ROOM: usize = 64;
 
 pub struct Ep {
-    pub station: Arc<Keeper>,
-    pub site: usize,
+    pub core: Arc<DomainCore>,
+    pub index: usize,
     /// The flags of transmits and of receives whose calls take none.
     defaults: [AtomicU64; 2],
     is_alias: bool,
@@ -42,7 +42,7 @@ impl Class for Ep {
 impl Drop for Ep {
     fn drop(&mut self) {
         if !self.is_alias {
-            self.station.with(|state| state.close_site(self.site));
+            self.core.with(|state| state.close_ep(self.index));
         }
     }
 }
@@ -60,15 +60,15 @@ impl Ep {
 
     fn new(
         domain: &Object<Domain>,
-        site: usize,
+        index: usize,
         defaults: [u64; 2],
         original: Option<Hold>,
     ) -> Self {
-        let (station, defaults, is_alias) =
-            (domain.station.clone(), defaults.map(AtomicU64::new), original.is_some());
+        let (core, defaults, is_alias) =
+            (domain.core.clone(), defaults.map(AtomicU64::new), original.is_some());
         Self {
-            station,
-            site,
+            core,
+            index,
             defaults,
             is_alias,
             holds: Mutex::new(Vec::from_iter(original)),
@@ -102,7 +102,7 @@ pub unsafe extern "C" fn open(
         let info = unsafe { Info::read(given(info)?) }?;
         let (Info { caps, source, handle, tx, rx, ep, .. }, job_key) =
             (info.clone(), info.job_key(&domain.info)?);
-        let (kind, station) = (ep.r#type, &domain.station);
+        let (kind, core) = (ep.r#type, &domain.core);
         require!(
             [FI_EP_RDM, FI_EP_MSG, FI_EP_DGRAM].contains(&kind),
             EINVAL,
@@ -114,21 +114,21 @@ pub unsafe extern "C" fn open(
             "FI_EP_DGRAM is plain UDP, and has no authorization key"
         );
         only(tx.op_flags, TRANSMIT_FLAGS).and(only(rx.op_flags, RECEIVE_FLAGS))?;
-        source.map_or(Ok(()), |it| station.check_source(it))?;
+        source.map_or(Ok(()), |it| core.check_source(it))?;
         let name = source
             .filter(|it| it.service() != 0)
-            .map(|it| Address::new(station.home.ip(), it.service()));
+            .map(|it| Address::new(core.home.ip(), it.service()));
         Object::publish(out, head_of(FI_CLASS_EP, context), |fid| {
-            let mut site = Site::default();
-            (site.kind, site.caps, site.name, site.least_room) = (kind, caps, name, MIN_ROOM);
-            (site.fid, site.context, site.job_key) = (fid, context, job_key);
-            let site = station.with(|state| -> Result<usize> {
+            let mut new = EpState::default();
+            (new.kind, new.caps, new.name, new.min_room) = (kind, caps, name, MIN_ROOM);
+            (new.fid, new.context, new.job_key) = (fid, context, job_key);
+            let index = core.with(|state| -> Result<usize> {
                 if handle != 0 && kind == FI_EP_MSG {
-                    state.inherit(&mut site, handle)?;
+                    state.inherit(&mut new, handle)?;
                 }
-                Ok(state.sites.insert(site))
+                Ok(state.eps.insert(new))
             })?;
-            Ok(Ep::new(domain, site, [tx.op_flags, rx.op_flags], None))
+            Ok(Ep::new(domain, index, [tx.op_flags, rx.op_flags], None))
         })
     })
 }
@@ -144,14 +144,9 @@ pub extern "C" fn open_shared_receive(
         let flags = attr.unwrap_or(&domain.info.rx).op_flags;
         only(flags, RECEIVE_FLAGS)?;
         Object::publish(out, head_of(FI_CLASS_SRX_CTX, context), |_| {
-            let mut site = Site::default();
-            (site.kind, site.least_room) = (domain.info.ep.r#type, MIN_ROOM);
-            Ok(Ep::new(
-                domain,
-                domain.station.with(|state| state.open_inbox(site))?,
-                [0, flags],
-                None,
-            ))
+            let mut new = EpState::default();
+            (new.kind, new.min_room) = (domain.info.ep.r#type, MIN_ROOM);
+            Ok(Ep::new(domain, domain.core.with(|state| state.open_inbox(new))?, [0, flags], None))
         })
     })
 }
@@ -178,17 +173,17 @@ pub extern "C" fn open_shared_transmit(
 
 unsafe extern "C" fn bind(ep: &Object<Ep>, other: *const fid, flags: u64) -> Status {
     guard(|| {
-        let (mut bound, is_enabled, is_inbox) = ep.station.with(|state| {
-            let site = &state.sites[ep.site];
-            (site.bound.clone(), site.endpoint.is_some(), site.fid == 0)
+        let (mut bound, is_enabled, is_inbox) = ep.core.with(|state| {
+            let own = &state.eps[ep.index];
+            (own.bound.clone(), own.endpoint.is_some(), own.fid == 0)
         });
         // SAFETY: it is an open object.
         let held = unsafe { add(ep, &mut bound, other, flags) }?;
-        ep.station.with(|state| {
+        ep.core.with(|state| {
             match bound.receive_queue {
                 // SAFETY: as above.
                 Some(queue) if is_inbox && unsafe { (*other).fclass } == FI_CLASS_CQ => {
-                    state.serve_inbox(ep.site, queue, bound.picks_receives)?
+                    state.serve_inbox(ep.index, queue, bound.picks_receives)?
                 }
                 _ if is_enabled => {
                     return Err(refusal!(
@@ -196,7 +191,7 @@ unsafe extern "C" fn bind(ep: &Object<Ep>, other: *const fid, flags: u64) -> Sta
                         "the endpoint is enabled, so nothing more can be bound"
                     ));
                 }
-                _ => state.sites[ep.site].bound = bound,
+                _ => state.eps[ep.index].bound = bound,
             }
             Ok(())
         })?;
@@ -248,9 +243,9 @@ unsafe fn add(ep: &Ep, bound: &mut Bindings, other: *const fid, flags: u64) -> R
             Ok(it.hold())
         } else if let Some(av) = Object::<Av>::from(other) {
             ep.domain.check_owns(&av.domain)?;
-            once(&mut bound.book, av.book, "an address vector").map(|()| av.hold() as Hold)
+            once(&mut bound.av, av.av, "an address vector").map(|()| av.hold() as Hold)
         } else if let Some(eq) = Object::<Eq>::from(other) {
-            once(&mut bound.events, eq.attach(&ep.station), "an event queue")
+            once(&mut bound.events, eq.attach(&ep.core), "an event queue")
                 .map(|()| eq.hold() as Hold)
         } else if let Some(stx) = Object::<Stx>::from(other) {
             ep.domain.check_owns(&stx.0).map(|()| stx.hold() as Hold)
@@ -262,7 +257,7 @@ unsafe fn add(ep: &Ep, bound: &mut Bindings, other: *const fid, flags: u64) -> R
             );
             let srx = &*other.cast::<Object<Ep>>();
             ep.domain.check_owns(&srx.domain)?;
-            once(&mut bound.inbox, srx.site, "a shared receive context")
+            once(&mut bound.inbox, srx.index, "a shared receive context")
                 .map(|()| srx.hold() as Hold)
         }
     }
@@ -295,7 +290,7 @@ unsafe extern "C" fn control(ep: &Object<Ep>, command: c_int, argument: *mut c_v
     guard(|| unsafe {
         let flags = || given(argument.cast::<u64>().as_mut());
         match command {
-            FI_ENABLE => return ep.station.with(|state| state.enable(ep.site)),
+            FI_ENABLE => return ep.core.with(|state| state.enable(ep.index)),
             FI_GETOPSFLAG => {
                 *flags()? = ep.defaults[split(*flags()? & (FI_SEND | FI_RECV))?.0].load(Relaxed)
             }
@@ -309,7 +304,7 @@ unsafe extern "C" fn control(ep: &Object<Ep>, command: c_int, argument: *mut c_v
                 defaults[which] = flags;
                 let out = alias.fid.cast::<MaybeUninit<_>>().as_mut();
                 return Object::publish(out, *ep.head.get(), |_| {
-                    Ok(Ep::new(&ep.domain, ep.site, defaults, Some(ep.hold())))
+                    Ok(Ep::new(&ep.domain, ep.index, defaults, Some(ep.hold())))
                 });
             }
             _ => return Err(refusal!(ENOSYS, "command {command} is not supported")),

@@ -1,21 +1,23 @@
 //! Event queues.
 
 use std::ffi::c_int;
+use std::ptr;
 use std::sync::{Arc, Mutex, Weak};
-use std::{ptr, thread};
+
+use barewire_progress::Alarm;
 
 use super::fabric::Fabric;
 use super::wait::Wait;
 use super::{Class, Object, close, head};
 use crate::abi::*;
 use crate::c::{self, Out, given};
-use crate::station::{Alarm, Event, Events, Keeper, State, hold};
+use crate::domain::{DomainCore, Event, Events, State, hold};
 use crate::status::{AGAIN, Errno, Result, Status, explain, guard, only};
 
 pub struct Eq {
     events: Arc<Events>,
-    /// The stations that add to it, which a read polls.
-    stations: Mutex<Vec<Weak<Keeper>>>,
+    /// The workers that add to it, which a read polls.
+    cores: Mutex<Vec<Weak<DomainCore>>>,
     /// The data of the last error, for an application that gave no room for it.
     error_data: Mutex<Vec<u8>>,
     wait: Wait,
@@ -42,19 +44,19 @@ pub extern "C" fn open(
             fid: head::<Eq>(context, table!(fi_ops { close: close::<Eq>, control })),
             ops: table!(fi_ops_eq { read, readerr, write, sread, strerror: explain }),
         };
-        let (events, stations, error_data) = Default::default();
+        let (events, cores, error_data) = Default::default();
         Object::publish(out, head, |_| {
-            Ok(Eq { events, stations, error_data, wait, is_writable, fabric: fabric.hold() })
+            Ok(Eq { events, cores, error_data, wait, is_writable, fabric: fabric.hold() })
         })
     })
 }
 
 impl Eq {
-    /// Where `station` is to put its events.
-    pub fn attach(&self, station: &Arc<Keeper>) -> Arc<Events> {
-        let mut stations = hold(&self.stations);
-        stations.retain(|it| it.strong_count() > 0 && it.as_ptr() != Arc::as_ptr(station));
-        stations.push(Arc::downgrade(station));
+    /// Where `worker` is to put its events.
+    pub fn attach(&self, core: &Arc<DomainCore>) -> Arc<Events> {
+        let mut cores = hold(&self.cores);
+        cores.retain(|it| it.strong_count() > 0 && it.as_ptr() != Arc::as_ptr(core));
+        cores.push(Arc::downgrade(core));
         self.events.clone()
     }
 
@@ -65,8 +67,8 @@ impl Eq {
     }
 
     fn poll(&self) {
-        for station in hold(&self.stations).iter().filter_map(Weak::upgrade) {
-            station.with(State::advance);
+        for core in hold(&self.cores).iter().filter_map(Weak::upgrade) {
+            core.with(State::advance);
         }
     }
 
@@ -121,7 +123,7 @@ unsafe extern "C" fn read(
     guard(|| unsafe { eq.read(given(number)?, to, room, flags) })
 }
 
-/// While this sleeps, each station's keeper polls.
+/// While this sleeps, each worker's progress thread polls.
 unsafe extern "C" fn sread(
     eq: &Object<Eq>,
     number: Option<&mut u32>,
@@ -137,8 +139,7 @@ unsafe extern "C" fn sread(
             // SAFETY: the buffer has that room.
             let outcome = unsafe { eq.read(number, to, room, flags) };
             if outcome != Err(AGAIN)
-                || eq.events.set_alarm(Alarm::Thread(thread::current()))
-                    && Alarm::sleep_until(deadline)
+                || eq.events.set_alarm(Alarm::this_thread()) && Alarm::sleep_until(deadline)
             {
                 return outcome;
             }

@@ -11,7 +11,7 @@ use super::domain::Domain;
 use super::{Class, Cntr, Hold, Object, close, head};
 use crate::abi::*;
 use crate::c::{self, Out, given};
-use crate::station::hold;
+use crate::domain::hold;
 use crate::status::{Result, Status, guard, only};
 
 pub const OPERATIONS: &fi_ops_mr = table!(fi_ops_mr { reg, regv, regattr });
@@ -52,9 +52,9 @@ impl Class for Mr {
 
 impl Drop for Mr {
     fn drop(&mut self) {
-        hold(&self.made).0.map(|region| {
-            self.domain.station.with(|state| state.worker.deregister(region).is_ok())
-        });
+        hold(&self.made)
+            .0
+            .map(|region| self.domain.core.with(|state| state.worker.deregister(region).is_ok()));
     }
 }
 
@@ -157,7 +157,7 @@ unsafe extern "C" fn regattr(
         });
         let mut region = None;
         if let Some(window) = &mut window {
-            domain.station.with(|state| -> Result {
+            domain.core.with(|state| -> Result {
                 let made = *region.insert(window.register(&mut state.worker, None)?);
                 window.key = Some(state.worker.key(made)?);
                 Ok(())
@@ -192,7 +192,7 @@ unsafe extern "C" fn bind(mr: &Object<Mr>, other: *const fid, flags: u64) -> Sta
         let (region, bound) = &mut *hold(&mr.made);
         require!(bound.is_none(), EINVAL, "the region has a counter");
         if let Some((window, old)) = mr.window.zip(region.take()) {
-            *region = Some(mr.domain.station.with(|state| {
+            *region = Some(mr.domain.core.with(|state| {
                 state.worker.deregister(old)?;
                 window.register(&mut state.worker, Some(counter.counter))
             })?);

@@ -8,25 +8,25 @@ use libc::{EINVAL, ENOPROTOOPT};
 use super::{Ep, Object};
 use crate::abi::*;
 use crate::c::given;
+use crate::domain::State;
 use crate::info::MAX_MESSAGE;
-use crate::station::State;
 use crate::status::{Errno, Result, Status, guard};
 
 pub const OF_ENDPOINT: &fi_ops_ep = table!(fi_ops_ep { cancel, getopt, setopt });
 pub const OF_LISTENER: &fi_ops_ep = table!(fi_ops_ep { getopt: getopt_of_listener });
 
 extern "C" fn cancel(ep: &Object<Ep>, context: Context) -> Status {
-    guard(|| ep.station.with(|state| state.cancel(ep.site, context)))
+    guard(|| ep.core.with(|state| state.cancel(ep.index, context)))
 }
 
-fn value(state: &State, site: usize, level: c_int, option: c_int) -> Result<usize> {
-    let site = &state.sites[site];
-    let is_datagram = site.kind == FI_EP_DGRAM;
+fn value(state: &State, index: usize, level: c_int, option: c_int) -> Result<usize> {
+    let ep = &state.eps[index];
+    let is_datagram = ep.kind == FI_EP_DGRAM;
     let longest = if is_datagram { state.worker.max_datagram() } else { MAX_MESSAGE };
     match option {
         _ if level != FI_OPT_ENDPOINT => None,
-        FI_OPT_MIN_MULTI_RECV => Some(site.least_room),
-        FI_OPT_CM_DATA_SIZE if site.kind == FI_EP_MSG => Some(ConnectionEvent::MOST_DATA),
+        FI_OPT_MIN_MULTI_RECV => Some(ep.min_room),
+        FI_OPT_CM_DATA_SIZE if ep.kind == FI_EP_MSG => Some(ConnectionEvent::MOST_DATA),
         FI_OPT_MAX_MSG_SIZE => Some(longest),
         FI_OPT_INJECT_MSG_SIZE => Some(state.worker.max_inject().min(longest)),
         _ if is_datagram => None,
@@ -58,7 +58,7 @@ unsafe extern "C" fn getopt(
 ) -> Status {
     // SAFETY: the buffer has that length.
     guard(|| unsafe {
-        answer(ep.station.with(|state| value(state, ep.site, level, option))?, to, len)
+        answer(ep.core.with(|state| value(state, ep.index, level, option))?, to, len)
     })
 }
 
@@ -87,8 +87,8 @@ unsafe extern "C" fn setopt(
     len: usize,
 ) -> Status {
     guard(|| {
-        ep.station.with(|state| {
-            let most = value(state, ep.site, level, option)?;
+        ep.core.with(|state| {
+            let most = value(state, ep.index, level, option)?;
             require!(
                 len == size_of::<usize>() && !from.is_null(),
                 EINVAL,
@@ -96,7 +96,7 @@ unsafe extern "C" fn setopt(
             );
             // SAFETY: it has that length.
             match (option, unsafe { from.read_unaligned() }) {
-                (FI_OPT_MIN_MULTI_RECV, asked) => state.sites[ep.site].least_room = asked,
+                (FI_OPT_MIN_MULTI_RECV, asked) => state.eps[ep.index].min_room = asked,
                 (FI_OPT_CM_DATA_SIZE, _) => {
                     return Err(refusal!(ENOPROTOOPT, "FI_OPT_CM_DATA_SIZE is read-only"));
                 }

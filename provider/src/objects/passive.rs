@@ -11,8 +11,8 @@ use super::fabric::Fabric;
 use super::{Class, Object, close, head, options};
 use crate::abi::*;
 use crate::c::{self, Out, given};
+use crate::domain::{self, DomainCore, hold};
 use crate::info::Info;
-use crate::station::{self, Keeper, hold};
 use crate::status::{Result, Status, guard};
 
 pub struct Pep {
@@ -23,7 +23,7 @@ pub struct Pep {
 
 struct Inner {
     info: Info,
-    station: Option<Arc<Keeper>>,
+    core: Option<Arc<DomainCore>>,
     eq: Option<Arc<Object<Eq>>>,
     backlog: usize,
     is_listening: bool,
@@ -36,10 +36,7 @@ impl Class for Pep {
 
 impl Drop for Pep {
     fn drop(&mut self) {
-        hold(&self.inner)
-            .station
-            .as_ref()
-            .map(|it| it.with(|state| state.close_listener(self.fid)));
+        hold(&self.inner).core.as_ref().map(|it| it.with(|state| state.close_listener(self.fid)));
     }
 }
 
@@ -58,20 +55,19 @@ pub unsafe extern "C" fn open(
             ops: options::OF_LISTENER,
             cm: table!(fi_ops_cm { setname, getname, listen, reject }),
         };
-        let inner =
-            Inner { info, station: None, eq: None, backlog: 1024, is_listening: false }.into();
+        let inner = Inner { info, core: None, eq: None, backlog: 1024, is_listening: false }.into();
         Object::publish(out, head, |fid| Ok(Pep { fid, inner, fabric: fabric.hold() }))
     })
 }
 
 impl Pep {
-    fn station(&self, inner: &mut Inner) -> Result<Arc<Keeper>> {
-        if let Some(station) = &inner.station {
-            return Ok(station.clone());
+    fn core(&self, inner: &mut Inner) -> Result<Arc<DomainCore>> {
+        if let Some(core) = &inner.core {
+            return Ok(core.clone());
         }
-        let station = station::open(&inner.info, Some(self.fabric.fid()))?;
-        station.with(|state| state.open_listener(self.fid, inner.info.clone()))?;
-        Ok(inner.station.insert(station).clone())
+        let core = domain::open(&inner.info, Some(self.fabric.fid()))?;
+        core.with(|state| state.open_listener(self.fid, inner.info.clone()))?;
+        Ok(inner.core.insert(core).clone())
     }
 
     fn listen(&self, inner: &mut Inner) -> Result {
@@ -79,10 +75,10 @@ impl Pep {
             .eq
             .clone()
             .ok_or_else(|| refusal!(FI_ENOEQ, "the listener has no event queue"))?;
-        let station = self.station(inner)?;
-        let events = eq.attach(&station);
+        let core = self.core(inner)?;
+        let events = eq.attach(&core);
         inner.is_listening = true;
-        station.with(|state| {
+        core.with(|state| {
             let listener = state.listener(self.fid)?;
             listener.events = Some(events);
             let endpoint = listener.endpoint;
@@ -118,17 +114,17 @@ unsafe extern "C" fn control(pep: &Object<Pep>, command: c_int, argument: *const
 unsafe extern "C" fn setname(pep: &Object<Pep>, from: *const u8, len: usize) -> Status {
     guard(|| {
         let mut inner = hold(&pep.inner);
-        require!(inner.station.is_none(), FI_EOPBADSTATE, "the listener has its address");
+        require!(inner.core.is_none(), FI_EOPBADSTATE, "the listener has its address");
         // SAFETY: it has that length.
         inner.info.source = Some(inner.info.format().parse(unsafe { c::array(from, len) }?)?);
-        pep.station(&mut inner).map(drop)
+        pep.core(&mut inner).map(drop)
     })
 }
 
 unsafe extern "C" fn getname(pep: &Object<Pep>, to: *mut u8, len: Option<&mut usize>) -> Status {
     guard(|| {
         let mut inner = hold(&pep.inner);
-        let name = pep.station(&mut inner)?.with(|state| -> Result<_> {
+        let name = pep.core(&mut inner)?.with(|state| -> Result<_> {
             let endpoint = state.listener(pep.fid)?.endpoint;
             Ok(state.worker.address(endpoint)?)
         })?;
@@ -150,6 +146,6 @@ unsafe extern "C" fn reject(
     guard(|| {
         // SAFETY: the data has that length.
         let data = unsafe { c::array(data, len) }?;
-        pep.station(&mut hold(&pep.inner))?.with(|state| state.reject(handle, data))
+        pep.core(&mut hold(&pep.inner))?.with(|state| state.reject(handle, data))
     })
 }

@@ -4,11 +4,11 @@ use std::ffi::c_int;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 
+use barewire_progress::{Alarm, Bell};
 use libc::{EINVAL, ENODATA, ENOSYS};
 
 use crate::abi::*;
 use crate::c::{Out, given};
-use crate::station::{Alarm, Bell};
 use crate::status::{Errno, Result};
 
 pub struct Wait {

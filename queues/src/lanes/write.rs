@@ -54,7 +54,7 @@ impl<M: Mapping> Lanes<M> {
         self.unacknowledged(lane).wrapping_add(lines) < LAP
     }
 
-    /// VolatileSliceMut for the next fragment of `lane`, unless that is not yet free: as many bytes as are `wanted`
+    /// Room for the next fragment of `lane`, unless that is not yet free: as many bytes as are `wanted`
     /// and fit in this lap, from [`MIN_ROOM`] to [`MAX_ROOM`]. Bytes that are written there and not
     /// published could later pass for a stamp.
     #[inline(always)]

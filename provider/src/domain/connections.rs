@@ -8,7 +8,7 @@ use barewire::fabric::{
 use libc::{ECONNREFUSED, EINVAL, EISCONN, ENOTCONN};
 
 use super::endpoints::guarded;
-use super::{Event, Events, Site, State};
+use super::{EpState, Event, Events, State};
 use crate::abi::*;
 use crate::info::Info;
 use crate::status::{Errno, Result, number_of};
@@ -64,14 +64,14 @@ impl State {
     }
 
     /// Gives a new endpoint what the `handle` of its `fi_info` names: a request, or a listener's address.
-    pub fn inherit(&mut self, site: &mut Site, handle: usize) -> Result {
+    pub fn inherit(&mut self, ep: &mut EpState, handle: usize) -> Result {
         if let Ok(index) = self.request(handle) {
-            (site.request, site.name) =
+            (ep.request, ep.name) =
                 (handle, Some(self.worker.address(self.requests[index].listener)?));
         } else {
-            site.name = self.close_listener(handle);
+            ep.name = self.close_listener(handle);
             require!(
-                site.name.is_some(),
+                ep.name.is_some(),
                 EINVAL,
                 "the handle is no request or listener on the domain's port"
             );
@@ -79,22 +79,22 @@ impl State {
         Ok(())
     }
 
-    pub fn connect(&mut self, site: usize, to: Address, data: &[u8]) -> Result {
-        self.enable(site)?;
-        let site = &mut self.sites[site];
-        require!(site.connection.is_none(), EISCONN, "the endpoint has had its connection");
-        site.connection = Some(self.worker.connect(site.endpoint()?, to, fitting(data)?)?);
+    pub fn connect(&mut self, ep: usize, to: Address, data: &[u8]) -> Result {
+        self.enable(ep)?;
+        let ep = &mut self.eps[ep];
+        require!(ep.connection.is_none(), EISCONN, "the endpoint has had its connection");
+        ep.connection = Some(self.worker.connect(ep.endpoint()?, to, fitting(data)?)?);
         self.advance();
         Ok(())
     }
 
-    pub fn accept(&mut self, site: usize, data: &[u8]) -> Result {
-        self.enable(site)?;
-        let index = self.request(self.sites[site].request)?;
-        let (site, peer) = (&mut self.sites[site], self.requests[index].peer);
-        require!(site.connection.is_none(), EISCONN, "the endpoint has had its connection");
-        self.worker.accept(peer, site.endpoint()?, fitting(data)?)?;
-        site.connection = Some(peer);
+    pub fn accept(&mut self, ep: usize, data: &[u8]) -> Result {
+        self.enable(ep)?;
+        let index = self.request(self.eps[ep].request)?;
+        let (ep, peer) = (&mut self.eps[ep], self.requests[index].peer);
+        require!(ep.connection.is_none(), EISCONN, "the endpoint has had its connection");
+        self.worker.accept(peer, ep.endpoint()?, fitting(data)?)?;
+        ep.connection = Some(peer);
         self.requests.swap_remove(index);
         self.advance();
         Ok(())
@@ -108,11 +108,11 @@ impl State {
     }
 
     /// Both sides get one `FI_SHUTDOWN`, whichever of them asks.
-    pub fn shutdown(&mut self, site: usize) -> Result {
-        let peer = self.sites[site].connection.ok_or(Errno(ENOTCONN))?;
-        if self.sites[site].is_connected {
+    pub fn shutdown(&mut self, ep: usize) -> Result {
+        let peer = self.eps[ep].connection.ok_or(Errno(ENOTCONN))?;
+        if self.eps[ep].is_connected {
             self.worker.shutdown(peer)?;
-            self.tell(site, ConnectionEventKind::Shutdown, &[]);
+            self.tell(ep, ConnectionEventKind::Shutdown, &[]);
             self.advance();
         }
         Ok(())
@@ -125,8 +125,8 @@ impl State {
     #[cold]
     pub(super) fn take_event(&mut self, event: &ConnectionEvent) {
         let (peer, endpoint) = (event.peer(), event.endpoint());
-        if let Some(&site) = self.site_of.get(&endpoint) {
-            return self.tell(site, event.kind(), event.data());
+        if let Some(&ep) = self.ep_of.get(&endpoint) {
+            return self.tell(ep, event.kind(), event.data());
         }
         let listener = self.listeners.iter().find(|it| it.endpoint == endpoint);
         if let (
@@ -147,12 +147,12 @@ impl State {
         }
     }
 
-    fn tell(&mut self, site: usize, kind: ConnectionEventKind, data: &[u8]) {
-        let site = &mut self.sites[site];
+    fn tell(&mut self, ep: usize, kind: ConnectionEventKind, data: &[u8]) {
+        let ep = &mut self.eps[ep];
         let was_connected =
-            std::mem::replace(&mut site.is_connected, kind == ConnectionEventKind::Connected);
+            std::mem::replace(&mut ep.is_connected, kind == ConnectionEventKind::Connected);
         let event =
-            Event { fid: site.fid, context: site.context, data: data.into(), ..Default::default() };
+            Event { fid: ep.fid, context: ep.context, data: data.into(), ..Default::default() };
         let failed = |why: Failure| (Errno::from(why).0, number_of(why));
         let (number, (errno, reason)) = match kind {
             ConnectionEventKind::Connected => (FI_CONNECTED, (0, 0)),
@@ -161,7 +161,7 @@ impl State {
             ConnectionEventKind::Failed(why) => (0, failed(why)),
             _ => return,
         };
-        site.bound.events.as_ref().inspect(|it| it.push(Event { number, errno, reason, ..event }));
+        ep.bound.events.as_ref().inspect(|it| it.push(Event { number, errno, reason, ..event }));
     }
 }
 

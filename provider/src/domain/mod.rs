@@ -1,41 +1,35 @@
-//! A worker behind its lock, with all that the provider keeps beside it.
+//! What a domain has: a worker behind its lock, with all that the provider keeps beside it.
 //!
 //! C's objects hold only indices. What they name is here, in [`State`], so that one lock covers it.
 
-mod book;
+mod av;
 mod connections;
+mod contexts;
+mod cq;
 mod endpoints;
 mod events;
-mod keeper;
-mod lock;
-mod post;
 mod publisher;
-mod queues;
 mod receive;
-mod roster;
-mod sleep;
-mod tickets;
+mod registry;
+mod transmit;
 
 use std::collections::HashMap;
-use std::os::fd::{BorrowedFd, OwnedFd};
-use std::sync::Arc;
+use std::ops::Deref;
+use std::os::fd::BorrowedFd;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use barewire::fabric::{Address, CompletionQueue, Endpoint, Worker};
+use barewire::fabric::{Address, CompletionQueue, Count, Counter, Endpoint, Worker};
+use barewire_progress::{Polled, Progress};
 use slab::Slab;
 
-pub use self::book::Book;
-pub use self::endpoints::{Bindings, Site};
+pub use self::av::AddressVector;
+pub use self::cq::CqEntry;
+pub use self::endpoints::{Bindings, EpState};
 pub use self::events::{Event, Events};
-pub use self::keeper::Keeper;
-use self::keeper::Watch;
-pub use self::lock::hold;
-use self::lock::{Guard, Lock};
-pub use self::post::{Action, Memory, Order, Triggered};
-pub use self::queues::Report;
-pub use self::receive::Wanted;
-pub use self::roster::open;
-pub use self::sleep::{Alarm, Bell, Interest};
+pub use self::receive::RxRequest;
+pub use self::registry::open;
+pub use self::transmit::{Action, Memory, Triggered, TxRequest};
 use crate::info::Place;
 use crate::settings::Settings;
 use crate::status::Result;
@@ -46,87 +40,74 @@ const POSTS_A_POLL: u32 = 256;
 /// waited for may need it.
 const POLLS_A_YIELD: u32 = 512;
 
-pub struct Station {
-    state: Lock<State>,
-    watch: Arc<Watch>,
-    descriptor: Option<OwnedFd>,
+/// A worker, its lock and its progress thread. Several domains may share one.
+pub struct DomainCore {
+    progress: Progress<State>,
     /// The port's address, with no service.
     pub home: Address,
 }
 
+/// What an application's thread waits for.
+#[derive(Clone, Copy)]
+pub enum Interest {
+    /// A queue has an entry, or has been signalled.
+    Queue(usize),
+    /// A counter has another value than this.
+    Counter(Counter, Count),
+}
+
 pub struct State {
     pub worker: Worker<'static>,
-    pub sites: Slab<Site>,
-    /// The site of each of the worker's endpoints.
-    site_of: HashMap<Endpoint, usize>,
-    pub books: Slab<Book>,
-    queues: Slab<queues::Queue>,
+    pub eps: Slab<EpState>,
+    /// The index of each of the worker's endpoints.
+    ep_of: HashMap<Endpoint, usize>,
+    pub avs: Slab<AddressVector>,
+    queues: Slab<cq::Queue>,
     /// For endpoints of the worker that the application has no queue for: listeners, and shared receive
     /// contexts that are not in use yet.
     spare_queue: CompletionQueue<'static>,
-    tickets: tickets::Tickets,
+    contexts: contexts::OpContexts,
     listeners: Vec<connections::Listener>,
     requests: Vec<connections::Request>,
     triggered: Vec<Triggered>,
-    sleepers: Vec<sleep::Sleeper>,
-    watch: Arc<Watch>,
+    polls: u32,
     posts: u32,
     idle_polls: u32,
     has_failed: bool,
 }
 
-impl Station {
-    fn new(place: &Place, settings: &Settings) -> std::result::Result<Self, roster::Failed> {
+/// Takes a mutex. A panic under it has already been reported, as an error number.
+pub fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl DomainCore {
+    fn new(place: &Place, settings: &Settings) -> std::result::Result<Self, registry::Failed> {
         let mut worker = settings.plan.open(&place.spec)?;
         // SAFETY: the worker keeps it open.
         let descriptor = worker.descriptor().map(|it| unsafe { BorrowedFd::borrow_raw(it) });
         let descriptor = descriptor.map(|it| it.try_clone_to_owned()).transpose()?;
-        let watch = Arc::new(Watch::new(settings.interval)?);
-        let (sites, site_of, books, queues, tickets) = Default::default();
-        let (listeners, requests, triggered, sleepers) = Default::default();
+        let (eps, ep_of, avs, queues, contexts) = Default::default();
+        let (listeners, requests, triggered) = Default::default();
         let state = State {
             spare_queue: worker.completion_queue(1)?,
             worker,
-            sites,
-            site_of,
-            books,
+            eps,
+            ep_of,
+            avs,
             queues,
-            tickets,
+            contexts,
             listeners,
             requests,
             triggered,
-            sleepers,
-            watch: watch.clone(),
+            polls: 0,
             posts: 0,
             idle_polls: 0,
             has_failed: false,
         };
-        Ok(Self {
-            state: Lock::new(state),
-            watch,
-            descriptor,
-            home: Address::new(place.location.ip, 0),
-        })
-    }
-
-    /// Runs `work` under the lock.
-    #[inline(always)]
-    pub fn with<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
-        // SAFETY: `work` has only the state, and calls nothing of the application's but its logger,
-        // which may not call libfabric.
-        let mut state = unsafe { self.state.slip_in() }.unwrap_or_else(|| self.queue());
-        let outcome = work(&mut state);
-        if !state.sleepers.is_empty() {
-            state.wake_sleepers();
-        }
-        outcome
-    }
-
-    #[inline(never)]
-    fn queue(&self) -> Guard<'_, State> {
-        let state = self.state.queue();
-        self.watch.relieve();
-        state
+        let progress = Progress::start(state, descriptor, settings.interval);
+        let progress = progress.map_err(registry::Failed::no_thread)?;
+        Ok(Self { progress, home: Address::new(place.location.ip, 0) })
     }
 
     /// Refuses an address of another port.
@@ -141,11 +122,46 @@ impl Station {
     }
 }
 
+impl Deref for DomainCore {
+    type Target = Progress<State>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Progress<State> {
+        &self.progress
+    }
+}
+
+impl Polled for State {
+    type Interest = Interest;
+
+    fn is_met(&mut self, interest: Interest) -> bool {
+        match interest {
+            Interest::Queue(queue) => self.has_news(queue),
+            Interest::Counter(counter, seen) => self.worker.count(counter) != Ok(seen),
+        }
+    }
+
+    #[inline(always)]
+    fn polls(&self) -> u32 {
+        self.polls
+    }
+
+    fn stand_in(&mut self) -> Duration {
+        let (armed, waiting) = (self.worker.arm(), self.triggered.len());
+        let nap = self.settle(armed).unwrap_or(Duration::MAX);
+        if self.triggered.len() == waiting { nap } else { Duration::ZERO }
+    }
+
+    fn deliver_before_exit(&mut self) {
+        self.worker.deliver_before_exit();
+    }
+}
+
 impl State {
     /// Polls for the application.
     #[inline(never)]
     pub fn advance(&mut self) {
-        self.watch.count_poll();
+        self.polls = self.polls.wrapping_add(1);
         self.posts = 0;
         let polled = self.worker.poll();
         self.idle_polls =
@@ -154,14 +170,6 @@ impl State {
             self.idle_polls = 0;
             std::thread::yield_now();
         }
-    }
-
-    /// Polls for the keeper, and says how long it may then sleep.
-    fn stand_in(&mut self) -> Duration {
-        let (armed, waiting) = (self.worker.arm(), self.triggered.len());
-        let nap = self.settle(armed).unwrap_or(Duration::MAX);
-        self.wake_sleepers();
-        if self.triggered.len() == waiting { nap } else { Duration::ZERO }
     }
 
     /// Follows up a poll. A fault of the port ends every operation, so it only has to be logged.
@@ -173,8 +181,8 @@ impl State {
         if !self.triggered.is_empty() {
             self.fire_triggered();
         }
-        if self.tickets.has_unread() {
-            self.collect_tickets();
+        if self.contexts.has_unread() {
+            self.collect_contexts();
         }
         let log = |fault| refusal!(libc::EIO, "{fault}");
         polled

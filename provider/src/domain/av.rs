@@ -13,7 +13,7 @@ use crate::address::secret_of;
 use crate::status::Result;
 
 #[derive(Default)]
-pub struct Book {
+pub struct AddressVector {
     /// Each address, and how many times it has been inserted.
     entries: Vec<Option<(Address, usize)>>,
     indices: HashMap<Address, usize>,
@@ -28,7 +28,7 @@ struct Shared {
     publisher: Option<Publisher>,
 }
 
-impl Book {
+impl AddressVector {
     /// The one that this user's processes on this host call `name`. One of them writes it.
     pub fn shared(name: &str, writes: bool) -> Result<Self> {
         let shared = Some(if writes {
@@ -37,9 +37,9 @@ impl Book {
         } else {
             Shared { file: publisher::subscribe(name)?, publisher: None }
         });
-        let mut book = Self { shared, ..Self::default() };
-        book.catch_up();
-        Ok(book)
+        let mut av = Self { shared, ..Self::default() };
+        av.catch_up();
+        Ok(av)
     }
 
     /// Gives `address` the lowest free index, unless it has one. A secret replaces the one it had.
@@ -121,23 +121,23 @@ mod tests {
 
     #[test]
     fn the_lowest_free_index_is_reused_once_every_insert_is_undone() {
-        let mut book = Book::default();
-        assert_eq!([1, 2, 3, 1].map(|it| book.insert(at(it)).unwrap()), [0, 1, 2, 0]);
-        assert_eq!([2, 0, 0].map(|it| book.remove(it).unwrap()), [true, false, true]);
-        assert_eq!((book.get(0), book.index_of(at(1))), (Err(Errno(EINVAL)), None));
-        assert_eq!([4, 5, 6].map(|it| book.insert(at(it)).unwrap()), [0, 2, 3]);
+        let mut av = AddressVector::default();
+        assert_eq!([1, 2, 3, 1].map(|it| av.insert(at(it)).unwrap()), [0, 1, 2, 0]);
+        assert_eq!([2, 0, 0].map(|it| av.remove(it).unwrap()), [true, false, true]);
+        assert_eq!((av.get(0), av.index_of(at(1))), (Err(Errno(EINVAL)), None));
+        assert_eq!([4, 5, 6].map(|it| av.insert(at(it)).unwrap()), [0, 2, 3]);
     }
 
     #[test]
     fn a_reader_sees_what_the_one_writer_adds_until_that_closes() {
         let name = format!("../test {:0200}", std::process::id());
-        let mut writer = Book::shared(&name, true).unwrap();
-        let mut reader = Book::shared(&name, false).unwrap();
-        assert_eq!(Book::shared(&name, true).err(), Some(Errno(libc::EBUSY)));
+        let mut writer = AddressVector::shared(&name, true).unwrap();
+        let mut reader = AddressVector::shared(&name, false).unwrap();
+        assert_eq!(AddressVector::shared(&name, true).err(), Some(Errno(libc::EBUSY)));
         assert_eq!(reader.insert(at(1)), Err(Errno(EACCES)));
         assert_eq!([7, 7, 8].map(|it| writer.insert(at(it)).unwrap()), [0, 0, 1]);
         assert_eq!((reader.index_of(at(8)), reader.get(1)), (Some(1), Ok(at(8))));
         drop(writer);
-        assert_eq!(Book::shared(&name, false).err(), Some(Errno(libc::ENOENT)));
+        assert_eq!(AddressVector::shared(&name, false).err(), Some(Errno(libc::ENOENT)));
     }
 }

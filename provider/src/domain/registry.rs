@@ -1,4 +1,4 @@
-//! The stations of this process, and who shares one.
+//! The workers of this process, and who shares one.
 //!
 //! A NIC has one worker, so every domain on it shares that. On kernel UDP each domain has its own,
 //! so that threads with a domain each never meet. The exception is a fabric's connected endpoints: a
@@ -8,13 +8,13 @@ use std::sync::{Arc, Mutex, Weak};
 
 use barewire::{ErrorKind, PortSpec};
 
-use super::{Keeper, Station, hold};
+use super::{DomainCore, hold};
 use crate::info::{Info, Place};
 use crate::settings;
 use crate::status::{Errno, Result};
 
-/// A station that is shared, with its port and the fabric that it is kept for.
-struct Shared(PortSpec, Option<usize>, Weak<Keeper>);
+/// A worker that is shared, with its port and the fabric that it is kept for.
+struct Shared(PortSpec, Option<usize>, Weak<DomainCore>);
 
 static SHARED: Mutex<Vec<Shared>> = Mutex::new(Vec::new());
 
@@ -42,17 +42,17 @@ impl From<std::io::Error> for Failed {
     }
 }
 
-fn start(station: Station) -> std::result::Result<Arc<Keeper>, Failed> {
-    Keeper::start(station).map(Arc::new).map_err(|error| {
+impl Failed {
+    pub(super) fn no_thread(error: std::io::Error) -> Self {
         let why =
             format!("cannot start the progress thread: {error}; check `ulimit -u` and `ulimit -v`");
-        Failed { why, ..error.into() }
-    })
+        Self { why, ..error.into() }
+    }
 }
 
-/// A station on the first port that suits `info` and is free, or is this process's already. For
+/// A worker on the first port that suits `info` and is free, or is this process's already. For
 /// connected endpoints, `fabric` is the address of theirs.
-pub fn open(info: &Info, fabric: Option<usize>) -> Result<Arc<Keeper>> {
+pub fn open(info: &Info, fabric: Option<usize>) -> Result<Arc<DomainCore>> {
     let settings = settings::get()?;
     let places = Place::all(info, settings).map_err(|why| refusal!(libc::ENODEV, "{why}"))?;
     let owner = |place: &Place| fabric.filter(|_| !place.is_exclusive());
@@ -62,17 +62,17 @@ pub fn open(info: &Info, fabric: Option<usize>) -> Result<Arc<Keeper>> {
         let same = shared.iter().filter(|it| (&it.0, it.1) == (&place.spec, owner(place)));
         same.filter_map(|it| it.2.upgrade()).find(|it| !it.is_inherited())
     };
-    if let Some(keeper) = places.iter().find_map(find) {
-        return Ok(keeper);
+    if let Some(core) = places.iter().find_map(find) {
+        return Ok(core);
     }
     let mut reasons = Vec::new();
     for place in &places {
-        match Station::new(place, settings).and_then(start) {
-            Ok(keeper) => {
+        match DomainCore::new(place, settings).map(Arc::new) {
+            Ok(core) => {
                 if place.is_exclusive() || fabric.is_some() {
-                    shared.push(Shared(place.spec.clone(), owner(place), Arc::downgrade(&keeper)));
+                    shared.push(Shared(place.spec.clone(), owner(place), Arc::downgrade(&core)));
                 }
-                return Ok(keeper);
+                return Ok(core);
             }
             Err(Failed { is_taken: true, why, .. }) => reasons.push(why),
             // Launchers show no more than the number, and these errors say what to do.

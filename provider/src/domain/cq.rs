@@ -4,15 +4,15 @@ use std::collections::VecDeque;
 
 use barewire::fabric::{Address, Completion, CompletionQueue, Endpoint, Failure, Operation};
 
-use super::{State, tickets};
+use super::{State, contexts};
 use crate::abi::*;
 use crate::settings::RING;
 use crate::status::{AGAIN, Errno, Result, number_of};
 
 /// An entry of either kind.
 #[derive(Clone, Copy)]
-pub struct Report {
-    pub entry: fi_cq_tagged_entry,
+pub struct CqEntry {
+    pub fields: fi_cq_tagged_entry,
     pub source: fi_addr_t,
     /// 0 for a success.
     pub errno: i32,
@@ -22,11 +22,11 @@ pub struct Report {
     pub unknown_source: Option<Address>,
 }
 
-impl Report {
+impl CqEntry {
     #[inline(always)]
-    pub fn of(entry: fi_cq_tagged_entry) -> Self {
+    pub fn of(fields: fi_cq_tagged_entry) -> Self {
         Self {
-            entry,
+            fields,
             source: FI_ADDR_NOTAVAIL,
             errno: 0,
             reason: 0,
@@ -36,16 +36,13 @@ impl Report {
     }
 
     #[cold]
-    fn failed(mut self, failure: Failure, done: &Completion) -> Self {
+    fn failed(self, failure: Failure, done: &Completion) -> Self {
         let reason = match failure {
             Failure::Cancelled if done.may_have_taken_effect() => {
                 number_of(format_args!("{failure}, and may have taken effect"))
             }
             _ => number_of(failure),
         };
-        if self.entry.op_context == tickets::INJECTED {
-            self.entry.op_context = 0;
-        }
         Self { errno: Errno::from(failure).0, reason, overflow: done.overflow() as usize, ..self }
     }
 }
@@ -53,7 +50,7 @@ impl Report {
 pub struct Queue {
     pub ring: CompletionQueue<'static>,
     /// What comes before the ring: an error that waits to be read, and the provider's own entries.
-    ahead: VecDeque<Report>,
+    ahead: VecDeque<CqEntry>,
     is_signalled: bool,
     /// An endpoint with `FI_SOURCE_ERR` has been bound, so every read looks up sources.
     pub checks_sources: bool,
@@ -82,7 +79,7 @@ impl State {
         queue: usize,
         most: usize,
         sources: bool,
-        take: impl Fn(usize, &Report) + Copy,
+        take: impl Fn(usize, &CqEntry) + Copy,
     ) -> Result<usize> {
         let it = &mut self.queues[queue];
         if sources || it.checks_sources || most == 0 || !it.ahead.is_empty() {
@@ -106,7 +103,7 @@ impl State {
                 self.set_aside(queue, done);
                 break;
             };
-            take(count, &Report::of(entry));
+            take(count, &CqEntry::of(entry));
             count += 1;
         }
         if count > 0 { Ok(count) } else { self.read_any(queue, most, false, take) }
@@ -114,8 +111,8 @@ impl State {
 
     #[cold]
     fn set_aside(&mut self, queue: usize, done: Completion) {
-        let report = self.translate(&done, true);
-        self.queues[queue].ahead.extend(report);
+        let entry = self.translate(&done, true);
+        self.queues[queue].ahead.extend(entry);
     }
 
     /// [`read`](Self::read), with no short cut.
@@ -125,20 +122,20 @@ impl State {
         queue: usize,
         most: usize,
         sources: bool,
-        take: impl Fn(usize, &Report),
+        take: impl Fn(usize, &CqEntry),
     ) -> Result<usize> {
         if most == 0 || self.front(queue).is_none() {
             self.advance();
         }
         let mut count = 0;
         while count < most
-            && let Some(report) = self.next_report(queue, sources)
+            && let Some(entry) = self.next_entry(queue, sources)
         {
-            if report.errno != 0 {
-                self.put_back(queue, report);
+            if entry.errno != 0 {
+                self.put_back(queue, entry);
                 break;
             }
-            take(count, &report);
+            take(count, &entry);
             count += 1;
         }
         if count > 0 { Ok(count) } else { self.peek_at(queue) }
@@ -152,14 +149,14 @@ impl State {
         }
     }
 
-    pub fn read_error(&mut self, queue: usize) -> Option<Report> {
+    pub fn read_error(&mut self, queue: usize) -> Option<CqEntry> {
         self.front(queue).filter(|it| it.errno != 0)?;
         self.queues[queue].ahead.pop_front()
     }
 
     /// Adds an entry of the provider's own.
-    pub(super) fn report(&mut self, queue: usize, report: Report) {
-        self.queues[queue].ahead.push_back(report);
+    pub(super) fn add_entry(&mut self, queue: usize, entry: CqEntry) {
+        self.queues[queue].ahead.push_back(entry);
     }
 
     pub fn signal(&mut self, queue: usize) {
@@ -174,31 +171,31 @@ impl State {
         self.front(queue).is_some() || self.queues[queue].is_signalled
     }
 
-    fn front(&mut self, queue: usize) -> Option<Report> {
-        self.next_report(queue, true).inspect(|&report| self.put_back(queue, report))
+    fn front(&mut self, queue: usize) -> Option<CqEntry> {
+        self.next_entry(queue, true).inspect(|&entry| self.put_back(queue, entry))
     }
 
     #[cold]
-    fn put_back(&mut self, queue: usize, report: Report) {
-        self.queues[queue].ahead.push_front(report);
+    fn put_back(&mut self, queue: usize, entry: CqEntry) {
+        self.queues[queue].ahead.push_front(entry);
     }
 
-    fn next_report(&mut self, queue: usize, sources: bool) -> Option<Report> {
+    fn next_entry(&mut self, queue: usize, sources: bool) -> Option<CqEntry> {
         loop {
             let it = &mut self.queues[queue];
-            if let Some(report) = it.ahead.pop_front() {
-                return Some(report);
+            if let Some(entry) = it.ahead.pop_front() {
+                return Some(entry);
             }
             let (done, sources) = (it.ring.pop()?, sources || it.checks_sources);
-            if let Some(report) = self.translate(&done, sources) {
-                return Some(report);
+            if let Some(entry) = self.translate(&done, sources) {
+                return Some(entry);
             }
         }
     }
 
-    /// Frees the tickets of silent operations, which must not hold their places until a queue is read.
+    /// Frees the operation contexts of silent operations, which must not hold their places until a queue is read.
     #[inline(never)]
-    pub(super) fn collect_tickets(&mut self) {
+    pub(super) fn collect_contexts(&mut self) {
         self.move_ahead(RING, |_| true);
     }
 
@@ -229,8 +226,8 @@ impl State {
             {
                 let is_kept = is_kept(&done);
                 *(if is_kept { &mut kept } else { &mut dropped }) += 1;
-                let report = self.translate(&done, true).filter(|_| is_kept);
-                self.queues[queue].ahead.extend(report);
+                let entry = self.translate(&done, true).filter(|_| is_kept);
+                self.queues[queue].ahead.extend(entry);
             }
         }
         while let Some(done) = self.spare_queue.pop() {
@@ -242,52 +239,52 @@ impl State {
 
     /// The entry for `done`, unless it is to have none.
     #[inline(never)]
-    fn translate(&mut self, done: &Completion, sources: bool) -> Option<Report> {
-        let mut report = Report::of(unnamed(done));
+    fn translate(&mut self, done: &Completion, sources: bool) -> Option<CqEntry> {
+        let mut entry = CqEntry::of(unnamed(done));
         let address = sources.then(|| self.source_of(done)).flatten();
         if sources {
-            report.source = self.index_of(done.endpoint(), address);
+            entry.source = self.index_of(done.endpoint(), address);
         }
-        let report = self.identify(done, report)?;
+        let entry = self.identify(done, entry)?;
         let is_inbound = matches!(done.operation(), Operation::Receive | Operation::RemoteWrite);
-        let is_unknown = is_inbound && address.is_some() && report.source == FI_ADDR_NOTAVAIL;
-        let asks = |&site: &usize| self.sites[site].caps & FI_SOURCE_ERR != 0;
-        if is_unknown && report.errno == 0 && self.site_of.get(&done.endpoint()).is_some_and(asks) {
-            return Some(Report { errno: libc::EADDRNOTAVAIL, unknown_source: address, ..report });
+        let is_unknown = is_inbound && address.is_some() && entry.source == FI_ADDR_NOTAVAIL;
+        let asks = |&ep: &usize| self.eps[ep].caps & FI_SOURCE_ERR != 0;
+        if is_unknown && entry.errno == 0 && self.ep_of.get(&done.endpoint()).is_some_and(asks) {
+            return Some(CqEntry { errno: libc::EADDRNOTAVAIL, unknown_source: address, ..entry });
         }
-        Some(report)
+        Some(entry)
     }
 
-    /// Gives `report` the context and the result of `done`, unless it is to have no entry.
+    /// Gives `entry` the context and the result of `done`, unless it is to have no entry.
     #[inline(always)]
-    fn identify(&mut self, done: &Completion, mut report: Report) -> Option<Report> {
-        match tickets::unpack(done.context()) {
+    fn identify(&mut self, done: &Completion, mut entry: CqEntry) -> Option<CqEntry> {
+        match contexts::unpack(done.context()) {
             _ if done.operation() == Operation::RemoteWrite => {}
-            Some((context, is_tagged)) => report.entry = named(report.entry, context, is_tagged),
-            None => return self.redeem(done, report),
+            Some(context) => entry.fields.op_context = context,
+            None => return self.redeem(done, entry),
         }
-        Some(done.result().map_or_else(|why| report.failed(why, done), |()| report))
+        Some(done.result().map_or_else(|why| entry.failed(why, done), |()| entry))
     }
 
     #[inline(never)]
-    fn redeem(&mut self, done: &Completion, mut report: Report) -> Option<Report> {
-        let ticket = self.tickets.get(done.context())?;
-        let (is_release, many) = (done.operation() == Operation::Release, ticket.many);
-        let is_wanted = !ticket.is_silent || is_release;
-        report.entry = named(report.entry, ticket.context, ticket.is_tagged && !is_release);
-        if ticket.discards {
-            report.entry.len = done.overflow() as usize;
+    fn redeem(&mut self, done: &Completion, mut entry: CqEntry) -> Option<CqEntry> {
+        let kept = self.contexts.get(done.context())?;
+        let (is_release, many) = (done.operation() == Operation::Release, kept.many);
+        let is_wanted = !kept.is_silent || is_release;
+        entry.fields.op_context = kept.context;
+        if kept.discards {
+            entry.fields.len = done.overflow() as usize;
         }
         match many {
-            Some((_, start)) if !is_release => report.entry.buf = start + done.offset(),
+            Some((_, start)) if !is_release => entry.fields.buf = start + done.offset(),
             _ => {
-                self.tickets.end(done.context());
+                self.contexts.end(done.context());
                 many.map(|(region, _)| self.worker.deregister(region));
             }
         }
         match done.result() {
-            Ok(()) => is_wanted.then_some(report),
-            Err(why) => Some(report.failed(why, done)),
+            Ok(()) => is_wanted.then_some(entry),
+            Err(why) => Some(entry.failed(why, done)),
         }
     }
 
@@ -299,24 +296,24 @@ impl State {
     /// What the address vector of `endpoint` calls `address`.
     pub(super) fn index_of(&mut self, endpoint: Endpoint, address: Option<Address>) -> fi_addr_t {
         let mut find =
-            || self.books[self.sites[*self.site_of.get(&endpoint)?].bound.book?].index_of(address?);
+            || self.avs[self.eps[*self.ep_of.get(&endpoint)?].bound.av?].index_of(address?);
         find().unwrap_or(FI_ADDR_NOTAVAIL)
     }
 }
 
-/// The entry of a success that has no ticket, and that this side posted.
+/// The entry of a success that has no operation context, and that this side posted.
 #[inline(always)]
 fn plain_entry(done: &Completion) -> Option<fi_cq_tagged_entry> {
-    let (context, is_tagged) = tickets::unpack(done.context())?;
+    let op_context = contexts::unpack(done.context())?;
     let is_plain = done.result().is_ok() && done.operation() != Operation::RemoteWrite;
-    is_plain.then(|| named(unnamed(done), context, is_tagged))
+    is_plain.then(|| fi_cq_tagged_entry { op_context, ..unnamed(done) })
 }
 
 #[inline(always)]
 fn unnamed(done: &Completion) -> fi_cq_tagged_entry {
     fi_cq_tagged_entry {
         op_context: 0,
-        flags: flags_of(done.operation()) | done.data().map_or(0, |_| FI_REMOTE_CQ_DATA),
+        flags: flags_of(done) | done.data().map_or(0, |_| FI_REMOTE_CQ_DATA),
         len: done.len(),
         buf: 0,
         data: done.data().unwrap_or(0),
@@ -325,16 +322,11 @@ fn unnamed(done: &Completion) -> fi_cq_tagged_entry {
 }
 
 #[inline(always)]
-fn named(entry: fi_cq_tagged_entry, op_context: Context, is_tagged: bool) -> fi_cq_tagged_entry {
-    let flags = if is_tagged { entry.flags ^ (FI_MSG | FI_TAGGED) } else { entry.flags };
-    fi_cq_tagged_entry { op_context, flags, ..entry }
-}
-
-#[inline(always)]
-fn flags_of(operation: Operation) -> u64 {
-    match operation {
-        Operation::Send => FI_SEND | FI_MSG,
-        Operation::Receive => FI_RECV | FI_MSG,
+fn flags_of(done: &Completion) -> u64 {
+    let message = if done.is_tagged() { FI_TAGGED } else { FI_MSG };
+    match done.operation() {
+        Operation::Send => FI_SEND | message,
+        Operation::Receive => FI_RECV | message,
         Operation::Write => FI_RMA | FI_WRITE,
         Operation::Read => FI_RMA | FI_READ,
         Operation::Atomic => FI_ATOMIC | FI_WRITE,

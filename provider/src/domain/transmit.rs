@@ -6,8 +6,8 @@ use barewire::fabric::{
     Atomic, AtomicOp, Counter, Datatype, Peer, RawBuffer, RemoteAddress, Sink, Transmit, Worker,
 };
 
-use super::tickets::{self, INJECTED, Ticket};
-use super::{Report, State};
+use super::contexts::{self, OpContext};
+use super::{CqEntry, State};
 use crate::abi::*;
 use crate::status::{AGAIN, Errno, Result};
 
@@ -40,7 +40,7 @@ pub enum Action {
 
 /// One transmit.
 #[derive(Clone)]
-pub struct Order<'a> {
+pub struct TxRequest<'a> {
     pub action: Action,
     pub memory: Memory<'a>,
     pub to: fi_addr_t,
@@ -52,21 +52,21 @@ pub struct Order<'a> {
 
 /// A transmit that waits for a counter to reach a threshold.
 pub struct Triggered {
-    pub site: usize,
+    pub ep: usize,
     pub counter: Counter,
     pub threshold: u64,
-    pub order: Order<'static>,
+    pub request: TxRequest<'static>,
 }
 
-impl Order<'_> {
-    pub fn into_owned(self) -> Order<'static> {
+impl TxRequest<'_> {
+    pub fn into_owned(self) -> TxRequest<'static> {
         let memory = match self.memory {
             Memory::One(it) => Memory::One(it),
             Memory::Parts(it) => Memory::Parts(it),
             Memory::Copied(it) => Memory::Copied(it.into_owned().into()),
         };
         let Self { action, to, data, context, flags, .. } = self;
-        Order { action, memory, to, data, context, flags }
+        TxRequest { action, memory, to, data, context, flags }
     }
 }
 
@@ -126,56 +126,50 @@ impl State {
     #[inline(always)]
     pub fn inject(
         &mut self,
-        site: usize,
+        ep: usize,
         bytes: &[u8],
         to: fi_addr_t,
         tag: Option<u64>,
         data: Option<u64>,
     ) -> Result {
-        let (peer, flags) = (self.peer(site, to)?, data.map_or(0, |_| FI_REMOTE_CQ_DATA));
-        let bits = tickets::pack(INJECTED, tag.is_some()).unwrap_or(0);
-        let posted = post(
-            tagged(self.worker.inject(peer, bytes), tag),
-            bits,
-            true,
-            flags,
-            data.unwrap_or(0),
-        );
+        let peer = self.peer(ep, to)?;
+        let inject = tagged(self.worker.inject(peer, bytes), tag);
+        let posted = if let Some(data) = data { inject.data(data) } else { inject }.post();
+        let posted = posted.map_err(Errno::from);
         self.pace(posted)
     }
 
     #[inline(always)]
-    pub fn transmit(&mut self, site: usize, order: &Order) -> Result {
-        let posted = self.start(site, order);
+    pub fn transmit(&mut self, ep: usize, request: &TxRequest) -> Result {
+        let posted = self.start(ep, request);
         self.pace(posted)
     }
 
     #[inline(always)]
-    fn start(&mut self, site: usize, order: &Order) -> Result {
-        let &Order { ref action, ref memory, to, data, context, flags } = order;
-        let peer = self.peer(site, to)?;
-        let is_unpicked = self.sites[site].bound.picks_transmits && flags & FI_COMPLETION == 0;
+    fn start(&mut self, ep: usize, request: &TxRequest) -> Result {
+        let &TxRequest { ref action, ref memory, to, data, context, flags } = request;
+        let peer = self.peer(ep, to)?;
+        let is_unpicked = self.eps[ep].bound.picks_transmits && flags & FI_COMPLETION == 0;
         let is_silent = context.is_none() || is_unpicked;
         if let (&Action::Send { tag }, &Memory::One(buffer)) = (action, memory)
-            && let Some(bits) = tickets::pack(context.unwrap_or(INJECTED), tag.is_some())
+            && let Some(bits) = contexts::pack(context.unwrap_or(0))
         {
             return post(tagged(self.worker.send(peer, buffer), tag), bits, is_silent, flags, data);
         }
-        self.start_any(peer, order, is_silent)
+        self.start_any(peer, request, is_silent)
     }
 
     #[inline(never)]
-    fn start_any(&mut self, peer: Peer, order: &Order, is_silent: bool) -> Result {
-        let &Order { ref action, ref memory, data, context, flags, .. } = order;
-        let (context, is_tagged) =
-            (context.unwrap_or(INJECTED), matches!(action, Action::Send { tag: Some(_) }));
+    fn start_any(&mut self, peer: Peer, request: &TxRequest, is_silent: bool) -> Result {
+        let &TxRequest { ref action, ref memory, data, context, flags, .. } = request;
+        let context = context.unwrap_or(0);
         let parts = if let Memory::Parts(parts) = memory { parts.clone() } else { Vec::new() };
-        let (bits, parts, is_silent) = match tickets::pack(context, is_tagged) {
+        let (bits, parts, is_silent) = match contexts::pack(context) {
             Some(bits) if parts.is_empty() => (bits, &[][..], is_silent),
             _ => {
-                let ticket = Ticket { context, is_tagged, is_silent, parts, ..Default::default() };
-                // SAFETY: the ticket ends with the operation, or below if that is refused.
-                let (bits, parts) = unsafe { self.tickets.issue(ticket) };
+                let kept = OpContext { context, is_silent, parts, ..Default::default() };
+                // SAFETY: the operation context ends with the operation, or below if that is refused.
+                let (bits, parts) = unsafe { self.contexts.issue(kept) };
                 (bits, parts, false)
             }
         };
@@ -188,13 +182,13 @@ impl State {
             (Memory::Copied(bytes), &Action::Write(at)) => worker.inject_write(peer, bytes, at),
             _ => begin(worker, peer, action, parts),
         };
-        post(transmit, bits, is_silent, flags, data).inspect_err(|_| _ = self.tickets.end(bits))
+        post(transmit, bits, is_silent, flags, data).inspect_err(|_| _ = self.contexts.end(bits))
     }
 
     /// Keeps a transmit until its counter says so. Those of one counter start in the order of their
     /// thresholds.
     pub fn defer(&mut self, it: Triggered) -> Result {
-        self.peer(it.site, it.order.to)?;
+        self.peer(it.ep, it.request.to)?;
         self.triggered
             .insert(self.triggered.partition_point(|other| other.threshold <= it.threshold), it);
         self.advance();
@@ -214,7 +208,7 @@ impl State {
             if is_full || count.succeeded.saturating_add(count.failed) < it.threshold {
                 return true;
             }
-            match self.start(it.site, &it.order) {
+            match self.start(it.ep, &it.request) {
                 Ok(()) => {}
                 Err(AGAIN) => is_full = true,
                 Err(errno) => self.report_refusal(it, errno),
@@ -225,10 +219,12 @@ impl State {
     }
 
     fn report_refusal(&mut self, it: &Triggered, Errno(errno): Errno) {
-        let entry =
-            fi_cq_tagged_entry { op_context: it.order.context.unwrap_or(0), ..Default::default() };
-        if let Some(queue) = self.sites[it.site].bound.transmit_queue {
-            self.report(queue, Report { errno, ..Report::of(entry) });
+        let entry = fi_cq_tagged_entry {
+            op_context: it.request.context.unwrap_or(0),
+            ..Default::default()
+        };
+        if let Some(queue) = self.eps[it.ep].bound.transmit_queue {
+            self.add_entry(queue, CqEntry { errno, ..CqEntry::of(entry) });
         }
     }
 }

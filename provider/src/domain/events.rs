@@ -1,9 +1,11 @@
-//! An event queue's entries. It belongs to a fabric, so several stations may add to it.
+//! An event queue's entries. It belongs to a fabric, so several workers may add to it.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
 
-use super::{Alarm, hold};
+use barewire_progress::Alarm;
+
+use super::hold;
 use crate::abi::Context;
 use crate::info::Info;
 

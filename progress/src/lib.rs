@@ -1,0 +1,211 @@
+//! Progress and wake-up, for a worker that several threads share.
+//!
+//! A [`Progress`] keeps the worker behind a lock. Its thread polls while the application computes or
+//! sleeps, and wakes the threads and descriptors that wait for something. `SharedWorker` and the
+//! libfabric provider are both built on it. It knows a worker only as [`Polled`].
+
+mod alarm;
+mod lock;
+mod thread;
+
+use std::io;
+use std::ops::{Deref, DerefMut};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+pub use self::alarm::{Alarm, Bell};
+use self::lock::BiasedLock;
+use self::thread::{ProgressThread, Signals};
+
+/// How long a wait polls before it sleeps, since waking takes longer than a short round trip.
+const SPIN: Duration = Duration::from_micros(100);
+
+/// A worker, with whatever its owner keeps beside it.
+pub trait Polled: Send + 'static {
+    /// Something that a waiter can wait for.
+    type Interest: Copy + Send;
+
+    /// Whether a waiter with `interest` should be woken.
+    fn is_met(&mut self, interest: Self::Interest) -> bool;
+
+    /// A count that changes whenever the application polls.
+    fn polls(&self) -> u32;
+
+    /// Polls in the application's place, and says how long a sleep on the descriptor may then last.
+    fn stand_in(&mut self) -> Duration;
+
+    /// The process is exiting, so what the application takes for sent must be delivered now.
+    fn deliver_before_exit(&mut self);
+}
+
+/// A worker behind its lock.
+pub struct Progress<T: Polled> {
+    shared: Arc<Shared<T>>,
+    thread: Option<ProgressThread>,
+}
+
+struct Shared<T: Polled> {
+    lock: BiasedLock<Locked<T>>,
+    /// A copy of [`Polled::polls`], which the progress thread reads without the lock.
+    polls: AtomicU32,
+    /// None if there is no progress thread.
+    signals: Option<Arc<Signals>>,
+}
+
+struct Locked<T: Polled> {
+    state: T,
+    waiters: Vec<(T::Interest, Alarm)>,
+}
+
+/// The worker, for as long as this is kept.
+pub struct Guard<'a, T: Polled> {
+    locked: lock::Guard<'a, Locked<T>>,
+    shared: &'a Shared<T>,
+}
+
+impl<T: Polled> Progress<T> {
+    /// Shares `state`, which is polled only by those who lock it.
+    pub fn new(state: T) -> Self {
+        Self { shared: Shared::new(state, None), thread: None }
+    }
+
+    /// Shares `state`, and starts a thread that stands in once the application has not polled for
+    /// `interval`. The thread sleeps on `descriptor`, which is the worker's.
+    pub fn start(state: T, descriptor: Option<OwnedFd>, interval: Duration) -> io::Result<Self> {
+        let signals = Arc::new(Signals::new()?);
+        let shared = Shared::new(state, Some(signals.clone()));
+        let thread = ProgressThread::start(shared.clone(), signals, descriptor, interval)?;
+        Ok(Self { shared, thread: Some(thread) })
+    }
+
+    /// Whether it came to this process through a fork, and so has lost its thread.
+    pub fn is_inherited(&self) -> bool {
+        self.thread.as_ref().is_some_and(ProgressThread::is_inherited)
+    }
+
+    /// Waits for the worker, and takes it.
+    ///
+    /// # Panics
+    ///
+    /// If this thread has it already.
+    #[inline(always)]
+    pub fn lock(&self) -> Guard<'_, T> {
+        self.shared.enter().unwrap_or_else(|| self.shared.lock())
+    }
+
+    /// Runs `work` under the [lock](Self::lock). The usual way in gets a copy of `work` to itself.
+    #[inline(always)]
+    pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        #[cold]
+        #[inline(never)]
+        fn with_mutex<T: Polled, R>(shared: &Shared<T>, work: impl FnOnce(&mut T) -> R) -> R {
+            work(&mut shared.lock())
+        }
+        match self.shared.enter() {
+            Some(mut guard) => work(&mut guard),
+            None => with_mutex(&self.shared, work),
+        }
+    }
+
+    /// Keeps calling `look`, which polls, until it gives `Ok` or `deadline` passes. Its `Err` says what
+    /// is worth another look. The waiting thread does not sleep on the port: the progress thread wakes it.
+    pub fn wait<R>(
+        &self,
+        deadline: Option<Instant>,
+        mut look: impl FnMut(&mut T) -> Result<R, T::Interest>,
+    ) -> Option<R> {
+        let (start, mut alarm) = (Instant::now(), None);
+        loop {
+            let (now, mut guard) = (Instant::now(), self.lock());
+            alarm.take().inspect(|it| guard.clear_alarm(it));
+            match look(&mut guard) {
+                Ok(found) => return Some(found),
+                Err(_) if deadline.is_some_and(|it| now >= it) => return None,
+                Err(interest) if now - start >= SPIN => {
+                    guard.set_alarm(interest, alarm.insert(Alarm::this_thread()).clone());
+                    drop(guard);
+                    Alarm::sleep_until(deadline);
+                }
+                Err(_) => {}
+            }
+        }
+    }
+}
+
+impl<T: Polled> Shared<T> {
+    fn new(state: T, signals: Option<Arc<Signals>>) -> Arc<Self> {
+        let lock = BiasedLock::new(Locked { state, waiters: Vec::new() });
+        Arc::new(Self { lock, polls: AtomicU32::new(0), signals })
+    }
+
+    #[inline(always)]
+    fn enter(&self) -> Option<Guard<'_, T>> {
+        Some(Guard { locked: self.lock.enter()?, shared: self })
+    }
+
+    /// A progress thread that stands in has revoked the bias, so the application comes back this way.
+    #[inline(never)]
+    fn lock(&self) -> Guard<'_, T> {
+        let locked = self.lock.lock();
+        self.signals.iter().for_each(|it| it.relieve());
+        Guard { locked, shared: self }
+    }
+
+    fn visit(&self) -> Guard<'_, T> {
+        Guard { locked: self.lock.visit(), shared: self }
+    }
+}
+
+impl<T: Polled> Guard<'_, T> {
+    /// Has `alarm` sound, once, when `interest` is met.
+    pub fn set_alarm(&mut self, interest: T::Interest, alarm: Alarm) {
+        self.locked.waiters.retain(|it| it.1 != alarm);
+        self.locked.waiters.push((interest, alarm));
+        self.shared.signals.iter().for_each(|it| it.set_has_waiters(true));
+    }
+
+    /// Takes back an alarm that may not have sounded.
+    pub fn clear_alarm(&mut self, alarm: &Alarm) {
+        self.locked.waiters.retain(|it| it.1 != *alarm);
+        let has_waiters = !self.locked.waiters.is_empty();
+        self.shared.signals.iter().for_each(|it| it.set_has_waiters(has_waiters));
+    }
+}
+
+impl<T: Polled> Locked<T> {
+    #[inline(never)]
+    fn wake_waiters(&mut self, shared: &Shared<T>) {
+        let met = self.waiters.extract_if(.., |it| self.state.is_met(it.0));
+        met.for_each(|(_, alarm)| alarm.sound());
+        shared.signals.iter().for_each(|it| it.set_has_waiters(!self.waiters.is_empty()));
+    }
+}
+
+impl<T: Polled> Deref for Guard<'_, T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        &self.locked.state
+    }
+}
+
+impl<T: Polled> DerefMut for Guard<'_, T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.locked.state
+    }
+}
+
+impl<T: Polled> Drop for Guard<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.shared.polls.store(self.locked.state.polls(), Relaxed);
+        if !self.locked.waiters.is_empty() && !std::thread::panicking() {
+            self.locked.wake_waiters(self.shared);
+        }
+    }
+}

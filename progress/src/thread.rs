@@ -1,0 +1,171 @@
+//! The progress thread. It polls while the application is computing or asleep, so that what was posted
+//! leaves, what was lost is sent again, and peers get their answers.
+//!
+//! While the application polls, the thread only reads a count once an interval, and takes no lock.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, Mutex, Once, PoisonError, Weak};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+use std::{io, mem, panic, process};
+
+use barewire_hal_linux::{at_exit, without_signals};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::{Bell, Polled, Shared};
+
+/// How long an exit waits for a progress thread to get its lock.
+const FLUSH_STARTS_IN: Duration = Duration::from_secs(1);
+
+/// Every progress thread, with the process that started it.
+static RUNNING: Mutex<Vec<(u32, Weak<Signals>)>> = Mutex::new(Vec::new());
+
+/// What the application and a progress thread tell each other without the lock.
+pub struct Signals {
+    has_waiters: AtomicBool,
+    /// The thread is polling, and is to be told of the application's next call.
+    is_on_duty: AtomicBool,
+    is_dismissed: AtomicBool,
+    /// The process is exiting, and the thread is to deliver what was accepted, or is doing so.
+    is_flush_due: AtomicBool,
+    is_flushing: AtomicBool,
+    bell: Bell,
+}
+
+impl Signals {
+    pub fn new() -> io::Result<Self> {
+        let [has_waiters, is_on_duty, is_dismissed, is_flush_due, is_flushing] = Default::default();
+        let bell = Bell::new()?;
+        Ok(Self { has_waiters, is_on_duty, is_dismissed, is_flush_due, is_flushing, bell })
+    }
+
+    /// While anyone waits, the thread stands in without delay. This is called under the lock.
+    pub fn set_has_waiters(&self, has_waiters: bool) {
+        if self.has_waiters.load(Relaxed) != has_waiters {
+            self.has_waiters.store(has_waiters, SeqCst);
+            if has_waiters {
+                self.bell.ring();
+            }
+        }
+    }
+
+    /// Tells a thread that is on duty that the application is back.
+    pub fn relieve(&self) {
+        if self.is_on_duty.load(Relaxed) {
+            self.is_on_duty.store(false, SeqCst);
+            self.bell.ring();
+        }
+    }
+
+    /// Sleeps until the bell rings, `port` is readable or `timeout` passes. Says whether it rang.
+    fn sleep(&self, port: Option<BorrowedFd<'_>>, timeout: Duration) -> bool {
+        let bell = self.bell.as_fd();
+        let mut both =
+            [bell, port.unwrap_or(bell)].map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN));
+        let _ = poll(&mut both, Timespec::try_from(timeout).ok().as_ref());
+        !both[0].revents().is_empty() && self.bell.silence()
+    }
+}
+
+/// A running thread, which ends when this is dropped.
+pub struct ProgressThread {
+    signals: Arc<Signals>,
+    handle: Option<JoinHandle<()>>,
+    process: u32,
+}
+
+impl ProgressThread {
+    pub fn start<T: Polled>(
+        shared: Arc<Shared<T>>,
+        signals: Arc<Signals>,
+        port: Option<OwnedFd>,
+        interval: Duration,
+    ) -> io::Result<Self> {
+        let (builder, own) = (thread::Builder::new().name("barewire".into()), signals.clone());
+        let body = move || run(&shared, &own, port.as_ref().map(AsFd::as_fd), interval);
+        let handle = Some(without_signals(|| builder.spawn(body))?);
+        static AT_EXIT: Once = Once::new();
+        AT_EXIT.call_once(|| at_exit(flush_all));
+        let mut running = RUNNING.lock().unwrap_or_else(PoisonError::into_inner);
+        running.retain(|it| it.1.strong_count() > 0);
+        running.push((process::id(), Arc::downgrade(&signals)));
+        Ok(Self { signals, handle, process: process::id() })
+    }
+
+    pub fn is_inherited(&self) -> bool {
+        self.process != process::id()
+    }
+}
+
+impl Drop for ProgressThread {
+    fn drop(&mut self) {
+        if self.is_inherited() {
+            return mem::forget(self.handle.take());
+        }
+        self.signals.is_dismissed.store(true, SeqCst);
+        self.signals.bell.ring();
+        self.handle.take().map(JoinHandle::join);
+    }
+}
+
+fn run<T: Polled>(
+    shared: &Shared<T>,
+    signals: &Signals,
+    port: Option<BorrowedFd<'_>>,
+    interval: Duration,
+) {
+    while !signals.is_dismissed.load(SeqCst) {
+        if signals.is_flush_due.load(SeqCst) {
+            let mut state = shared.visit();
+            signals.is_flushing.store(true, SeqCst);
+            signals.is_flush_due.store(false, SeqCst);
+            // The exit waits for the flag, whatever happens.
+            let _ = panic::catch_unwind(panic::AssertUnwindSafe(|| state.deliver_before_exit()));
+            signals.is_flushing.store(false, SeqCst);
+        }
+        if !signals.has_waiters.load(SeqCst) {
+            let polls = shared.polls.load(Relaxed);
+            if signals.sleep(None, interval) || shared.polls.load(Relaxed) != polls {
+                continue;
+            }
+        }
+        stand_in(shared, signals, port);
+    }
+}
+
+/// Polls, and sleeps in between, until the application is back.
+fn stand_in<T: Polled>(shared: &Shared<T>, signals: &Signals, port: Option<BorrowedFd<'_>>) {
+    loop {
+        let mut state = shared.visit();
+        signals.is_on_duty.store(true, SeqCst);
+        let nap = state.stand_in();
+        drop(state);
+        signals.sleep(port, nap);
+        let is_called_away = signals.is_dismissed.load(SeqCst) || signals.is_flush_due.load(SeqCst);
+        if is_called_away || !signals.is_on_duty.load(SeqCst) {
+            return;
+        }
+    }
+}
+
+/// Has each thread deliver what the application takes for sent. The exiting thread takes no worker's
+/// lock, since a signal may have come while it held one.
+extern "C" fn flush_all() {
+    let Ok(running) = RUNNING.try_lock() else { return };
+    let ours = running.iter().filter(|it| it.0 == process::id());
+    let threads: Vec<_> = ours.filter_map(|it| it.1.upgrade()).collect();
+    drop(running);
+    for signals in &threads {
+        signals.is_flush_due.store(true, SeqCst);
+        signals.bell.ring();
+    }
+    let deadline = Instant::now() + FLUSH_STARTS_IN;
+    for signals in &threads {
+        let is_due = || signals.is_flush_due.load(SeqCst) && !signals.is_dismissed.load(SeqCst);
+        while (is_due() && Instant::now() < deadline) || signals.is_flushing.load(SeqCst) {
+            thread::sleep(Duration::from_micros(200));
+        }
+    }
+}
