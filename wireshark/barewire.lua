@@ -1,5 +1,5 @@
 -- A Wireshark dissector for barewire's reliable protocol, as docs/wire-format.md specifies it.
--- It reads captures of version 1 too, whose greetings and Close are shorter, and which has fewer records.
+-- It reads captures of version 1 too, whose handshakes and Close are shorter, whose Ack has bitmaps, and which has fewer records.
 --
 --     wireshark -X lua_script:barewire.lua
 
@@ -28,8 +28,9 @@
 ---@field conversation userdata
 
 local PREFIX, HEADER, PIECE_HEADER, CRC = 8, 32, 8, 4
--- The length of a greeting in each version that is known.
-local GREETINGS = { 40, 52 }
+-- The length of a handshake packet in each version that is known.
+local HANDSHAKES = { 40, 54 }
+-- The bits of a bitmap of version 1.
 local SPAN = 1024
 local WRAP = 2 ^ 32
 
@@ -74,6 +75,9 @@ for _, field in ipairs({
     { "stamp", "uint32", "Stamp" },
     { "echo", "uint32", "Echo" },
     { "bitmap", "bytes", "Bitmap" },
+    { "sack.count", "uint8", "SACK ranges" },
+    { "sack.start", "uint16", "Start of a range" },
+    { "sack.end", "uint16", "End of a range" },
     { "held.requests", "uint32", "Held request" },
     { "held.replies", "uint32", "Held reply" },
     { "piece.crc", "uint32", "Fragment's CRC", base.HEX },
@@ -85,6 +89,7 @@ for _, field in ipairs({
     { "own_token", "uint32", "Sender's token", base.HEX },
     { "proof", "bytes", "Proof of the job key" },
     { "life", "uint32", "Sender's life", base.HEX },
+    { "max_window", "uint16", "Largest window" },
     { "secret_proof", "bytes", "Proof of the secret" },
     { "end", "uint32", "End of the requests" },
     { "reason", "uint8", "Reason", base.DEC, REASONS },
@@ -254,13 +259,16 @@ end
 local bodies = {}
 
 function bodies.Hello(reader, tree)
-    if not reader:has(GREETINGS[reader.version] - PREFIX) then return nil end
+    if not reader:has(HANDSHAKES[reader.version] - PREFIX) then return nil end
     reader:show(tree, "own_index", 2)
     local longest = reader:show(tree, "longest", 2):le_uint()
     reader:show(tree, "own_token", 4)
     reader:show(tree, "stamp", 4)
     reader:show(tree, "echo", 4)
-    if reader.version > 1 then reader:show(tree, "life", 4) end
+    if reader.version > 1 then
+        reader:show(tree, "life", 4)
+        reader:show(tree, "max_window", 2)
+    end
     reader:show(tree, "proof", 16)
     if reader.version > 1 then reader:show(tree, "secret_proof", 8) end
     return string.format("packets up to %d bytes", longest)
@@ -293,20 +301,45 @@ function bodies.Piece(reader, tree)
     return string.format("%d of %s", number, head.fragment)
 end
 
+---Each shows what a lane holds past `ack`, by version, and says how many. Nil says that it is malformed.
+---@type (fun(reader: Reader, tree: TreeItem, field: userdata, ack: integer): integer?)[]
+local holdings = {
+    function(reader, tree, field, ack)
+        if not reader:has(SPAN / 8) then return nil end
+        local range, item = reader:show(tree, "bitmap", SPAN / 8)
+        local bytes, held = range:raw(), 0
+        for seq = ack, ack + SPAN - 1 do
+            if has_bit(bytes:byte(bit.rshift(seq % SPAN, 3) + 1), seq % 8) then
+                item:add(field, range, seq % WRAP):set_generated()
+                held = held + 1
+            end
+        end
+        return held
+    end,
+    function(reader, tree, field, ack)
+        if not reader:has(1) then return nil end
+        local count, item = reader:show(tree, "sack.count", 1)
+        local held, reached = 0, 0
+        for _ = 1, count:le_uint() do
+            if not reader:has(4) then return nil end
+            local range = reader:show(item, "sack.start", 2)
+            local start, stop = range:le_uint(), reader:show(item, "sack.end", 2):le_uint()
+            if start < reached or stop <= start then return nil end
+            item:add(field, range, (ack + start) % WRAP):set_generated():append_text(string.format(", and %d more", stop - start - 1))
+            held, reached = held + stop - start, stop
+        end
+        return held
+    end,
+}
+
 function bodies.Ack(reader, tree)
     local head, held = header(reader, tree, "seq"), 0
     if not head then return nil end
     for lane = 0, 1 do
         if has_bit(head.flags, lane) then
-            if not reader:has(SPAN / 8) then return nil end
-            local range, item = reader:show(tree, "bitmap", SPAN / 8)
-            local bytes = range:raw()
-            for seq = head.acks[lane], head.acks[lane] + SPAN - 1 do
-                if has_bit(bytes:byte(bit.rshift(seq % SPAN, 3) + 1), seq % 8) then
-                    item:add(fields["held." .. LANES[lane]], range, seq % WRAP):set_generated()
-                    held = held + 1
-                end
-            end
+            local count = holdings[reader.version](reader, tree, fields["held." .. LANES[lane]], head.acks[lane])
+            if not count then return nil end
+            held = held + count
         end
     end
     return string.format("next request %.0f, next reply %.0f, %d held", head.acks[0], head.acks[1], held)
@@ -336,7 +369,7 @@ local function dissect(packet, pinfo, root)
     reader:show(tree, "token", 4)
 
     local summary = "of another version"
-    if GREETINGS[reader.version] or kind == "Reset" then summary = kind and bodies[kind](reader, tree) end
+    if HANDSHAKES[reader.version] or kind == "Reset" then summary = kind and bodies[kind](reader, tree) end
     if not summary then tree:add_proto_expert_info(is_whole and experts.short or experts.cut) end
     if is_whole then
         local item = tree:add_le(fields.crc, packet(limit))
@@ -353,7 +386,7 @@ end
 ---@param root TreeItem
 ---@return boolean
 local function recognise(packet, pinfo, root)
-    local is_plausible = packet:len() > PREFIX + CRC and GREETINGS[packet(0, 1):le_uint()]
+    local is_plausible = packet:len() > PREFIX + CRC and HANDSHAKES[packet(0, 1):le_uint()]
     if not (is_plausible and KINDS[packet(1, 1):le_uint()] and has_right_crc(packet)) then return false end
     pinfo.conversation = protocol
     return dissect(packet, pinfo, root) > 0

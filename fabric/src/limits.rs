@@ -64,7 +64,7 @@ limits! {
     /// Connection events that have not been read.
     events: 4, 64, (1, 1 << 20);
     /// Packets that are unacknowledged, to all peers together.
-    packets_in_flight: 64, 4096, (2, 1 << 15);
+    packets_in_flight: 64, 4096, (2, 1 << 16);
     /// The bytes of packets that arrive before their turn.
     reorder_bytes: 24 << 10, 2 << 20, (16 << 10, 1 << 30);
 }

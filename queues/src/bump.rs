@@ -9,8 +9,10 @@ use zerocopy::FromZeros;
 
 use crate::{Id, Slab};
 
-/// Every table starts on its own cache line.
+/// The most alignment that a table has.
 const ALIGN: usize = 128;
+/// A table of this many bytes starts on a cache line. Shorter ones are packed.
+const LONG: usize = 4096;
 
 /// Cuts tables from one block of the caller's memory, touching none that it need not.
 ///
@@ -50,10 +52,11 @@ impl<'m> Bump<'m> {
 
     /// Where `bytes` more start, if they fit. Every table's code calls this one copy.
     #[inline(never)]
-    fn cut(&mut self, bytes: usize, is_zero: bool) -> Option<NonNull<u8>> {
-        let offset = self.used.saturating_add(self.start.addr().get().wrapping_neg() % ALIGN);
-        let padded = bytes.checked_next_multiple_of(ALIGN).unwrap_or(usize::MAX);
-        self.used = self.used.saturating_add(padded);
+    fn cut(&mut self, bytes: usize, align: usize, is_zero: bool) -> Option<NonNull<u8>> {
+        let align = if bytes < LONG { align } else { ALIGN };
+        let padded = self.used.checked_next_multiple_of(align).unwrap_or(usize::MAX);
+        let offset = padded.saturating_add(self.start.addr().get().wrapping_neg() % ALIGN);
+        self.used = padded.saturating_add(bytes);
         if offset.saturating_add(bytes) > self.len {
             return None;
         }
@@ -69,7 +72,7 @@ impl<'m> Bump<'m> {
 
     fn table<T>(&mut self, count: usize, is_zero: bool) -> &'m mut [MaybeUninit<T>] {
         const { assert!(align_of::<T>() <= ALIGN) };
-        match self.cut(size_of::<T>().saturating_mul(count), is_zero) {
+        match self.cut(size_of::<T>().saturating_mul(count), align_of::<T>(), is_zero) {
             // SAFETY: the run is aligned, long enough, and given out only this once.
             Some(run) => unsafe { slice::from_raw_parts_mut(run.cast().as_ptr(), count) },
             None => &mut [],
@@ -122,7 +125,7 @@ mod tests {
 
         #[test]
         fn the_measured_length_holds_disjoint_zeroed_tables(
-            counts in prop::collection::vec(0..300usize, 0..8),
+            counts in prop::collection::vec(0..900usize, 0..8),
             skew in 0..ALIGN,
         ) {
             let mut measure = Bump::empty();

@@ -133,10 +133,11 @@ impl<I: Id, const N: usize> Fifo<I, N> {
         }
     }
 
-    /// Adds a record just after `before`.
-    pub fn insert_after<T: Queued<I, N>>(&mut self, slab: &mut Slab<T, I>, before: I, id: I) {
-        *slab[id].next_mut() = mem::replace(slab[before].next_mut(), Link::to(id));
-        if self.last() == Some(before) {
+    /// Adds a record just after `before`, or at the front if that is none.
+    pub fn insert<T: Queued<I, N>>(&mut self, slab: &mut Slab<T, I>, before: Link<I>, id: I) {
+        let link = before.get().map_or(&mut self.head, |before| slab[before].next_mut());
+        *slab[id].next_mut() = mem::replace(link, Link::to(id));
+        if self.tail == before {
             self.tail = Link::to(id);
         }
     }

@@ -49,7 +49,7 @@ macro_rules! limits {
 }
 
 impl WorkerPlan {
-    /// The default limits, which fit in 16 MiB.
+    /// The default limits, which fit in 20 MiB.
     pub const fn new() -> Self {
         Self { limits: Limits::DEFAULT, settings: Settings::DEFAULT }
     }

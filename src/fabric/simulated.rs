@@ -104,7 +104,7 @@ impl Receiver for AnyReceiver<'_> {
         self.0.datagram(datagram)
     }
 
-    fn bounced(&mut self, route: Route, why: IcmpError, quote: &[u8]) {
-        self.0.bounced(route, why, quote);
+    fn icmp_error(&mut self, route: Route, why: IcmpError, quote: &[u8]) {
+        self.0.icmp_error(route, why, quote);
     }
 }

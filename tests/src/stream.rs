@@ -88,6 +88,7 @@ impl Engine for Streams {
         assert!(room.len() >= MIN_ROOM);
         let stream = self.stream(peer, lane);
         let (start, len) = (stream.pulled, (stream.wanted - stream.pulled).min(room.len() as u64));
+        (len > 0).then_some(())?;
         stream.pulled += len;
         stream.ends.push_back((seq, stream.pulled));
         let is_split = stream.pulled < stream.wanted;
@@ -188,8 +189,8 @@ impl Receiver for Upward<'_> {
         self.0.receive(datagram, self.1)
     }
 
-    fn bounced(&mut self, route: Route, why: IcmpError, quote: &[u8]) {
-        self.0.bounced(route, why, quote, self.1);
+    fn icmp_error(&mut self, route: Route, why: IcmpError, quote: &[u8]) {
+        self.0.icmp_error(route, why, quote, self.1);
     }
 }
 

@@ -380,7 +380,7 @@ impl<'m> Transmits<'m> {
 
     /// Puts a request into `queue` just after `before`.
     pub fn insert_after(&mut self, queue: &mut SendQueue<REQUESTS>, before: TxId, id: TxId) {
-        queue.list.insert_after(&mut self.requests, before, id);
+        queue.list.insert(&mut self.requests, Link::to(before), id);
         self.requests[id].before = Link::to(before);
         if let Some(after) = self.requests[id].next[REQUESTS].get() {
             self.requests[after].before = Link::to(id);

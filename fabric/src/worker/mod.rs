@@ -325,9 +325,9 @@ impl Receiver for Demux<'_, '_> {
         }
     }
 
-    fn bounced(&mut self, route: Route, why: IcmpError, quote: &[u8]) {
+    fn icmp_error(&mut self, route: Route, why: IcmpError, quote: &[u8]) {
         if HAS_RELIABLE && self.engine.cx.endpoints.datagrams_on(route.socket()).is_none() {
-            self.reliable.bounced(route, why, quote, self.engine);
+            self.reliable.icmp_error(route, why, quote, self.engine);
         }
     }
 }

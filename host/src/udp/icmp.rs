@@ -35,7 +35,11 @@ pub(super) fn drain(socket: Socket, open: &mut Open, receiver: &mut impl Receive
             if to.port() == 0 {
                 to.set_port(open.overlong_to);
             }
-            receiver.bounced(Route::new(socket, open.service, to), why, &quote[..len.min(QUOTE)]);
+            receiver.icmp_error(
+                Route::new(socket, open.service, to),
+                why,
+                &quote[..len.min(QUOTE)],
+            );
         }
     }
     BURST

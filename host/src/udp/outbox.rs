@@ -300,7 +300,7 @@ impl Outbox {
         let count = self.refusals.len();
         self.refusals
             .drain(..)
-            .for_each(|it| receiver.bounced(it.route, it.why, &it.quote[..it.len]));
+            .for_each(|it| receiver.icmp_error(it.route, it.why, &it.quote[..it.len]));
         count
     }
 }

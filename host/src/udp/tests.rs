@@ -24,7 +24,7 @@ impl Receiver for Tray {
         Verdict::Taken
     }
 
-    fn bounced(&mut self, route: Route, why: IcmpError, quote: &[u8]) {
+    fn icmp_error(&mut self, route: Route, why: IcmpError, quote: &[u8]) {
         self.bounces.push((route, why, quote.into()));
     }
 }

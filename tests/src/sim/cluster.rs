@@ -200,3 +200,36 @@ pub fn incast(seed: u64, links: Links, senders: usize) -> (f64, f64) {
         rates.iter().fold((0.0, 0.0), |(sum, squares), it| (sum + it, squares + it * it));
     (sum / links.bits_per_second as f64, sum * sum / (senders as f64 * squares))
 }
+
+/// A path of `megabits` a second and a round trip of `rtt`, whose switch holds `buffer` times what the
+/// path itself does.
+pub fn path(megabits: u64, rtt: Duration, buffer: f64) -> Links {
+    let bytes = megabits as f64 * 1e6 / 8.0 * rtt.as_secs_f64();
+    let (bits_per_second, switch_buffer) = (megabits * 1_000_000, (bytes * buffer) as usize);
+    Links { bits_per_second, delay: rtt / 2, switch_buffer, ..Links::default() }
+}
+
+/// `count` nodes that have the memory for the largest window.
+pub fn roomy(seed: u64, links: Links, count: usize) -> Cluster {
+    let config =
+        Config { packets_in_flight: 1 << 16, reorder_bytes: 160 << 20, ..Config::default() };
+    Cluster::with(seed, links, count, &config)
+}
+
+/// The goodput of one stream over the rate of `links`, in the second `round_trips`.
+pub fn lone_share(seed: u64, links: Links, round_trips: u32) -> f64 {
+    roomy(seed, links, 2).rates_into_first(2 * links.delay * round_trips)[0]
+        / links.bits_per_second as f64
+}
+
+/// The goodput of one stream over that of a CUBIC flow at the same switch, in the second `round_trips`.
+pub fn share_beside_cubic(seed: u64, links: Links, round_trips: u32) -> f64 {
+    let (mut cluster, span) = (roomy(seed, links, 2), 2 * links.delay * round_trips);
+    cluster.net.start_rival(address(0).ip());
+    cluster.send(1, 0, Lane::Request, 1 << 40);
+    let [before, after] = [(); 2].map(|()| {
+        cluster.run_for(span);
+        [cluster.received(0, 1), cluster.net.rival_bytes()]
+    });
+    (after[0] - before[0]) as f64 / (after[1] - before[1]) as f64
+}

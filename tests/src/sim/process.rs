@@ -132,8 +132,8 @@ impl<R: Receiver> Receiver for CountedReceiver<'_, R> {
         counted(self.1, || self.0.datagram(datagram))
     }
 
-    fn bounced(&mut self, route: Route, why: IcmpError, quote: &[u8]) {
-        counted(self.1, || self.0.bounced(route, why, quote));
+    fn icmp_error(&mut self, route: Route, why: IcmpError, quote: &[u8]) {
+        counted(self.1, || self.0.icmp_error(route, why, quote));
     }
 }
 

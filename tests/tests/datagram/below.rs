@@ -25,7 +25,7 @@ impl Receiver for Bounces {
         panic!("no datagram was sent to the stack")
     }
 
-    fn bounced(&mut self, route: Route, why: IcmpError, quote: &[u8]) {
+    fn icmp_error(&mut self, route: Route, why: IcmpError, quote: &[u8]) {
         self.0.push((route, why, quote.to_vec()));
     }
 }

@@ -26,7 +26,7 @@ impl Receiver for Bounces {
         Verdict::Taken
     }
 
-    fn bounced(&mut self, route: Route, why: IcmpError, quote: &[u8]) {
+    fn icmp_error(&mut self, route: Route, why: IcmpError, quote: &[u8]) {
         self.0.push((route.address(), why, quote.into()));
     }
 }

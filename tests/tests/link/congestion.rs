@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use barewire_tests::sim::cluster::{Cluster, incast, streaming_rate};
+use barewire_tests::sim::cluster::{
+    Cluster, address, incast, lone_share, path, roomy, share_beside_cubic, streaming_rate,
+};
 use barewire_tests::sim::net::{Faults, Links};
 use barewire_transport::link::Lane::Request;
 
@@ -76,4 +78,66 @@ fn a_long_path_is_learned_and_not_flooded_with_probes() {
     cluster.send(0, 1, Request, 2 << 20);
     assert!(cluster.finish() < Duration::from_secs(1));
     assert_eq!(cluster[0].link.statistics().retransmits, 0);
+}
+
+#[test]
+fn a_stream_fills_a_path_that_holds_more_than_its_receivers_ring() {
+    for (megabits, rtt) in [(100_000, 100), (2000, 10_000)] {
+        let share = lone_share(1, path(megabits, Duration::from_micros(rtt), 1.0), 25);
+        assert!(share > 0.92, "{megabits} Mbit/s at {rtt} µs: {share}");
+    }
+}
+
+#[test]
+fn a_stream_shares_a_drop_tail_switch_with_cubic() {
+    for (megabits, rtt, buffer) in [(25_000, 20, 4.0), (50, 20_000, 0.25), (50, 20_000, 2.0)] {
+        let share = share_beside_cubic(1, path(megabits, Duration::from_micros(rtt), buffer), 1000);
+        assert!((0.5..2.0).contains(&share), "{megabits} Mbit/s at {rtt} µs, {buffer}: {share}");
+    }
+}
+
+#[test]
+fn streams_drain_the_queue_that_they_make_in_a_deep_buffer() {
+    let rtt = Duration::from_millis(10);
+    let mut cluster = roomy(1, path(200, rtt, 10.0), 3);
+    let goodput: f64 = cluster.rates_into_first(100 * rtt).iter().sum();
+    let waits = (0..200).map(|_| {
+        cluster.run_for(rtt);
+        cluster.net.queue_to(address(0).ip())
+    });
+    let mean = waits.sum::<Duration>() / 200;
+    assert!(goodput > 0.9 * 200e6 && mean < rtt / 2, "{goodput} with a queue of {mean:?}");
+    assert_eq!(cluster.net.tally().overflowed, 0);
+}
+
+#[test]
+fn a_peer_that_polls_seldom_is_not_taken_for_a_queue() {
+    let mut cluster = Cluster::new(1, Links::default(), 2);
+    cluster.rates_into_first(Duration::from_millis(1));
+    let [early, late] = [(); 2].map(|()| {
+        let before = cluster.received(0, 1);
+        for _ in 0..100 {
+            cluster.paused = vec![0];
+            cluster.run_for(Duration::from_millis(3));
+            cluster.paused.clear();
+            cluster.run_for(Duration::from_micros(10));
+        }
+        (cluster.received(0, 1) - before) / 100 / 1436
+    });
+    assert!(early.min(late) > 400, "{early} and then {late} packets a turn");
+}
+
+#[test]
+fn a_window_leaves_over_its_round_trip_after_a_pause() {
+    let rtt = Duration::from_millis(10);
+    let mut cluster = roomy(1, Links { ring: 4096, ..path(25_000, rtt, 1.0) }, 2);
+    cluster.send(1, 0, Request, 8 << 20);
+    cluster.finish();
+    cluster.run_for(10 * rtt);
+    let (before, peer) = (cluster.net.tally().sent, cluster[1].peer(address(0)));
+    let window = cluster[1].link.peer_statistics(peer).window as u64;
+    cluster.send(1, 0, Request, 8 << 20);
+    cluster.run_for(rtt / 10);
+    let sent = cluster.net.tally().sent - before;
+    assert!(window > 2000 && sent < window / 3, "{sent} of {window} packets");
 }

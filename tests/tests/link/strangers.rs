@@ -90,12 +90,12 @@ fn a_well_formed_packet_that_breaks_the_rules_is_counted_and_does_no_harm() {
     let changes: [(&str, Change); 7] = [
         ("an unknown kind", |packet| packet[1] = 99),
         ("a number beyond the span", |packet| {
-            packet[12..16].copy_from_slice(&5000u32.to_le_bytes())
+            packet[12..16].copy_from_slice(&70_000u32.to_le_bytes())
         }),
         ("an ACK of what was not sent", |packet| packet[16] += 1),
         ("an empty fragment", |packet| packet.truncate(36)),
         ("half a header", |packet| packet.truncate(20)),
-        ("a missing bitmap", |packet| (packet[1], packet[8]) = (ACK, 1)),
+        ("missing SACK ranges", |packet| (packet[1], packet[8], packet[32]) = (ACK, 1, 50)),
         ("a piece outside its fragment", |packet| {
             (packet[1], packet[12]) = (7, packet[12] + 1);
             packet[36..40].copy_from_slice(&[92, 0, 40, 0]);

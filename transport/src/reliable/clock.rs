@@ -76,13 +76,15 @@ impl Add<Span> for Tick {
 
 /// A coarse moment, good for weeks.
 #[derive(Clone, Copy, FromZeros)]
-pub(super) struct Beat(u32);
+pub(super) struct Beat(pub u32);
 
 pub(super) struct Clock {
     /// The last time that we were told.
     told: Instant,
     /// Our own time, in nanoseconds.
     nanos: u64,
+    /// How far that moved last.
+    step: u64,
     /// In nanoseconds.
     silence_limit: u64,
     /// The longest wait between two probes.
@@ -93,7 +95,7 @@ impl Clock {
     pub fn new(silence_limit: Duration) -> Self {
         let silence_limit = (Instant(0) + silence_limit).0.max(MIN_PROBES << BEAT_BITS);
         let mut clock =
-            Self { told: Instant(0), nanos: 0, silence_limit, longest_wait: Span::ZERO };
+            Self { told: Instant(0), nanos: 0, step: 0, silence_limit, longest_wait: Span::ZERO };
         clock.spread_probes(1);
         clock
     }
@@ -109,13 +111,19 @@ impl Clock {
     pub fn advance(&mut self, now: Instant) {
         // A caller that sleeps until our deadline is back within the longest wait.
         let most = u64::from(self.longest_wait.0) << (TICK_BITS + 1);
-        self.nanos += now.0.saturating_sub(self.told.0).min(most);
+        self.step = now.0.saturating_sub(self.told.0).min(most);
+        self.nanos += self.step;
         self.told = self.told.max(now);
     }
 
     #[inline]
     pub fn now(&self) -> Tick {
         Tick((self.nanos >> TICK_BITS) as u32)
+    }
+
+    /// The time between the last poll and this one.
+    pub fn step(&self) -> Span {
+        Span((self.step >> TICK_BITS) as u32)
     }
 
     #[inline]

@@ -12,8 +12,8 @@ pub struct Config {
     pub sockets: usize,
     /// How many packets may be unacknowledged, to all peers together. Each may have two more.
     pub packets_in_flight: usize,
-    /// The memory for fragments that arrive before their turn. It also bounds what we let peers
-    /// have in flight.
+    /// The memory for fragments that arrive before their turn. Peers may have a third of it in
+    /// flight to us.
     pub reorder_bytes: usize,
     /// How long a peer that we wait for may be silent. Only time in which we poll counts.
     pub silence_limit: Duration,

@@ -4,12 +4,14 @@ use barewire_net::datagram::Route;
 use barewire_port::DropReason;
 use zerocopy::FromZeros;
 
-use super::Shared;
-use super::clock::{Beat, Span, Tick};
-use super::congestion::Window;
-use super::icmp::Bounces;
+use super::Context;
+use super::acknowledge::Ack;
+use super::clock::{Beat, Clock, Span, Tick};
+use super::congestion::{Controller, Window};
+use super::icmp::IcmpErrors;
 use super::reorder::Holding;
-use super::sent::List;
+use super::rtt::{ACK_DELAY, MIN_SAMPLE, Rtt};
+use super::sent::PacketList;
 use super::wire::{FIRST_SEQ, Flags, Header, Kind, Prefix};
 use crate::admission::Life;
 use crate::link::{Engine, Lane, PeerId, Seq};
@@ -25,23 +27,23 @@ pub(super) enum State {
     /// Attached, with no connection.
     Idle,
     /// We have sent `Hello`.
-    Greeting,
+    HelloSent,
     /// We have sent `Confirm`.
-    Confirming,
+    ConfirmSent,
     Open,
     /// Detached, and repeating `Close`.
     Lingering,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, FromZeros)]
-pub(super) struct Marks(u16);
+pub(super) struct Status(u32);
 
 bitflags::bitflags! {
-    impl Marks: u16 {
+    impl Status: u32 {
         /// We can take no more of a lane. These two are the wire's own bits.
-        const STOPS = Flags::STOPS.bits() as u16;
+        const STOPS = Flags::STOPS.bits() as u32;
         /// The peer can take no more of a lane.
-        const STOPPED = (Flags::STOPS.bits() as u16) >> 2;
+        const STOPPED = (Flags::STOPS.bits() as u32) >> 2;
         /// Something has arrived that the peer has not been told of.
         const OWES_ACK = 1 << 4;
         /// Its acknowledgement may wait no longer.
@@ -49,8 +51,8 @@ bitflags::bitflags! {
         const OWES_READY = 1 << 6;
         /// We wait for the peer, so `probe_at` and `heard_at` count.
         const TIMED = 1 << 7;
-        /// A lone send has gone out since the last poll.
-        const HURRIED = 1 << 8;
+        /// The engine has more than could be sent, so the peer's next packet may let it go.
+        const BLOCKED = 1 << 8;
         /// The path has been seen to reorder packets.
         const REORDERS = 1 << 9;
         /// The last send was held up by ARP.
@@ -60,19 +62,21 @@ bitflags::bitflags! {
         const UNREACHABLE = 1 << 11;
         const PROHIBITED = 1 << 12;
         const REFUSED = 1 << 13;
-        const BOUNCED = Self::UNREACHABLE.bits() | Self::PROHIBITED.bits() | Self::REFUSED.bits();
+        const ICMP_ERROR = Self::UNREACHABLE.bits() | Self::PROHIBITED.bits() | Self::REFUSED.bits();
         /// We have taken its `Confirm`, which may be the late packet of a process that has died. So
         /// we send it no fragment, and the engine is not told, until it answers our `Ready`.
         const UNPROVEN = 1 << 14;
         /// Its silence at first contact has been logged.
         const LOGGED = 1 << 15;
+        /// Its congestion controller is in use.
+        const CONTROLLED = 1 << 16;
     }
 }
 
-impl Marks {
+impl Status {
     #[inline]
     pub const fn stops(lane: Lane) -> Self {
-        Self(Flags::stops(lane).bits() as u16)
+        Self(Flags::stops(lane).bits() as u32)
     }
 
     #[inline]
@@ -112,17 +116,17 @@ pub(super) struct Connection {
     pub state: State,
     /// How many times the wait for a probe has doubled.
     pub backoff: u8,
-    pub marks: Marks,
+    pub status: Status,
     /// The length of `flight`.
     pub in_flight: u16,
     pub lanes: [Numbers; 2],
     /// Packets that may be on their way, in the order sent.
-    pub flight: List,
+    pub flight: PacketList,
     /// Packets to send again.
-    pub lost: List,
+    pub lost: PacketList,
     pub held: [Holding; 2],
     pub window: Window,
-    pub round_trip: Span,
+    pub rtt: Rtt,
     /// The stamp of our last packet.
     pub stamp: Tick,
     /// The stamp of the peer's.
@@ -138,15 +142,15 @@ pub(super) struct Connection {
     pub congestion: u8,
     /// The round in which the peer last claimed a share of our budget.
     pub claimed_in: u8,
-    /// While it is marked `BOUNCED`.
-    pub bounces: Bounces,
+    /// While it is marked `ICMP_ERROR`.
+    pub icmp_errors: IcmpErrors,
     /// The life that is at the far end.
     pub life: Life,
     pub counts: Counts,
 }
 
-// With its timer and its place in the ready queue, an idle peer takes 164 bytes.
-const _: () = assert!(size_of::<Connection>() <= 156);
+// With its timer and its place in the ready queue, an idle peer takes 170 bytes.
+const _: () = assert!(size_of::<Connection>() <= 160);
 
 impl Connection {
     /// A record with nothing but the peer's route and counts.
@@ -174,7 +178,7 @@ impl Connection {
 
     /// Whether the engine has been told that it is open.
     pub fn is_established(&self) -> bool {
-        self.state == State::Open && !self.marks.contains(Marks::UNPROVEN)
+        self.state == State::Open && !self.status.contains(Status::UNPROVEN)
     }
 
     #[inline]
@@ -183,8 +187,8 @@ impl Connection {
     }
 
     pub fn stop_delaying_ack(&mut self) {
-        if self.marks.contains(Marks::OWES_ACK) {
-            self.marks.insert(Marks::ACK_IS_DUE);
+        if self.status.contains(Status::OWES_ACK) {
+            self.status.insert(Status::ACK_IS_DUE);
         }
     }
 }
@@ -192,8 +196,8 @@ impl Connection {
 /// A connection, with all that it draws on. Each step of the protocol is a method of this.
 pub(super) struct Session<'a, 'm> {
     pub index: u16,
-    pub it: &'a mut Connection,
-    pub shared: &'a mut Shared<'m>,
+    pub conn: &'a mut Connection,
+    pub cx: &'a mut Context<'m>,
 }
 
 impl Session<'_, '_> {
@@ -204,87 +208,175 @@ impl Session<'_, '_> {
 
     #[inline]
     pub fn now(&self) -> Tick {
-        self.shared.clock.now()
+        self.cx.clock.now()
     }
 
     /// Has the next poll serve this peer.
     #[inline]
     pub fn wake(&mut self) {
-        self.shared.ready.push(self.index, Span::ZERO);
+        self.cx.ready.push(self.index, Span::ZERO);
+    }
+
+    /// Has the peer served by the time of its next probe, or of the acknowledgement that it is owed.
+    #[inline(always)]
+    pub fn arm_timer(&mut self) {
+        let (status, probe_at) = (self.conn.status, self.conn.probe_at);
+        if status.contains(Status::OWES_ACK) {
+            let due = self.now() + ACK_DELAY;
+            let is_probe_first = status.contains(Status::TIMED) && probe_at < due;
+            self.cx.timers.set(self.index, if is_probe_first { probe_at } else { due });
+        } else if status.contains(Status::TIMED) {
+            self.cx.timers.set(self.index, probe_at);
+        }
+    }
+
+    /// Lets `change` work on the connection's congestion controller, which starts at its first use.
+    #[inline]
+    pub fn control<T>(
+        &mut self,
+        change: impl FnOnce(&mut Controller, &mut Window, &Clock) -> T,
+    ) -> T {
+        let (conn, clock) = (&mut *self.conn, &self.cx.clock);
+        let controller = &mut self.cx.controllers[usize::from(self.index)];
+        if !conn.status.contains(Status::CONTROLLED) {
+            conn.status.insert(Status::CONTROLLED);
+            *controller = Controller::new(clock.now(), conn.rtt.smoothed.max(MIN_SAMPLE));
+        }
+        let outcome = change(controller, &mut conn.window, clock);
+        conn.window.follow(Some(controller));
+        outcome
     }
 
     /// The next stamp: the time, made later if need be to tell the packet from the last.
     #[inline]
     pub fn stamp(&mut self) -> Tick {
-        let (now, last) = (self.now(), self.it.stamp);
-        self.it.stamp = if last.is_within(STAMP_LEAD, now) { last + Span(1) } else { now };
-        self.it.stamp
+        let (now, last) = (self.now(), self.conn.stamp);
+        self.conn.stamp = if last.is_within(STAMP_LEAD, now) { last + Span(1) } else { now };
+        self.conn.stamp
     }
 
     /// The header of the next packet, which acknowledges all that we have.
-    #[inline]
+    #[inline(always)]
     pub fn header(&mut self, kind: Kind, mut flags: Flags, seq: Seq) -> Header {
         let stamp = self.stamp();
-        let it = &*self.it;
+        let conn = &*self.conn;
         for lane in Lane::BOTH {
-            flags.set(Flags::holds(lane), it.held[lane as usize].is_some());
+            flags.set(Flags::holds(lane), conn.held[lane as usize].is_some());
         }
         Header {
-            prefix: Prefix::new(kind, it.remote_index, it.remote_token),
-            flags: flags.bits() | (it.marks & Marks::STOPS).bits() as u8,
-            congestion: it.congestion,
-            grant: self.shared.grants.share().into(),
+            prefix: Prefix::new(kind, conn.remote_index, conn.remote_token),
+            flags: flags.bits() | (conn.status & Status::STOPS).bits() as u8,
+            congestion: conn.congestion,
+            grant: self.cx.grants.share().into(),
             seq: seq.0.into(),
-            acks: it.lanes.map(|lane| lane.expected.0.into()),
+            acks: conn.lanes.map(|lane| lane.expected.0.into()),
             stamp: stamp.0.into(),
-            echo: it.echo.0.into(),
+            echo: conn.echo.0.into(),
         }
     }
 
     #[inline]
     pub fn note_heard(&mut self) {
-        self.it.heard_at = self.shared.clock.beat();
-        self.it.marks.remove(Marks::BOUNCED);
-        self.it.counts.received += 1;
-        self.shared.statistics.packets_received += 1;
+        self.conn.heard_at = self.cx.clock.beat();
+        self.conn.status.remove(Status::ICMP_ERROR);
+        self.conn.counts.received += 1;
+        self.cx.statistics.packets_received += 1;
     }
 
-    /// Takes a packet of this connection.
-    #[inline]
+    /// Takes a packet of this connection. The peer is served in this poll only if the packet gives cause.
+    #[inline(always)]
     pub fn receive(
         &mut self,
-        kind: Kind,
+        (header, body): (&Header, &[u8]),
+        congested: bool,
+        engine: &mut impl Engine,
+    ) -> Result<(), DropReason> {
+        let outcome = match self.is_predicted(header, congested) {
+            true => self.receive_predicted(header, body, engine),
+            false => self.receive_any(header, body, congested, engine),
+        };
+        if self.conn.status.intersects(Status::ACK_IS_DUE | Status::BLOCKED) {
+            self.wake();
+        } else {
+            self.arm_timer();
+        }
+        outcome
+    }
+
+    /// Header prediction, as in TCP: whether it is data, from a peer with which nothing is amiss, and
+    /// brings no news but acknowledgements.
+    #[inline(always)]
+    fn is_predicted(&self, header: &Header, congested: bool) -> bool {
+        let amiss = Status::STOPPED | Status::UNPROVEN;
+        header.prefix.kind == Kind::Data as u8
+            && (Flags::REPLY | Flags::ACK_NOW | Flags::LIMITED).contains(header.flags())
+            && !congested
+            && self.conn.state == State::Open
+            && !self.conn.status.intersects(amiss)
+            && self.conn.lost.is_empty()
+            && !self.conn.window.differs(header.grant.get(), header.congestion)
+    }
+
+    #[inline(always)]
+    fn receive_predicted(
+        &mut self,
+        header: &Header,
+        fragment: &[u8],
+        engine: &mut impl Engine,
+    ) -> Result<(), DropReason> {
+        if header.acks.map(|ack| Seq(ack.get())) != self.conn.lanes.map(|lane| lane.unacknowledged)
+        {
+            self.take_acknowledgement(&Ack::cumulative(header), engine)?;
+        }
+        self.note_heard();
+        self.owe_ack(header);
+        self.receive_fragment(header.flags().lane(), Seq(header.seq.get()), fragment, engine)
+    }
+
+    #[inline(never)]
+    fn receive_any(
+        &mut self,
         header: &Header,
         body: &[u8],
         congested: bool,
         engine: &mut impl Engine,
     ) -> Result<(), DropReason> {
-        if self.it.state != State::Open {
-            return self.receive_unopened(kind, header, body, engine);
-        } else if self.it.marks.contains(Marks::UNPROVEN) {
+        let is = |kind: Kind| header.prefix.kind == kind as u8;
+        if self.conn.state != State::Open {
+            return self.receive_unopened(header, body, engine);
+        } else if self.conn.status.contains(Status::UNPROVEN) {
             self.establish(engine);
         }
-        self.take_acknowledgements(kind, header, body, engine)?;
+        let marked = self.take_feedback(header);
+        self.take_acknowledgement(&Ack::read(header, body, marked)?, engine)?;
         self.note_heard();
-        self.wake();
-        let flags = header.flags();
-        match kind {
-            Kind::Close => return self.receive_close(header, body, engine),
-            Kind::Ack if !flags.contains(Flags::ACK_NOW) => return Ok(()),
-            _ => {}
+        let (flags, seq) = (header.flags(), Seq(header.seq.get()));
+        if is(Kind::Close) {
+            return self.receive_close(header, body, engine);
+        } else if is(Kind::Ack) && !flags.contains(Flags::ACK_NOW) {
+            return Ok(());
         }
-        self.it.echo = Tick(header.stamp.get());
-        self.it.congestion = self.it.congestion.wrapping_add(congested.into());
-        self.it.marks.insert(Marks::OWES_ACK);
-        if congested || flags.contains(Flags::ACK_NOW) {
-            self.it.marks.insert(Marks::ACK_IS_DUE);
+        self.owe_ack(header);
+        if congested {
+            self.conn.congestion = self.conn.congestion.wrapping_add(1);
+            self.conn.status.insert(Status::ACK_IS_DUE);
         }
-        self.shared.grants.note_packet(flags, &mut self.it.claimed_in);
-        let seq = Seq(header.seq.get());
-        match kind {
-            Kind::Data => self.receive_fragment(flags.lane(), seq, body, engine),
-            Kind::Piece => self.receive_piece(flags.lane(), seq, body, engine),
-            _ => Ok(()),
+        if is(Kind::Data) {
+            self.receive_fragment(flags.lane(), seq, body, engine)
+        } else if is(Kind::Piece) {
+            self.receive_piece(flags.lane(), seq, body, engine)
+        } else {
+            Ok(())
         }
+    }
+
+    #[inline(always)]
+    fn owe_ack(&mut self, header: &Header) {
+        self.conn.echo = Tick(header.stamp.get());
+        self.conn.status.insert(Status::OWES_ACK);
+        if header.flags().contains(Flags::ACK_NOW) {
+            self.conn.status.insert(Status::ACK_IS_DUE);
+        }
+        self.cx.grants.note_packet(header.flags(), &mut self.conn.claimed_in);
     }
 }

@@ -5,10 +5,10 @@ use barewire_port::DropReason;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use super::clock::Span;
-use super::connection::{Connection, Counts, Marks, Session, State};
+use super::connection::{Connection, Counts, Session, State, Status};
 use super::handshake::Answer;
 use super::wire::{self, CloseBody, Flags, Header, Kind, Packet, Prefix, Reason, Reset};
-use super::{Directory, Reliable, Shared};
+use super::{Context, Directory, Reliable};
 use crate::link::{Engine, Failure, Lane, PeerId, Seq};
 
 /// How long a detached peer repeats its `Close`.
@@ -24,7 +24,7 @@ pub(super) fn sender_index(quote: &[u8]) -> u16 {
     Header::ref_from_prefix(quote).map_or(0, |(header, _)| closer(header))
 }
 
-impl Shared<'_> {
+impl Context<'_> {
     /// Says that we have no connection with `token`. If there is no room to, we will be asked again.
     pub(super) fn reset(&mut self, to: &Route, index: u16, token: u32, reason: Reason) {
         let reset = Reset { prefix: Prefix::new(Kind::Reset, index, token), reason: reason as u8 };
@@ -36,7 +36,7 @@ impl<'m> Reliable<'m> {
     /// Answers a packet of a connection that we do not have.
     #[cold]
     pub(super) fn disown(&mut self, from: &Route, header: &Header) -> Result<(), DropReason> {
-        self.shared.reset(from, closer(header), header.prefix.token.get(), Reason::Unknown);
+        self.cx.reset(from, closer(header), header.prefix.token.get(), Reason::Unknown);
         Err(DropReason::Stale)
     }
 
@@ -78,7 +78,7 @@ impl<'m> Reliable<'m> {
         match known.into_iter().find(|it| it.0 as u8 == reason) {
             Some((_, why)) => session.fail(why, engine),
             // Our cookie went out of date, and nothing has been sent that could be sent twice.
-            None if session.it.state == State::Confirming => session.start_greeting(),
+            None if session.conn.state == State::ConfirmSent => session.start_handshake(),
             None => session.reset(engine),
         }
         Ok(())
@@ -87,52 +87,51 @@ impl<'m> Reliable<'m> {
 
 impl Session<'_, '_> {
     fn count_lingerer(&mut self, change: i16) {
-        if let Some(count) = self.shared.lingering.get_mut(usize::from(self.it.route.socket().0)) {
+        if let Some(count) = self.cx.lingering.get_mut(usize::from(self.conn.route.socket().0)) {
             *count = count.wrapping_add_signed(change);
         }
     }
 
     /// Gives back all that the connection has from the pools.
     fn release(&mut self) {
-        let (it, shared) = (&mut *self.it, &mut *self.shared);
-        for list in [&mut it.flight, &mut it.lost] {
-            shared.ledger.retain(list, |_| false);
-        }
-        it.held.iter_mut().for_each(|held| shared.reorder.clear(held));
-        if it.state == State::Open {
-            shared.keys.note_ending(&it.route);
+        let (conn, cx) = (&mut *self.conn, &mut *self.cx);
+        cx.sent.clear(&mut conn.flight);
+        cx.sent.clear(&mut conn.lost);
+        conn.held.iter_mut().for_each(|held| cx.reorder.clear(held));
+        if conn.state == State::Open {
+            cx.keys.note_ending(&conn.route);
         }
     }
 
     /// Forgets the connection without a word.
     pub fn clear(&mut self, state: State) {
         self.release();
-        if self.it.state == State::Lingering {
+        if self.conn.state == State::Lingering {
             self.count_lingerer(-1);
         }
-        *self.it = Connection::fresh(self.it.route, self.it.counts, state);
+        *self.conn = Connection::fresh(self.conn.route, self.conn.counts, state);
     }
 
     pub fn attach(&mut self, route: Route) {
         self.clear(State::Idle);
-        (self.it.route, self.it.counts) = (route, Counts::new_zeroed());
+        (self.conn.route, self.conn.counts) = (route, Counts::new_zeroed());
     }
 
     /// Ends the connection, and tells the engine if it is still interested.
     #[cold]
     pub fn fail(&mut self, why: Failure, engine: &mut impl Engine) {
-        if !self.it.is_attached() {
+        if !self.conn.is_attached() {
             return self.clear(State::Vacant);
         }
         self.clear(State::Idle);
-        self.shared.statistics.failures += u64::from(why != Failure::Closed);
+        self.cx.statistics.failures += u64::from(why != Failure::Closed);
         engine.failed(self.peer(), why);
     }
 
     /// Ends a connection that the far end no longer has. One that was never established has carried
     /// nothing, so what waits for it can go on the next.
     pub fn reset(&mut self, engine: &mut impl Engine) {
-        if self.it.marks.contains(Marks::UNPROVEN) {
+        if self.conn.status.contains(Status::UNPROVEN) {
             self.clear(State::Idle);
             self.wake();
         } else {
@@ -148,18 +147,18 @@ impl Session<'_, '_> {
             Failure::Violation => Reason::Violation,
             _ => Reason::Unknown,
         };
-        self.shared.reset(&self.it.route, self.it.remote_index, self.it.token, reason);
+        self.cx.reset(&self.conn.route, self.conn.remote_index, self.conn.token, reason);
         self.fail(why, engine);
     }
 
     pub fn detach(&mut self, has_unsent: bool, network: &mut impl Network) {
-        match self.it.state {
+        match self.conn.state {
             State::Open => {
-                let end = &mut self.it.lanes[Lane::Request as usize].next;
+                let end = &mut self.conn.lanes[Lane::Request as usize].next;
                 *end = *end + has_unsent.into();
                 self.release();
-                (self.it.state, self.it.marks, self.it.backoff) =
-                    (State::Lingering, Marks::empty(), 0);
+                (self.conn.state, self.conn.status, self.conn.backoff) =
+                    (State::Lingering, Status::empty(), 0);
                 self.count_lingerer(1);
                 self.expect_news(Span::ZERO);
                 self.repeat_close(network);
@@ -175,8 +174,9 @@ impl Session<'_, '_> {
             return self.clear(State::Vacant);
         }
         let header = self.header(Kind::Close, Flags::empty(), Seq(self.index.into()));
-        let body = CloseBody { end: self.it.lanes[Lane::Request as usize].next.0.into() };
-        if wire::send(network, &mut self.it.route, &[header.as_bytes(), body.as_bytes()]).is_ok() {
+        let body = CloseBody { end: self.conn.lanes[Lane::Request as usize].next.0.into() };
+        if wire::send(network, &mut self.conn.route, &[header.as_bytes(), body.as_bytes()]).is_ok()
+        {
             self.note_sent();
         }
     }
@@ -189,8 +189,8 @@ impl Session<'_, '_> {
         engine: &mut impl Engine,
     ) -> Result<(), DropReason> {
         let body = CloseBody::ref_from_bytes(body).map_err(|_| DropReason::Violation)?;
-        self.shared.reset(&self.it.route, closer(header), self.it.token, Reason::Unknown);
-        let has_all = self.it.lanes[Lane::Request as usize].expected == Seq(body.end.get());
+        self.cx.reset(&self.conn.route, closer(header), self.conn.token, Reason::Unknown);
+        let has_all = self.conn.lanes[Lane::Request as usize].expected == Seq(body.end.get());
         self.fail(if has_all { Failure::Closed } else { Failure::Abandoned }, engine);
         Ok(())
     }
@@ -199,16 +199,15 @@ impl Session<'_, '_> {
     #[cold]
     pub fn receive_unopened(
         &mut self,
-        kind: Kind,
         header: &Header,
         body: &[u8],
         engine: &mut impl Engine,
     ) -> Result<(), DropReason> {
-        if kind == Kind::Close {
+        if header.prefix.kind == Kind::Close as u8 {
             return self.receive_close(header, body, engine);
         }
         // The peer has missed our `Close`, or we its `Ready`.
-        self.it.probe_at = self.now();
+        self.conn.probe_at = self.now();
         self.wake();
         Err(DropReason::Stale)
     }

@@ -10,13 +10,13 @@ use barewire_net::datagram::{IcmpError, Route};
 use zerocopy::{FromBytes, FromZeros};
 
 use super::clock::{MOMENT, Span};
-use super::connection::{Marks, Session, State};
+use super::connection::{Session, State, Status};
 use super::ending::sender_index;
 use super::wire::Prefix;
 use super::{Directory, Reliable};
 use crate::link::{Engine, Failure};
 
-/// The longest wait between two probes while they bounce.
+/// The longest wait between two probes while they draw errors.
 pub(super) const QUICK_PROBE: Span = Span::micros(250_000);
 /// How long an open connection's port may seem closed, and a new peer's host out of reach.
 const GRACE: Duration = Duration::from_millis(2500);
@@ -29,7 +29,7 @@ const CALL_GAP: Duration = Duration::from_secs(7);
 
 /// When a run of errors began, and when its latest came.
 #[derive(Clone, Copy, FromZeros)]
-pub(super) struct Bounces {
+pub(super) struct IcmpErrors {
     first: u16,
     last: u16,
 }
@@ -37,7 +37,7 @@ pub(super) struct Bounces {
 impl Reliable<'_> {
     /// Takes news that a packet sent along `route`, which began with `quote`, did not arrive.
     #[cold]
-    pub fn bounced(
+    pub fn icmp_error(
         &mut self,
         route: Route,
         why: IcmpError,
@@ -48,19 +48,20 @@ impl Reliable<'_> {
         let Some(mut session) = self.sender_of(&route, sender_index(quote), token, engine) else {
             return;
         };
+        log::debug!("ICMP error from the path to {}: {why:?}", route.address());
         let mark = match why {
             IcmpError::TooLong(limit) => return session.limit_length(limit),
-            IcmpError::Refused => Marks::REFUSED,
-            IcmpError::Unreachable => Marks::UNREACHABLE,
-            IcmpError::Prohibited => Marks::PROHIBITED,
+            IcmpError::Refused => Status::REFUSED,
+            IcmpError::Unreachable => Status::UNREACHABLE,
+            IcmpError::Prohibited => Status::PROHIBITED,
         };
-        session.take_bounce(mark, engine);
+        session.take_icmp_error(mark, engine);
     }
 }
 
 impl Session<'_, '_> {
-    fn take_bounce(&mut self, mark: Marks, engine: &mut impl Engine) {
-        let (grace, gap) = match (self.it.state, mark == Marks::REFUSED) {
+    fn take_icmp_error(&mut self, mark: Status, engine: &mut impl Engine) {
+        let (grace, gap) = match (self.conn.state, mark == Status::REFUSED) {
             (State::Lingering, true) => return self.clear(State::Vacant),
             (State::Lingering, false) => return,
             (State::Open, true) => (GRACE, GAP),
@@ -69,45 +70,45 @@ impl Session<'_, '_> {
             (_, true) => (CALL_GRACE, CALL_GAP),
             (_, false) => (GRACE, CALL_GAP),
         };
-        let now = self.shared.clock.moment();
-        if !self.it.marks.contains(mark) || self.time_since(self.it.bounces.last) > gap {
-            self.it.bounces.first = now;
+        let now = self.cx.clock.moment();
+        if !self.conn.status.contains(mark) || self.time_since(self.conn.icmp_errors.last) > gap {
+            self.conn.icmp_errors.first = now;
         }
-        self.it.bounces.last = now;
-        self.it.marks = (self.it.marks - Marks::BOUNCED) | mark;
-        if self.time_since(self.it.bounces.first) >= grace {
+        self.conn.icmp_errors.last = now;
+        self.conn.status = (self.conn.status - Status::ICMP_ERROR) | mark;
+        if self.time_since(self.conn.icmp_errors.first) >= grace {
             return self.fail(self.cause(), engine);
         }
         let soon = self.now() + QUICK_PROBE;
-        if self.it.marks.contains(Marks::TIMED) && soon < self.it.probe_at {
-            self.it.probe_at = soon;
+        if self.conn.status.contains(Status::TIMED) && soon < self.conn.probe_at {
+            self.conn.probe_at = soon;
         }
         self.wake();
     }
 
     fn time_since(&self, moment: u16) -> Duration {
-        MOMENT * self.shared.clock.moment().wrapping_sub(moment).into()
+        MOMENT * self.cx.clock.moment().wrapping_sub(moment).into()
     }
 
     /// Whether errors are still coming. Once they have long stopped, they are forgotten.
-    pub fn is_bouncing(&mut self) -> bool {
-        if self.time_since(self.it.bounces.last) > CALL_GAP {
-            self.it.marks.remove(Marks::BOUNCED);
+    pub fn is_getting_errors(&mut self) -> bool {
+        if self.time_since(self.conn.icmp_errors.last) > CALL_GAP {
+            self.conn.status.remove(Status::ICMP_ERROR);
         }
-        self.it.marks.intersects(Marks::BOUNCED)
+        self.conn.status.intersects(Status::ICMP_ERROR)
     }
 
     /// The best explanation of the peer's silence.
     pub fn cause(&self) -> Failure {
         let causes = [
-            (Marks::UNRESOLVED, Failure::NoArpReply),
-            (Marks::REFUSED, Failure::Refused),
-            (Marks::PROHIBITED, Failure::Prohibited),
-            (Marks::UNREACHABLE, Failure::Unreachable),
+            (Status::UNRESOLVED, Failure::NoArpReply),
+            (Status::REFUSED, Failure::Refused),
+            (Status::PROHIBITED, Failure::Prohibited),
+            (Status::UNREACHABLE, Failure::Unreachable),
         ];
         causes
             .into_iter()
-            .find(|it| self.it.marks.contains(it.0))
+            .find(|it| self.conn.status.contains(it.0))
             .map_or(Failure::Silent, |it| it.1)
     }
 }

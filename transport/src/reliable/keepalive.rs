@@ -9,7 +9,7 @@ use barewire_hal_core::Instant;
 use barewire_net::datagram::Network;
 
 use super::Reliable;
-use super::connection::{Marks, State};
+use super::connection::{State, Status};
 use super::wire::Flags;
 use crate::link::PeerId;
 
@@ -51,18 +51,19 @@ impl Reliable<'_> {
     /// Moves the hand one step.
     #[cold]
     pub(super) fn keep_alive(&mut self, network: &mut impl Network) {
-        let (now, hand) = (self.shared.clock.told(), self.shared.keepalive.hand);
-        let stop = (hand + STRIDE).min(self.shared.keepalive.end);
+        let (now, hand) = (self.cx.clock.told(), self.cx.keepalive.hand);
+        let stop = (hand + STRIDE).min(self.cx.keepalive.end);
         for peer in (hand..stop).map(PeerId) {
-            if let Some(mut session) = self.session(peer).filter(|it| it.it.state == State::Open) {
-                session.shared.keepalive.include(session.index, now);
-                if !session.it.marks.contains(Marks::TIMED) {
+            if let Some(mut session) = self.session(peer).filter(|it| it.conn.state == State::Open)
+            {
+                session.cx.keepalive.include(session.index, now);
+                if !session.conn.status.contains(Status::TIMED) {
                     // One that finds the queue full goes in the next round.
                     let _ = session.send_ack(Flags::empty(), network);
                 }
             }
         }
-        let it = &mut self.shared.keepalive;
+        let it = &mut self.cx.keepalive;
         it.hand = stop;
         if stop == it.end {
             (it.hand, it.end) = (0, core::mem::take(&mut it.next_end));

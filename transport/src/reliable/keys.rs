@@ -3,7 +3,7 @@
 use barewire_net::datagram::Route;
 use zerocopy::IntoBytes;
 
-use super::wire::Greeting;
+use super::wire::Handshake;
 use crate::admission::keyed_hash;
 
 pub(super) struct Keys {
@@ -29,13 +29,13 @@ impl Keys {
         *count = count.wrapping_add(1);
     }
 
-    /// The token for the sender of `greeting`, which we need not remember until it comes back.
+    /// The token for the sender of `handshake`, which we need not remember until it comes back.
     /// `current` is that of the connection that is open on `route`.
-    pub fn cookie(&self, route: &Route, greeting: &Greeting, current: Option<u32>) -> u32 {
+    pub fn cookie(&self, route: &Route, handshake: &Handshake, current: Option<u32>) -> u32 {
         let endings = self.endings[route.hash(0) as usize % self.endings.len()];
         let facts = [
             route.hash(self.secret as u64),
-            u64::from(greeting.token.get()) << 32 | u64::from(endings),
+            u64::from(handshake.token.get()) << 32 | u64::from(endings),
             current.map_or(u64::MAX, u64::from),
         ];
         keyed_hash(self.secret, facts.as_bytes()) as u32

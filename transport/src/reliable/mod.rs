@@ -1,8 +1,9 @@
 //! The reliable protocol: a [link](crate::link) over any [`Network`].
 //!
 //! A poll is [`advance`](Reliable::advance), then [`receive`](Reliable::receive) for each arrival,
-//! then [`transmit`](Reliable::transmit) and the network's flush. Arrivals and timers only change a
-//! peer's record and mark it ready; `transmit` serves those that are. So idle peers cost nothing.
+//! then [`transmit`](Reliable::transmit) and the network's flush. `transmit` serves the peers that an
+//! event has made *ready*: a post, a timer, a loss, room for a blocked sender, or an acknowledgement
+//! that cannot wait. So idle peers cost nothing, and a packet that comes in order only sets a timer.
 //!
 //! `docs/wire-format.md` specifies the packets.
 
@@ -13,6 +14,7 @@ mod congestion;
 mod connection;
 mod deliver;
 mod ending;
+mod grants;
 mod handshake;
 mod icmp;
 mod keepalive;
@@ -21,6 +23,7 @@ mod path;
 mod probe;
 mod ready;
 mod reorder;
+mod rtt;
 mod sent;
 mod statistics;
 mod timers;
@@ -35,15 +38,16 @@ use barewire_queues::Bump;
 
 use self::clock::{Clock, Span};
 pub use self::config::{Config, MAX_PEERS};
-use self::congestion::Grants;
-use self::connection::{Connection, Marks, Session, State};
+use self::congestion::Controller;
+use self::connection::{Connection, Session, State};
+use self::grants::Grants;
 use self::handshake::Answer;
 use self::keepalive::Keepalive;
 use self::keys::Keys;
 use self::path::Pieces;
 use self::ready::Ready;
 use self::reorder::Reorder;
-use self::sent::Ledger;
+use self::sent::SentPackets;
 pub use self::statistics::Statistics;
 use self::timers::Timers;
 pub use self::udp::UdpLink;
@@ -70,14 +74,16 @@ pub trait Directory: Engine {
 }
 
 /// What all connections draw on.
-struct Shared<'m> {
+struct Context<'m> {
     clock: Clock,
     timers: Timers<'m>,
     ready: Ready<'m>,
-    ledger: Ledger<'m>,
+    sent: SentPackets<'m>,
     reorder: Reorder<'m>,
     pieces: Pieces<'m>,
     grants: Grants,
+    /// For each peer. That of one which has never filled its window is not touched.
+    controllers: &'m mut [Controller],
     keys: Keys,
     /// For each socket.
     credentials: &'m mut [Credentials],
@@ -94,7 +100,7 @@ struct Shared<'m> {
 /// The reliable connections of one worker.
 pub struct Reliable<'m> {
     connections: &'m mut [Connection],
-    shared: Shared<'m>,
+    cx: Context<'m>,
 }
 
 impl<'m> Reliable<'m> {
@@ -103,15 +109,16 @@ impl<'m> Reliable<'m> {
         let peers = config.peers.min(MAX_PEERS);
         let max_payload = max_payload.min(path::LONGEST_PACKET);
         let longest_fragment = max_payload.saturating_sub(OVERHEAD).max(1);
-        let reorder = Reorder::carve(bump, config.reorder_bytes, longest_fragment, peers);
-        let shared = Shared {
+        let reorder = Reorder::new(bump, config.reorder_bytes, longest_fragment, peers);
+        let cx = Context {
             clock: Clock::new(config.silence_limit),
-            timers: Timers::carve(bump, peers),
-            ready: Ready::carve(bump, peers),
-            ledger: Ledger::carve(bump, config.packets_in_flight, peers),
-            pieces: Pieces::carve(bump, longest_fragment),
+            timers: Timers::new(bump, peers),
+            ready: Ready::new(bump, peers),
+            sent: SentPackets::new(bump, config.packets_in_flight, peers),
+            pieces: Pieces::new(bump, longest_fragment),
             grants: Grants::new(reorder.capacity()),
             reorder,
+            controllers: bump.zeroed(peers),
             keys: Keys::new(config.seed),
             credentials: bump.zeroed(config.sockets),
             keepalive: Keepalive::new(),
@@ -120,13 +127,13 @@ impl<'m> Reliable<'m> {
             max_payload: max_payload as u16,
             statistics: Statistics::default(),
         };
-        Self { connections: bump.zeroed(peers), shared }
+        Self { connections: bump.zeroed(peers), cx }
     }
 
     #[inline(always)]
     fn session(&mut self, peer: PeerId) -> Option<Session<'_, 'm>> {
-        let it = self.connections.get_mut(peer.0 as usize)?;
-        Some(Session { index: peer.0 as u16, it, shared: &mut self.shared })
+        let conn = self.connections.get_mut(peer.0 as usize)?;
+        Some(Session { index: peer.0 as u16, conn, cx: &mut self.cx })
     }
 
     fn attached(&self, peer: PeerId) -> Option<&Connection> {
@@ -135,12 +142,12 @@ impl<'m> Reliable<'m> {
 
     /// Sets who may call on `socket`, which has just been opened.
     pub fn listen(&mut self, socket: Socket, credentials: Credentials) {
-        self.shared.credentials[usize::from(socket.0)] = credentials;
+        self.cx.credentials[usize::from(socket.0)] = credentials;
     }
 
     /// What was set for `socket`.
     pub fn credentials(&self, socket: Socket) -> &Credentials {
-        &self.shared.credentials[usize::from(socket.0)]
+        &self.cx.credentials[usize::from(socket.0)]
     }
 
     /// Makes `peer` the far end of `route`. Nothing is sent until it is woken.
@@ -162,17 +169,17 @@ impl<'m> Reliable<'m> {
     /// Whether a detached peer, or an answer, still needs `socket`. None does for more than a fifth
     /// of a second.
     pub fn is_lingering(&self, socket: Socket) -> bool {
-        self.shared.lingering.get(usize::from(socket.0)).is_some_and(|&count| count > 0)
-            || self.shared.answers.iter().any(|(route, _)| route.socket() == socket)
+        self.cx.lingering.get(usize::from(socket.0)).is_some_and(|&count| count > 0)
+            || self.cx.answers.iter().any(|(route, _)| route.socket() == socket)
     }
 
     /// Cuts short the goodbyes on `socket`, so that it can be closed.
     pub fn stop_lingering(&mut self, socket: Socket) {
-        self.shared.answers.retain(|(route, _)| route.socket() != socket);
+        self.cx.answers.retain(|(route, _)| route.socket() != socket);
         for peer in (0..self.connections.len() as u32).map(PeerId) {
             if self.is_lingering(socket)
                 && let Some(mut session) = self.session(peer)
-                && (session.it.state, session.it.route.socket()) == (State::Lingering, socket)
+                && (session.conn.state, session.conn.route.socket()) == (State::Lingering, socket)
             {
                 session.clear(State::Vacant);
             }
@@ -189,12 +196,12 @@ impl<'m> Reliable<'m> {
     #[inline]
     pub fn wake(&mut self, peer: PeerId) {
         if (peer.0 as usize) < self.connections.len() {
-            self.shared.ready.push(peer.0 as u16, Span::ZERO);
+            self.cx.ready.push(peer.0 as u16, Span::ZERO);
         }
     }
 
-    /// Wakes `peer`, and serves it at once if this is a lone send, whose sender may not poll again
-    /// for minutes. Those that follow it wait for the poll, and share packets. The caller flushes.
+    /// Sends `peer` a request that has just been posted, whose sender may not poll again for minutes.
+    /// If it is part of a stream, it waits for the poll and shares packets. The caller flushes.
     #[inline]
     pub fn send_now(
         &mut self,
@@ -204,18 +211,19 @@ impl<'m> Reliable<'m> {
         engine: &mut impl Engine,
     ) {
         let Some(mut session) = self.session(peer) else { return };
-        if !session.it.marks.contains(Marks::HURRIED) && session.it.in_flight < STREAMING {
-            session.it.marks.insert(Marks::HURRIED);
-            session.shared.clock.advance(now);
+        if session.conn.in_flight >= STREAMING {
+            return session.wake();
+        }
+        session.cx.clock.advance(now);
+        if !session.send_lone(network, engine) {
             session.serve(network, engine);
         }
-        self.wake(peer);
     }
 
     /// Starts a poll.
     #[inline]
     pub fn advance(&mut self, now: Instant) {
-        self.shared.clock.advance(now);
+        self.cx.clock.advance(now);
     }
 
     /// Takes a datagram that came to a reliable socket.
@@ -232,11 +240,11 @@ impl<'m> Reliable<'m> {
     ) -> Result<(), DropReason> {
         let (packet, from) = (Packet::open(datagram.payload)?, &datagram.from);
         match packet.kind() {
-            Some(kind @ (Kind::Data | Kind::Piece | Kind::Ack | Kind::Close)) => {
+            Some(Kind::Data | Kind::Piece | Kind::Ack | Kind::Close) => {
                 let (header, body) = packet.split()?;
                 match self.session(PeerId(packet.prefix.index.get().into())) {
-                    Some(mut session) if session.it.is_named(from, packet.prefix.token.get()) => {
-                        session.receive(kind, header, body, datagram.congested, engine)
+                    Some(mut session) if session.conn.is_named(from, packet.prefix.token.get()) => {
+                        session.receive((header, body), datagram.congested, engine)
                     }
                     _ => self.disown(from, header),
                 }
@@ -249,51 +257,49 @@ impl<'m> Reliable<'m> {
     /// Ends a poll: runs the timers that are due, and sends what the ready peers have.
     #[inline]
     pub fn transmit(&mut self, network: &mut impl Network, engine: &mut impl Engine) {
-        let Shared { clock, timers, ready, answers, .. } = &self.shared;
+        let Context { clock, timers, ready, answers, .. } = &self.cx;
         if !ready.is_empty() || timers.is_due(clock.now()) || !answers.is_empty() {
             self.serve_ready(network, engine);
         }
-        if self.shared.keepalive.due <= self.shared.clock.told() {
+        if self.cx.keepalive.due <= self.cx.clock.told() {
             self.keep_alive(network);
         }
     }
 
     fn serve_ready(&mut self, network: &mut impl Network, engine: &mut impl Engine) {
-        self.shared.send_answers(network);
+        self.cx.grants.fit(network.backlog());
+        self.cx.send_answers(network);
         for _ in 0..PEERS_A_POLL {
-            let Some(index) = self.shared.timers.pop(self.shared.clock.now()) else { break };
+            let Some(index) = self.cx.timers.pop(self.cx.clock.now()) else { break };
             self.connections[usize::from(index)].stop_delaying_ack();
-            self.shared.ready.push(index, Span::ZERO);
+            self.cx.ready.push(index, Span::ZERO);
         }
-        let enough = self.shared.statistics.packets_sent + PACKETS_A_POLL;
-        let mut left = self.shared.ready.start_round();
+        let enough = self.cx.statistics.packets_sent + PACKETS_A_POLL;
+        let mut left = self.cx.ready.start_round();
         for _ in 0..left.min(PEERS_A_POLL) {
-            let Some(index) = self.shared.ready.pop() else { break };
-            let it = &mut self.connections[usize::from(index)];
-            it.marks.remove(Marks::HURRIED);
-            Session { index, it, shared: &mut self.shared }.serve(network, engine);
+            let Some(index) = self.cx.ready.pop() else { break };
+            let conn = &mut self.connections[usize::from(index)];
+            Session { index, conn, cx: &mut self.cx }.serve(network, engine);
             left -= 1;
-            if self.shared.statistics.packets_sent >= enough {
+            if self.cx.statistics.packets_sent >= enough {
                 break;
             }
         }
-        self.shared.ready.end_round(left);
+        self.cx.ready.end_round(left);
     }
 
     /// Whether nothing but keepalives is timed or waits to be sent.
     #[inline]
     pub fn is_idle(&self) -> bool {
-        self.shared.ready.is_empty()
-            && self.shared.timers.next().is_none()
-            && self.shared.answers.is_empty()
+        self.cx.ready.is_empty() && self.cx.timers.next().is_none() && self.cx.answers.is_empty()
     }
 
     /// When to poll again at the latest, if nothing arrives before.
     pub fn deadline(&self) -> Option<Instant> {
-        let Shared { clock, timers, ready, answers, keepalive, .. } = &self.shared;
+        let Context { clock, timers, ready, answers, keepalive, .. } = &self.cx;
         let timer = timers.next().map(|due| due.since(clock.now()));
         let answer = (!answers.is_empty()).then_some(Span::ZERO);
-        let soonest = [timer, ready.patience(), answer].into_iter().flatten().min();
+        let soonest = [timer, ready.max_wait(), answer].into_iter().flatten().min();
         let due = soonest.map_or(keepalive.due, |wait| clock.after(wait).min(keepalive.due));
         (due != Keepalive::NEVER).then_some(due)
     }

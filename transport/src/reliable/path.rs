@@ -10,8 +10,8 @@ use barewire_wire::checksum::crc32c;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::clock::{Span, Tick};
-use super::connection::{Marks, Session};
-use super::sent::Sent;
+use super::connection::{Session, Status};
+use super::sent::SentPacket;
 use super::wire::{self, Flags, Kind, OVERHEAD, PieceHeader};
 use crate::link::{Engine, Lane, Seq};
 
@@ -54,17 +54,17 @@ pub(super) struct Pieces<'m> {
 }
 
 impl<'m> Pieces<'m> {
-    pub fn carve(bump: &mut Bump<'m>, longest: usize) -> Self {
+    pub fn new(bump: &mut Bump<'m>, longest: usize) -> Self {
         Self { outgoing: bump.zeroed(longest), incoming: bump.zeroed(longest), assembly: None }
     }
 }
 
 impl Session<'_, '_> {
     /// Counts a loss against the packet's length, and falls back on a shorter if that is to blame.
-    pub fn suspect_length(&mut self, sent: &mut Sent) {
+    pub fn suspect_length(&mut self, sent: &mut SentPacket) {
         sent.strikes = sent.strikes.saturating_add(1);
         let len = sent.len + OVERHEAD as u16;
-        if sent.strikes >= TOO_LONG_AFTER && len <= self.it.path_payload {
+        if sent.strikes >= TOO_LONG_AFTER && len <= self.conn.path_payload {
             FALLBACKS
                 .into_iter()
                 .find(|&limit| limit < len)
@@ -74,50 +74,57 @@ impl Session<'_, '_> {
 
     /// Whether a fragment has to be sent again in pieces. A stopped lane hides a black hole, since
     /// what it turns away is not counted, so after a while its probes take no chances.
-    pub fn needs_pieces(&self, sent: &Sent) -> bool {
-        let is_blind =
-            self.it.marks.contains(Marks::stopped(sent.lane)) && self.it.backoff > TOO_LONG_AFTER;
-        sent.len + OVERHEAD as u16 > if is_blind { SHORTEST_LIMIT } else { self.it.path_payload }
+    pub fn needs_pieces(&self, sent: &SentPacket) -> bool {
+        let is_blind = self.conn.status.contains(Status::stopped(sent.lane))
+            && self.conn.backoff > TOO_LONG_AFTER;
+        sent.len + OVERHEAD as u16 > if is_blind { SHORTEST_LIMIT } else { self.conn.path_payload }
     }
 
-    pub fn has_struck_out(&self, sent: &Sent) -> bool {
+    pub fn has_struck_out(&self, sent: &SentPacket) -> bool {
         sent.strikes >= HOPELESS_AFTER
     }
 
     pub fn limit_length(&mut self, limit: u16) {
-        self.it.path_payload = self.it.path_payload.min(limit.max(SHORTEST_LIMIT));
+        let limit = limit.max(SHORTEST_LIMIT);
+        if limit < self.conn.path_payload {
+            log::info!(
+                "the path to {} carries packets of at most {limit} bytes",
+                self.conn.route.address()
+            );
+            self.conn.path_payload = limit;
+        }
     }
 
     #[inline]
     pub fn reconsider_length(&mut self) {
-        if self.it.counts.sent.is_multiple_of(RETRY_EVERY) {
-            self.it.path_payload = self.it.agreed_payload;
+        if self.conn.counts.sent.is_multiple_of(RETRY_EVERY) {
+            self.conn.path_payload = self.conn.agreed_payload;
         }
     }
 
     #[cold]
     pub fn send_pieces(
         &mut self,
-        sent: &Sent,
+        sent: &SentPacket,
         flags: Flags,
         network: &mut impl Network,
         engine: &mut impl Engine,
     ) -> Result<(), SendError> {
         let (peer, len) = (self.peer(), usize::from(sent.len));
-        let whole = &mut self.shared.pieces.outgoing[..len];
+        let whole = &mut self.cx.pieces.outgoing[..len];
         engine.pull_again(peer, sent.lane, sent.ticket, whole.into());
         let (crc, count) = (crc32c(whole).into(), len.div_ceil(PIECE));
         // Starting with another piece each time gets all through a queue that has room for few.
-        let first = self.it.counts.resent as usize % count;
+        let first = self.conn.counts.resent as usize % count;
         for turn in 0..count {
             let number = (first + turn) % count;
             let flags = if turn + 1 == count { flags } else { Flags::of(sent.lane) };
             let header = self.header(Kind::Piece, flags, sent.seq);
             let piece = PieceHeader { crc, len: sent.len.into(), number: (number as u16).into() };
-            let bytes = &self.shared.pieces.outgoing[number * PIECE..len.min((number + 1) * PIECE)];
+            let bytes = &self.cx.pieces.outgoing[number * PIECE..len.min((number + 1) * PIECE)];
             match wire::send(
                 network,
-                &mut self.it.route,
+                &mut self.conn.route,
                 &[header.as_bytes(), piece.as_bytes(), bytes],
             ) {
                 Err(error) if turn == 0 => return Err(error),
@@ -143,13 +150,13 @@ impl Session<'_, '_> {
             return Err(DropReason::Violation);
         }
         let claimed = self.claim_assembly(lane, seq, piece);
-        if claimed.is_none() && seq == self.it.lanes[lane as usize].expected {
+        if claimed.is_none() && seq == self.conn.lanes[lane as usize].expected {
             // While the buffer is another's, the sender must not take its losses for a sign.
             self.stop(lane, true);
         }
         let mut assembly = claimed.ok_or(DropReason::NoRoom)?;
         assembly.missing &= !(1 << piece.number.get());
-        let pieces = &mut self.shared.pieces;
+        let pieces = &mut self.cx.pieces;
         pieces.incoming[start..][..bytes.len()].copy_from_slice(bytes);
         pieces.assembly = Some(assembly).filter(|it| it.missing != 0);
         if assembly.missing != 0 {
@@ -157,19 +164,19 @@ impl Session<'_, '_> {
         }
         let buffer = core::mem::take(&mut pieces.incoming);
         let outcome = self.receive_fragment(lane, seq, &buffer[..len], engine);
-        self.shared.pieces.incoming = buffer;
+        self.cx.pieces.incoming = buffer;
         outcome
     }
 
     /// The assembly that a piece belongs in, unless the buffer is busy with one that comes first.
     fn claim_assembly(&self, lane: Lane, seq: Seq, piece: &PieceHeader) -> Option<Assembly> {
-        let (owner, content) = ((self.it.token, lane), (piece.crc.get(), piece.len.get()));
+        let (owner, content) = ((self.conn.token, lane), (piece.crc.get(), piece.len.get()));
         let all = u32::MAX >> (u32::BITS as usize - usize::from(piece.len).div_ceil(PIECE));
-        let missing = match self.shared.pieces.assembly {
+        let missing = match self.cx.pieces.assembly {
             Some(it) if (it.owner, it.seq, it.content) == (owner, seq, content) => it.missing,
             Some(it)
                 if it.owner == owner
-                    && (seq <= it.seq || it.seq < self.it.lanes[lane as usize].expected) =>
+                    && (seq <= it.seq || it.seq < self.conn.lanes[lane as usize].expected) =>
             {
                 all
             }

@@ -11,12 +11,12 @@ pub(super) struct Ready<'m> {
     last: u16,
     len: usize,
     /// How long the most pressing of them can wait.
-    patience: Span,
+    max_wait: Span,
 }
 
 impl<'m> Ready<'m> {
-    pub fn carve(bump: &mut Bump<'m>, peers: usize) -> Self {
-        Self { next: bump.zeroed(peers), first: 0, last: 0, len: 0, patience: Span(u32::MAX) }
+    pub fn new(bump: &mut Bump<'m>, peers: usize) -> Self {
+        Self { next: bump.zeroed(peers), first: 0, last: 0, len: 0, max_wait: Span(u32::MAX) }
     }
 
     #[inline]
@@ -24,14 +24,14 @@ impl<'m> Ready<'m> {
         self.len == 0
     }
 
-    pub fn patience(&self) -> Option<Span> {
-        (!self.is_empty()).then_some(self.patience)
+    pub fn max_wait(&self) -> Option<Span> {
+        (!self.is_empty()).then_some(self.max_wait)
     }
 
-    /// Adds `peer` unless it is there. A caller that sleeps should be back within `patience`.
+    /// Adds `peer` unless it is there. A caller that sleeps should be back within `max_wait`.
     #[inline]
-    pub fn push(&mut self, peer: u16, patience: Span) {
-        self.patience = self.patience.min(patience);
+    pub fn push(&mut self, peer: u16, max_wait: Span) {
+        self.max_wait = self.max_wait.min(max_wait);
         if self.next[usize::from(peer)] != 0 {
             return;
         }
@@ -52,17 +52,17 @@ impl<'m> Ready<'m> {
         Some(peer)
     }
 
-    /// Says how many peers there are to serve. Those that come back state their patience anew.
+    /// Says how many peers there are to serve. Those that come back state their max_wait anew.
     #[inline]
     pub fn start_round(&mut self) -> usize {
-        self.patience = Span(u32::MAX);
+        self.max_wait = Span(u32::MAX);
         self.len
     }
 
     #[inline]
     pub fn end_round(&mut self, unserved: usize) {
         if unserved > 0 {
-            self.patience = Span::ZERO;
+            self.max_wait = Span::ZERO;
         }
     }
 }

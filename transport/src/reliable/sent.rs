@@ -1,17 +1,15 @@
 //! What is remembered of packets until they are known to have arrived.
 
-use barewire_queues::{Bump, Slab};
+use barewire_queues::list::{Fifo, Link};
+use barewire_queues::{Bump, Slab, queued};
 use zerocopy::FromZeros;
 
 use super::clock::Tick;
 use crate::link::{Lane, Seq, Ticket};
 
-/// A record's index plus one, or zero for none.
-type Place = u16;
-
 /// Enough to send a fragment again.
 #[derive(Clone, Copy)]
-pub(super) struct Sent {
+pub(super) struct SentPacket {
     pub ticket: Ticket,
     pub seq: Seq,
     /// The stamp of its last sending.
@@ -24,37 +22,34 @@ pub(super) struct Sent {
     pub is_repair: bool,
 }
 
-/// A queue of records.
-#[derive(Clone, Copy, Default, FromZeros)]
-pub(super) struct List {
-    first: Place,
-    last: Place,
+struct Record {
+    packet: SentPacket,
+    next: Link,
 }
 
-impl List {
+queued!(Record, u32, 0, next);
+
+/// A queue of sent packets.
+#[derive(Clone, Copy, Default, FromZeros)]
+pub(super) struct PacketList(Fifo);
+
+impl PacketList {
     #[inline]
     pub fn is_empty(self) -> bool {
-        self.first == 0
+        self.0.is_empty()
     }
 }
 
-/// The records of all peers.
-pub(super) struct Ledger<'m> {
-    /// Each with the next of its list.
-    records: Slab<'m, (Sent, Place)>,
-    /// How many of them peers compete for.
+/// The sent packets of all peers.
+pub(super) struct SentPackets<'m> {
+    records: Slab<'m, Record>,
+    /// How many of the records peers compete for.
     pool: usize,
 }
 
-#[inline]
-fn index(place: Place) -> u32 {
-    u32::from(place).wrapping_sub(1)
-}
-
-impl<'m> Ledger<'m> {
-    pub fn carve(bump: &mut Bump<'m>, pool: usize, peers: usize) -> Self {
-        let records = pool + Lane::BOTH.len() * peers;
-        Self { records: bump.slab(records.clamp(1, Place::MAX.into())), pool }
+impl<'m> SentPackets<'m> {
+    pub fn new(bump: &mut Bump<'m>, pool: usize, peers: usize) -> Self {
+        Self { records: bump.slab(pool + Lane::BOTH.len() * peers), pool }
     }
 
     pub fn len(&self) -> usize {
@@ -76,62 +71,60 @@ impl<'m> Ledger<'m> {
         unacknowledged == 0 && self.records.room() > 0
     }
 
-    /// Adds `sent` at the back. The caller has seen that there is room, or has just made some.
+    /// Adds `packet` at the back. The caller has seen that there is room, or has just made some.
+    #[inline(always)]
+    pub fn push(&mut self, list: &mut PacketList, packet: SentPacket) {
+        if let Some(id) = self.records.add(Record { packet, next: Link::NONE }) {
+            list.0.push(&mut self.records, id);
+        }
+    }
+
+    #[inline(always)]
+    pub fn first(&self, list: PacketList) -> Option<&SentPacket> {
+        Some(&self.records.at(list.0.first()?)?.packet)
+    }
+
+    #[inline(always)]
+    pub fn pop(&mut self, list: &mut PacketList) -> Option<SentPacket> {
+        let Record { packet, next } = self.records.remove(list.0.first()?)?;
+        list.0.skip_to(next);
+        Some(packet)
+    }
+
+    /// Puts `front` ahead of `list`.
     #[inline]
-    pub fn push(&mut self, list: &mut List, sent: Sent) {
-        if let Ok(key) = self.records.insert((sent, 0)) {
-            let place = key.index() as Place + 1;
-            *list = self.join(*list, List { first: place, last: place });
-        }
+    pub fn prepend(&mut self, list: &mut PacketList, front: PacketList) {
+        list.0 = front.0.then(&mut self.records, list.0);
     }
 
-    #[inline]
-    pub fn first(&self, list: List) -> Option<&Sent> {
-        self.records.at(index(list.first)).map(|(sent, _)| sent)
+    /// Takes out the first packet that is `wanted`.
+    pub fn take(
+        &mut self,
+        list: &mut PacketList,
+        wanted: &dyn Fn(&SentPacket) -> bool,
+    ) -> Option<SentPacket> {
+        let (id, _) = list.0.iter(&self.records).find(|it| wanted(&it.1.packet))?;
+        list.0.remove(&mut self.records, id);
+        Some(self.records.remove(id)?.packet)
     }
 
-    #[inline]
-    pub fn pop(&mut self, list: &mut List) -> Option<Sent> {
-        let (sent, next) = self.records.remove(index(list.first))?;
-        *list = if next == 0 { List::default() } else { List { first: next, ..*list } };
-        Some(sent)
-    }
-
-    /// `front`, and then `back`.
-    #[inline]
-    pub fn join(&mut self, front: List, back: List) -> List {
-        match self.records.at_mut(index(front.last)) {
-            None => back,
-            Some(_) if back.is_empty() => front,
-            Some((_, next)) => {
-                *next = back.first;
-                List { first: front.first, last: back.last }
-            }
+    /// Frees those of the first `count` packets that are not to be kept, and says how many.
+    pub fn retain(
+        &mut self,
+        list: &mut PacketList,
+        count: usize,
+        keep: &mut dyn FnMut(&SentPacket) -> bool,
+    ) -> u32 {
+        let (mut kept, mut freed) = (PacketList::default(), 0);
+        for _ in 0..count {
+            let Some(packet) = self.pop(list) else { break };
+            if keep(&packet) { self.push(&mut kept, packet) } else { freed += 1 }
         }
-    }
-
-    /// Takes out the first record that is `wanted`.
-    pub fn take(&mut self, list: &mut List, wanted: impl Fn(&Sent) -> bool) -> Option<Sent> {
-        let mut front = List::default();
-        let mut back = *list;
-        while let Some((_, next)) = self.records.at(index(back.first)).filter(|it| !wanted(&it.0)) {
-            front = List { first: list.first, last: back.first };
-            back.first = *next;
-        }
-        let sent = self.pop(&mut back)?;
-        if let Some((_, next)) = self.records.at_mut(index(front.last)) {
-            *next = 0;
-        }
-        *list = self.join(front, back);
-        Some(sent)
-    }
-
-    /// Frees the records that are not to be kept, and says how many.
-    pub fn retain(&mut self, list: &mut List, mut keep: impl FnMut(&Sent) -> bool) -> u32 {
-        let (mut rest, mut freed) = (core::mem::take(list), 0);
-        while let Some(sent) = self.pop(&mut rest) {
-            if keep(&sent) { self.push(list, sent) } else { freed += 1 }
-        }
+        self.prepend(list, kept);
         freed
+    }
+
+    pub fn clear(&mut self, list: &mut PacketList) {
+        while self.pop(list).is_some() {}
     }
 }

@@ -27,12 +27,8 @@ pub struct Statistics {
 impl Reliable<'_> {
     /// The totals.
     pub fn statistics(&self) -> Statistics {
-        let shared = &self.shared;
-        Statistics {
-            in_flight: shared.ledger.len(),
-            held: shared.reorder.held(),
-            ..shared.statistics
-        }
+        let cx = &self.cx;
+        Statistics { in_flight: cx.sent.len(), held: cx.reorder.held(), ..cx.statistics }
     }
 
     /// The figures of an attached peer, or else zeros.
@@ -42,7 +38,7 @@ impl Reliable<'_> {
             packets_sent: it.counts.sent,
             packets_received: it.counts.received,
             retransmits: it.counts.resent.into(),
-            round_trip: it.round_trip.duration(),
+            round_trip: it.rtt.smoothed.duration(),
             window: it.window.packets().into(),
             longest_fragment: usize::from(it.path_payload).saturating_sub(OVERHEAD),
         })

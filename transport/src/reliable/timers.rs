@@ -17,7 +17,7 @@ pub(super) struct Timers<'m> {
 }
 
 impl<'m> Timers<'m> {
-    pub fn carve(bump: &mut Bump<'m>, peers: usize) -> Self {
+    pub fn new(bump: &mut Bump<'m>, peers: usize) -> Self {
         Self {
             heap: bump.zeroed(peers),
             len: 0,
@@ -108,7 +108,7 @@ mod tests {
     #[test]
     fn timers_fire_in_order_at_the_soonest_time_set_across_the_wrap() {
         let mut block = [MaybeUninit::uninit(); 2048];
-        let mut timers = Timers::carve(&mut Bump::new(&mut block), 40);
+        let mut timers = Timers::new(&mut Bump::new(&mut block), 40);
         let mut model = [None::<u64>; 40];
         for now in u64::from(u32::MAX) - 5000..u64::from(u32::MAX) + 5000 {
             let (peer, due) = (mix(now) % 40, now + mix(!now) % 200);

@@ -6,8 +6,9 @@ use barewire_net::datagram::{Network, SendError};
 use zerocopy::IntoBytes;
 
 use super::clock::Span;
-use super::connection::{Marks, Session, State};
-use super::sent::Sent;
+use super::connection::{Session, State, Status};
+use super::path::SHORTEST_LIMIT;
+use super::sent::SentPacket;
 use super::wire::{self, Flags, HEADER_LEN, Header, Kind, OVERHEAD, SPAN};
 use crate::admission::Secret;
 use crate::link::{Engine, Failure, Lane, Seq};
@@ -16,8 +17,6 @@ use crate::link::{Engine, Failure, Lane, Seq};
 const QUANTUM: u16 = 128;
 /// A stream asks for an acknowledgement every so many packets, or every eighth of a larger window.
 const ACK_EVERY: u16 = 16;
-/// How long an acknowledgement that nobody waits for may wait to ride on a fragment.
-pub(super) const ACK_DELAY: Span = Span::micros(25);
 /// How soon to try again when the transmit queue is full.
 const QUEUE_RETRY: Span = Span::micros(10);
 /// How soon to try again when something slower is in the way.
@@ -27,30 +26,49 @@ impl Session<'_, '_> {
     /// Does all that is to be done for the peer, and sees to it that it is served again if need be.
     #[inline(never)]
     pub fn serve(&mut self, network: &mut impl Network, engine: &mut impl Engine) {
-        self.shared.grants.fit(network.backlog());
-        if self.it.state != State::Open {
+        if self.conn.state != State::Open {
             self.serve_unopened(network, engine);
         }
-        if self.it.marks.intersects(Marks::STOPS) {
+        if self.conn.status.intersects(Status::STOPS) {
             for lane in Lane::BOTH {
                 self.deliver_held(lane, engine).unwrap_or_else(|reason| network.count_drop(reason));
             }
         }
-        if self.it.state == State::Open {
-            match self.send_all(network, engine) {
-                Ok(()) => {}
-                Err(SendError::Full) => self.shared.ready.push(self.index, QUEUE_RETRY),
-                Err(_) => self.shared.ready.push(self.index, SLOW_RETRY),
-            }
+        if self.conn.state == State::Open {
+            let outcome = self.send_all(network, engine);
+            self.retry_after(outcome);
         }
-        if self.it.state == State::Open {
+        if self.conn.state == State::Open {
             self.watch(network, engine);
         }
-        if self.it.marks.contains(Marks::TIMED) {
-            self.shared.timers.set(self.index, self.it.probe_at);
+        self.arm_timer();
+    }
+
+    /// Sends the engine's next request at once if the connection is clear, and says whether that was
+    /// all that it had.
+    #[inline(always)]
+    pub fn send_lone(&mut self, network: &mut impl Network, engine: &mut impl Engine) -> bool {
+        let is_clear = self.conn.state == State::Open
+            && !self.conn.status.intersects(Status::STOPPED | Status::UNPROVEN | Status::BLOCKED)
+            && self.conn.lost.is_empty()
+            && self.conn.in_flight < self.conn.window.packets()
+            && self.has_record(Lane::Request)
+            && self.is_open(Lane::Request);
+        if !(is_clear && self.send_new(Lane::Request, network, engine) == Ok(true)) {
+            return false;
         }
-        if self.it.marks.contains(Marks::OWES_ACK) {
-            self.shared.timers.set(self.index, self.now() + ACK_DELAY);
+        if self.conn.in_flight == 1 {
+            self.restart_probes();
+        }
+        self.arm_timer();
+        !engine.has_more(self.peer(), Lane::Request)
+    }
+
+    fn retry_after(&mut self, outcome: Result<(), SendError>) {
+        match outcome {
+            Ok(()) => {}
+            Err(SendError::Full) => self.cx.ready.push(self.index, QUEUE_RETRY),
+            Err(_) => self.cx.ready.push(self.index, SLOW_RETRY),
         }
     }
 
@@ -60,36 +78,55 @@ impl Session<'_, '_> {
         network: &mut impl Network,
         engine: &mut impl Engine,
     ) -> Result<(), SendError> {
-        if self.it.marks.contains(Marks::OWES_READY) {
-            self.greet(Kind::Ready, Secret::NONE, network)?;
-            self.it.marks.remove(Marks::OWES_READY);
+        if self.conn.status.contains(Status::OWES_READY) {
+            self.send_handshake(Kind::Ready, Secret::NONE, network)?;
+            self.conn.status.remove(Status::OWES_READY);
         }
-        // Only an `Ack` has room for bitmaps, and it should not wait behind a burst.
-        if self.it.marks.contains(Marks::ACK_IS_DUE) && self.it.is_holding() {
+        // Only an `Ack` has room for SACK ranges, and it should not wait behind a burst.
+        if self.conn.status.contains(Status::ACK_IS_DUE) && self.conn.is_holding() {
             self.send_ack(Flags::empty(), network)?;
         }
-        self.send_fragments(network, engine)?;
-        if self.it.marks.contains(Marks::ACK_IS_DUE) {
+        self.conn.status.remove(Status::BLOCKED);
+        let has_new = || Lane::BOTH.iter().any(|&lane| engine.has_more(self.peer(), lane));
+        if !self.conn.lost.is_empty() || has_new() {
+            self.send_burst(network, engine)?;
+        }
+        if self.conn.status.contains(Status::ACK_IS_DUE) {
             self.send_ack(Flags::empty(), network)?;
         }
         Ok(())
     }
 
+    /// Sends as much as the window, the pacer and the peer's turn allow.
     #[inline]
-    fn send_fragments(
+    fn send_burst(
         &mut self,
         network: &mut impl Network,
         engine: &mut impl Engine,
     ) -> Result<(), SendError> {
-        let (window, before) = (self.it.window.packets(), self.it.in_flight);
-        let quantum = QUANTUM << u16::from(self.shared.ready.is_empty());
-        let limit = window.min(before + quantum);
+        let (window, before) = (self.conn.window.packets(), self.conn.in_flight);
+        let is_paced = self.conn.window.is_paced() && before < window;
+        let mut burst = QUANTUM << u16::from(self.cx.ready.is_empty());
+        if is_paced {
+            match self.control(|controller, window, clock| controller.allowance(clock, window)) {
+                Ok(allowance) => burst = burst.min(allowance),
+                Err(wait) => {
+                    self.cx.ready.push(self.index, wait);
+                    return Ok(());
+                }
+            }
+        }
+        let limit = window.min(before + burst);
         let outcome = self.fill_flight(limit, network, engine);
-        if before == 0 && self.it.in_flight > 0 {
+        let sent = self.conn.in_flight.saturating_sub(before);
+        if is_paced {
+            self.cx.controllers[usize::from(self.index)].on_sent(sent);
+        }
+        if before == 0 && sent > 0 {
             self.restart_probes();
         }
-        self.allow_for_burst(self.it.in_flight.saturating_sub(before));
-        if self.it.in_flight == limit && limit < window {
+        self.allow_for_burst(sent);
+        if self.conn.in_flight == limit && limit < window {
             self.wake();
         }
         outcome
@@ -102,31 +139,20 @@ impl Session<'_, '_> {
         network: &mut impl Network,
         engine: &mut impl Engine,
     ) -> Result<(), SendError> {
-        while self.it.in_flight < limit && !self.it.lost.is_empty() {
-            let marks = self.it.marks;
-            let can_go = |sent: &Sent| !marks.contains(Marks::stopped(sent.lane));
-            let Some(sent) = self.shared.ledger.take(&mut self.it.lost, can_go) else { break };
-            if self.has_struck_out(&sent) {
-                self.give_up(Failure::Mtu, engine);
-                return Ok(());
-            }
-            self.resend(sent, network, engine)?;
+        if !self.conn.lost.is_empty() {
+            self.resend_lost(limit, network, engine)?;
         }
         for lane in Lane::BOTH {
-            while self.it.in_flight < limit
-                && self.is_open(lane)
-                && engine.has_more(self.peer(), lane)
-            {
-                let numbers = &self.it.lanes[lane as usize];
-                if self.shared.ledger.share() <= self.it.in_flight.into()
-                    && !self.shared.ledger.has_own_record(numbers.next - numbers.unacknowledged)
-                {
-                    if self.it.in_flight == 0 {
-                        self.shared.ready.push(self.index, SLOW_RETRY);
+            while engine.has_more(self.peer(), lane) {
+                let is_free = self.conn.in_flight < limit && self.is_open(lane);
+                if !(is_free && self.has_record(lane)) {
+                    self.conn.status.insert(Status::BLOCKED);
+                    // Other peers have every record, and no acknowledgement of this one's will free any.
+                    if is_free && self.conn.in_flight == 0 {
+                        self.cx.ready.push(self.index, SLOW_RETRY);
                     }
                     break;
-                }
-                if !self.send_new(lane, network, engine)? {
+                } else if !self.send_new(lane, network, engine)? {
                     break;
                 }
             }
@@ -134,23 +160,54 @@ impl Session<'_, '_> {
         Ok(())
     }
 
-    #[inline]
+    #[cold]
+    fn resend_lost(
+        &mut self,
+        limit: u16,
+        network: &mut impl Network,
+        engine: &mut impl Engine,
+    ) -> Result<(), SendError> {
+        let status = self.conn.status;
+        let can_go = |packet: &SentPacket| !status.contains(Status::stopped(packet.lane));
+        while self.conn.in_flight < limit
+            && let Some(packet) = self.cx.sent.take(&mut self.conn.lost, &can_go)
+        {
+            if packet.seq < self.conn.lanes[packet.lane as usize].unacknowledged {
+                continue;
+            } else if self.has_struck_out(&packet) {
+                self.give_up(Failure::Mtu, engine);
+                break;
+            }
+            self.resend(packet, network, engine)?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
     fn is_open(&self, lane: Lane) -> bool {
-        let numbers = &self.it.lanes[lane as usize];
-        numbers.next - numbers.unacknowledged < SPAN as u32
-            && !self.it.marks.intersects(Marks::stopped(lane) | Marks::UNPROVEN)
+        let numbers = &self.conn.lanes[lane as usize];
+        self.conn.state == State::Open
+            && numbers.next - numbers.unacknowledged < SPAN
+            && !self.conn.status.intersects(Status::stopped(lane) | Status::UNPROVEN)
+    }
+
+    /// Whether the peer may have another of the records of sent packets.
+    #[inline(always)]
+    fn has_record(&self, lane: Lane) -> bool {
+        let numbers = &self.conn.lanes[lane as usize];
+        self.cx.sent.share() > self.conn.in_flight.into()
+            || self.cx.sent.has_own_record(numbers.next - numbers.unacknowledged)
     }
 
     /// The flags that the next packet needs to keep the window moving.
-    #[inline]
-    pub fn pressure(&self, seq: Seq) -> Flags {
-        let in_flight = self.it.in_flight + 1;
-        let window = self.it.window.packets();
-        let every = ACK_EVERY.max((window / 8).next_power_of_two());
+    #[inline(always)]
+    fn pressure(&self, seq: Seq) -> Flags {
+        let (in_flight, window) = (self.conn.in_flight + 1, self.conn.window.packets());
+        let every = || ACK_EVERY.max((window / 8).next_power_of_two());
         if in_flight >= window {
             Flags::ACK_NOW | Flags::LIMITED
-        } else if in_flight >= ACK_EVERY / 2 && seq.0 & u32::from(every - 1) == 0
-            || usize::from(in_flight) + 1 >= self.shared.ledger.share()
+        } else if in_flight >= ACK_EVERY / 2 && seq.0 & u32::from(every() - 1) == 0
+            || usize::from(in_flight) + 1 >= self.cx.sent.share()
         {
             Flags::ACK_NOW
         } else {
@@ -159,30 +216,35 @@ impl Session<'_, '_> {
     }
 
     /// Pulls a fragment and sends it. False if the engine had none after all.
-    #[inline]
+    #[inline(never)]
     fn send_new(
         &mut self,
         lane: Lane,
         network: &mut impl Network,
         engine: &mut impl Engine,
     ) -> Result<bool, SendError> {
-        let (peer, seq) = (self.peer(), self.it.lanes[lane as usize].next);
+        let (peer, seq) = (self.peer(), self.conn.lanes[lane as usize].next);
         let header = self.header(Kind::Data, Flags::of(lane) | self.pressure(seq), seq);
-        let (mut pulled, most) = (None, usize::from(self.it.path_payload));
-        network.send(&mut self.it.route, most, |room| {
-            let (head, body) = room.split_at_mut(HEADER_LEN);
-            head.copy_from_slice(header.as_bytes());
-            pulled = engine.pull(peer, lane, seq, (&mut body[..most - OVERHEAD]).into());
-            let pulled = pulled?;
-            if pulled.awaited {
-                head[offset_of!(Header, flags)] |= Flags::ACK_NOW.bits();
-            }
-            Some(wire::seal(room, HEADER_LEN + pulled.len))
-        })?;
+        let (mut pulled, most) = (None, usize::from(self.conn.path_payload));
+        network.send(
+            &mut self.conn.route,
+            most,
+            #[inline(always)]
+            |room| {
+                let (head, body) = room.split_at_mut(HEADER_LEN);
+                head.copy_from_slice(header.as_bytes());
+                pulled = engine.pull(peer, lane, seq, (&mut body[..most - OVERHEAD]).into());
+                let pulled = pulled?;
+                if pulled.awaited {
+                    head[offset_of!(Header, flags)] |= Flags::ACK_NOW.bits();
+                }
+                Some(wire::seal(room, HEADER_LEN + pulled.len))
+            },
+        )?;
         let Some(pulled) = pulled else { return Ok(false) };
-        self.it.lanes[lane as usize].next = seq + 1;
-        let (ticket, len, stamp) = (pulled.ticket, pulled.len as u16, self.it.stamp);
-        self.launch(Sent { ticket, seq, stamp, len, lane, strikes: 0, is_repair: false });
+        self.conn.lanes[lane as usize].next = seq + 1;
+        let (ticket, len, stamp) = (pulled.ticket, pulled.len as u16, self.conn.stamp);
+        self.launch(SentPacket { ticket, seq, stamp, len, lane, strikes: 0, is_repair: false });
         Ok(true)
     }
 
@@ -190,59 +252,61 @@ impl Session<'_, '_> {
     #[inline(never)]
     pub fn resend(
         &mut self,
-        sent: Sent,
+        packet: SentPacket,
         network: &mut impl Network,
         engine: &mut impl Engine,
     ) -> Result<(), SendError> {
-        let (peer, len) = (self.peer(), usize::from(sent.len));
-        let flags = Flags::of(sent.lane) | self.pressure(sent.seq) | Flags::ACK_NOW | Flags::REPEAT;
-        let outcome = if self.needs_pieces(&sent) {
-            self.send_pieces(&sent, flags, network, engine)
+        let (peer, len) = (self.peer(), usize::from(packet.len));
+        let flags =
+            Flags::of(packet.lane) | self.pressure(packet.seq) | Flags::ACK_NOW | Flags::REPEAT;
+        let outcome = if self.needs_pieces(&packet) {
+            self.send_pieces(&packet, flags, network, engine)
         } else {
-            let header = self.header(Kind::Data, flags, sent.seq);
-            network.send(&mut self.it.route, len + OVERHEAD, |room| {
+            let header = self.header(Kind::Data, flags, packet.seq);
+            network.send(&mut self.conn.route, len + OVERHEAD, |room| {
                 room[..HEADER_LEN].copy_from_slice(header.as_bytes());
-                engine.pull_again(
-                    peer,
-                    sent.lane,
-                    sent.ticket,
-                    (&mut room[HEADER_LEN..][..len]).into(),
-                );
+                let body = &mut room[HEADER_LEN..][..len];
+                engine.pull_again(peer, packet.lane, packet.ticket, body.into());
                 Some(wire::seal(room, HEADER_LEN + len))
             })
         };
-        outcome.inspect_err(|_| self.shared.ledger.push(&mut self.it.lost, sent))?;
-        self.it.counts.resent = self.it.counts.resent.saturating_add(1);
-        self.shared.statistics.retransmits += 1;
-        self.launch(Sent { stamp: self.it.stamp, ..sent });
+        outcome.inspect_err(|_| self.cx.sent.push(&mut self.conn.lost, packet))?;
+        self.conn.counts.resent = self.conn.counts.resent.saturating_add(1);
+        self.cx.statistics.retransmits += 1;
+        self.launch(SentPacket { stamp: self.conn.stamp, ..packet });
         Ok(())
     }
 
-    #[inline]
-    fn launch(&mut self, sent: Sent) {
-        self.shared.ledger.push(&mut self.it.flight, sent);
-        self.it.in_flight += 1;
-        if !self.it.is_holding() {
-            self.it.marks.remove(Marks::OWES_ACK | Marks::ACK_IS_DUE);
+    #[inline(always)]
+    fn launch(&mut self, packet: SentPacket) {
+        self.cx.sent.push(&mut self.conn.flight, packet);
+        self.conn.in_flight += 1;
+        if !self.conn.is_holding() {
+            self.conn.status.remove(Status::OWES_ACK | Status::ACK_IS_DUE);
         }
         self.note_sent();
     }
 
     #[inline]
     pub fn note_sent(&mut self) {
-        self.it.counts.sent += 1;
-        self.shared.statistics.packets_sent += 1;
+        self.conn.counts.sent += 1;
+        self.cx.statistics.packets_sent += 1;
         self.reconsider_length();
     }
 
     pub fn send_ack(&mut self, flags: Flags, network: &mut impl Network) -> Result<(), SendError> {
         let header = self.header(Kind::Ack, flags, Seq(0));
-        let [requests, replies] = self
-            .it
-            .held
-            .map(|held| self.shared.reorder.bitmap(held).map_or(&[][..], IntoBytes::as_bytes));
-        wire::send(network, &mut self.it.route, &[header.as_bytes(), requests, replies])?;
-        self.it.marks.remove(Marks::OWES_ACK | Marks::ACK_IS_DUE);
+        let (conn, reorder) = (&mut *self.conn, &self.cx.reorder);
+        let most = if conn.is_holding() { SHORTEST_LIMIT.into() } else { OVERHEAD };
+        network.send(&mut conn.route, most, |room| {
+            room[..HEADER_LEN].copy_from_slice(header.as_bytes());
+            let mut len = HEADER_LEN;
+            for (&held, lane) in conn.held.iter().zip(&conn.lanes).filter(|it| it.0.is_some()) {
+                len += wire::write_sack(&mut room[len..], reorder.ranges(held, lane.expected));
+            }
+            Some(wire::seal(room, len))
+        })?;
+        self.conn.status.remove(Status::OWES_ACK | Status::ACK_IS_DUE);
         self.note_sent();
         Ok(())
     }

@@ -16,25 +16,21 @@ pub(super) const HEADER_LEN: usize = size_of::<Header>();
 const CRC_LEN: usize = 4;
 
 /// How far past its oldest unacknowledged fragment a lane may send.
-pub(super) const SPAN: usize = 1024;
+pub(super) const SPAN: u32 = u16::MAX as u32;
 /// Every lane starts just below the wrap, so that every connection exercises it.
 pub(super) const FIRST_SEQ: Seq = Seq(16u32.wrapping_neg());
 
-/// Which fragments of a lane wait for their turn: a bit for each number, modulo [`SPAN`].
+/// The most SACK ranges of one lane. Those of both fit in the shortest packet that a path may allow.
+pub(super) const MAX_RANGES: usize = 60;
+
+/// Fragments in a row that wait for their turn: a selective acknowledgement (SACK).
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(transparent)]
-pub(super) struct Bitmap([u8; SPAN / 8]);
-
-impl Bitmap {
-    #[inline]
-    pub fn get(&self, seq: Seq) -> bool {
-        self.0[seq.0 as usize % SPAN / 8] >> (seq.0 % 8) & 1 != 0
-    }
-
-    #[inline]
-    pub fn flip(&mut self, seq: Seq) {
-        self.0[seq.0 as usize % SPAN / 8] ^= 1 << (seq.0 % 8);
-    }
+#[repr(C)]
+pub(super) struct SackRange {
+    /// How far the first is past the lane's acknowledgement.
+    pub start: U16,
+    /// The same, for the one after the last.
+    pub end: U16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,7 +118,7 @@ pub(super) struct Header {
     pub flags: u8,
     /// How many packets have reached the sender with a congestion mark, modulo 256.
     pub congestion: u8,
-    /// How many packets the receiver may have in flight.
+    /// How many packets the receiver may have in flight, unless the path itself holds more.
     pub grant: U16,
     /// The fragment's number. A `Close` has the sender's index here.
     pub seq: U32,
@@ -156,7 +152,7 @@ pub(super) struct PieceHeader {
 /// A `Hello`, `Welcome`, `Confirm` or `Ready`, without its proofs.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
-pub(super) struct Greeting {
+pub(super) struct Handshake {
     pub prefix: Prefix,
     /// The sender's index for the receiver.
     pub index: U16,
@@ -168,13 +164,15 @@ pub(super) struct Greeting {
     pub echo: U32,
     /// The sender's [`Life`](crate::admission::Life).
     pub life: U32,
+    /// The most packets that the receiver may have in flight, however long the path.
+    pub max_window: U16,
 }
 
-/// A [`Greeting`] as it is sent.
+/// A [`Handshake`] as it is sent.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub(super) struct Signed {
-    pub greeting: Greeting,
+    pub handshake: Handshake,
     pub job_proof: U128,
     /// In a `Hello` or a `Confirm`, the proof of the secret in the receiver's address.
     pub secret_proof: U64,
@@ -190,7 +188,7 @@ pub(super) struct CloseBody {
 }
 
 /// Why a `Reset` was sent.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Reason {
     Unknown,
     Version,
@@ -251,6 +249,23 @@ pub(super) fn seal(room: &mut [u8], len: usize) -> usize {
     let (bytes, crc) = room.split_at_mut(len);
     crc[..CRC_LEN].copy_from_slice(&crc32c(bytes).to_le_bytes());
     len + CRC_LEN
+}
+
+/// Takes a lane's SACK ranges, which follow their count, off the front of `body`.
+pub(super) fn read_sack<'a>(body: &mut &'a [u8]) -> Option<&'a [SackRange]> {
+    let (&count, rest) = body.split_first().filter(|it| usize::from(*it.0) <= MAX_RANGES)?;
+    let ranges;
+    (ranges, *body) = <[SackRange]>::ref_from_prefix_with_elems(rest, count.into()).ok()?;
+    Some(ranges)
+}
+
+/// Writes a lane's SACK ranges at the front of `room`, and says how many bytes that took.
+pub(super) fn write_sack(room: &mut [u8], ranges: impl Iterator<Item = SackRange>) -> usize {
+    let places = room[1..].as_chunks_mut::<{ size_of::<SackRange>() }>().0;
+    let count =
+        ranges.zip(places).map(|(range, place)| *place = zerocopy::transmute!(range)).count();
+    room[0] = count as u8;
+    1 + count * size_of::<SackRange>()
 }
 
 /// Sends a packet that is `parts`, end to end.

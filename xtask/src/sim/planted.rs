@@ -38,7 +38,7 @@ const BUGS: [Bug; 13] = [
         file: "transport/src/reliable/deliver.rs",
         right: "insert(held, seq, fragment).ok_or(DropReason::NoRoom)",
         wrong: "insert(held, seq, fragment).ok_or_else(|| {
-                let expected = &mut self.it.lanes[lane as usize].expected;
+                let expected = &mut self.conn.lanes[lane as usize].expected;
                 *expected = *expected + u32::from(seq == *expected);
                 DropReason::NoRoom
             })",
@@ -47,7 +47,7 @@ const BUGS: [Bug; 13] = [
         name: "a packet accepted from an old incarnation",
         file: "transport/src/reliable/mod.rs",
         right: "is_named(from, packet.prefix.token.get())",
-        wrong: "is_named(from, session.it.token)",
+        wrong: "is_named(from, session.conn.token)",
     },
     Bug {
         name: "a message that overtakes a held one",

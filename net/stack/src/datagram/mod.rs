@@ -68,7 +68,7 @@ pub trait Receiver {
     fn datagram(&mut self, datagram: Datagram<'_>) -> Verdict;
 
     /// A datagram sent along `route` came back. `quote` is the start of its payload, and may be empty.
-    fn bounced(&mut self, route: Route, why: IcmpError, quote: &[u8]);
+    fn icmp_error(&mut self, route: Route, why: IcmpError, quote: &[u8]);
 }
 
 /// Why a socket could not be opened.

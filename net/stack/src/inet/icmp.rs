@@ -54,7 +54,7 @@ impl Stack<'_> {
             _ => return Err(DropReason::ForeignProtocol),
         };
         let (route, quote) = self.read_quote(body)?;
-        receiver.bounced(route, why, quote);
+        receiver.icmp_error(route, why, quote);
         Ok(())
     }
 

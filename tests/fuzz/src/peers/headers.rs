@@ -7,25 +7,25 @@ use super::party::JOB_KEY;
 use crate::input::{Input, random_scripts};
 
 /// A handshake's packets are these kinds, and have their proof at this offset.
-const GREETINGS: [u8; 4] = [1, 3, 4, 5];
-const PROOF: usize = 28;
+const HANDSHAKES: [u8; 4] = [1, 3, 4, 5];
+const PROOF: usize = 30;
 
 fn lie(packet: &mut Vec<u8>, input: &mut Input<'_>) -> bool {
     let reach = match input.below(8) {
         0 => {
             packet.resize(
-                input.pick(&[0, 9, 32, 36, 40, 52, 160, 288, 544]) + input.below(2),
+                input.pick(&[0, 9, 32, 36, 40, 54, 160, 288, 544]) + input.below(2),
                 input.byte(),
             );
             return true;
         }
-        // Bitmaps follow the header.
+        // SACK ranges follow the header.
         1 => 288,
-        _ => 52,
+        _ => 54,
     };
     let at = input.below(reach).min(packet.len());
     input.spoil(&mut packet[at..]);
-    if packet.len() == PROOF + 24 && GREETINGS.contains(&packet[1]) && at < PROOF {
+    if packet.len() == PROOF + 24 && HANDSHAKES.contains(&packet[1]) && at < PROOF {
         let (greeting, proof) = packet.split_at_mut(PROOF);
         proof[..16].copy_from_slice(&JobKey::new(JOB_KEY).prove(greeting).to_le_bytes());
     }

@@ -155,7 +155,7 @@ impl Network for Host {
             let Some((arrival, route)) = self.next_arrival() else { return Ok(count) };
             let (packet, verdict) = match (&arrival, route) {
                 (Arrival::IcmpError(packet, why), _) => {
-                    route.inspect(|&route| receiver.bounced(route, *why, &packet.payload));
+                    route.inspect(|&route| receiver.icmp_error(route, *why, &packet.payload));
                     continue;
                 }
                 (Arrival::Datagram { packet, .. }, None) => {

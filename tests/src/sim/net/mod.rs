@@ -5,6 +5,7 @@
 
 mod conditions;
 mod host;
+mod rival;
 mod world;
 
 use std::net::{IpAddr, SocketAddr};
@@ -82,6 +83,21 @@ impl Net {
     pub fn reject(&self, a: IpAddr, b: IpAddr, why: IcmpError, span: std::time::Duration) {
         let until = self.now() + span;
         self.world().rejections.insert((a.min(b), a.max(b)), (why, until));
+    }
+
+    /// Starts a TCP flow that competes for the switch's way to `ip`, from as far away as any host.
+    pub fn start_rival(&self, ip: IpAddr) {
+        self.world().start_rival(ip);
+    }
+
+    /// The bytes of Ethernet payload that this flow has delivered.
+    pub fn rival_bytes(&self) -> u64 {
+        self.world().rival_bytes()
+    }
+
+    /// How long a packet for `ip` would now wait in the switch.
+    pub fn queue_to(&self, ip: IpAddr) -> std::time::Duration {
+        self.world().queue_to(ip)
     }
 
     /// Ends all faults and partitions.

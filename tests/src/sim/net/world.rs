@@ -7,6 +7,7 @@ use std::time::Duration;
 use barewire_hal_core::Instant;
 use barewire_net::datagram::{IcmpError, Traffic};
 
+use super::rival::Rival;
 use super::{Faults, Links, Packet, Tally};
 use crate::sim::random::Random;
 
@@ -14,6 +15,8 @@ use crate::sim::random::Random;
 pub(super) const HEADERS: u16 = 28;
 /// What Ethernet adds: header, FCS, preamble and gap.
 const FRAMING: usize = 38;
+/// The length of the rival's packets.
+const RIVAL_MTU: usize = 1500;
 /// How much of a packet an error quotes.
 const QUOTE: usize = 64;
 
@@ -29,6 +32,10 @@ pub(super) enum Arrival {
 enum Event {
     AtSwitch(Packet, Traffic),
     AtHost(IpAddr, Arrival),
+    /// Each of these has the time at which the rival sent the packet.
+    RivalAtSwitch(Instant),
+    RivalAck(Instant),
+    RivalLoss(Instant),
 }
 
 #[derive(Default)]
@@ -71,6 +78,7 @@ pub(super) struct World {
     events: BTreeMap<(Instant, u64), Event>,
     events_made: u64,
     burst_left: u64,
+    rival: Option<(Rival, IpAddr)>,
 }
 
 impl World {
@@ -88,6 +96,7 @@ impl World {
             events: BTreeMap::new(),
             events_made: 0,
             burst_left: 0,
+            rival: None,
         }
     }
 
@@ -160,14 +169,12 @@ impl World {
             }
             return;
         }
-        let (to, now, time) = (packet.to.ip(), self.now, self.time_on_wire(&packet));
-        let waiting = self.machine(to).drained_at - now;
-        if waiting + time > self.time_for(self.links.switch_buffer) {
+        let (to, time) = (packet.to.ip(), self.time_on_wire(&packet));
+        let waiting = self.queue_to(to);
+        let Some(leaves) = self.enqueue(to, time) else {
             self.tally.overflowed += 1;
             return;
-        }
-        let leaves = now + waiting + time;
-        self.machine(to).drained_at = leaves;
+        };
         let congested = traffic == Traffic::Reliable
             && self.links.marks_above.is_some_and(|bytes| waiting > self.time_for(bytes));
         self.tally.marked += u64::from(congested);
@@ -186,6 +193,51 @@ impl World {
                 Event::AtHost(to, Arrival::Datagram { packet, congested }),
             );
         }
+    }
+
+    pub fn queue_to(&mut self, to: IpAddr) -> Duration {
+        self.machine(to).drained_at - self.now
+    }
+
+    /// When a packet that takes `time` has left the switch, unless its buffer is too full.
+    fn enqueue(&mut self, to: IpAddr, time: Duration) -> Option<Instant> {
+        let wait = self.queue_to(to) + time;
+        (wait <= self.time_for(self.links.switch_buffer)).then_some(())?;
+        self.machine(to).drained_at = self.now + wait;
+        Some(self.now + wait)
+    }
+
+    pub fn start_rival(&mut self, to: IpAddr) {
+        self.rival = Some((Rival::new(self.now), to));
+        self.drive_rival(|_| {});
+    }
+
+    pub fn rival_bytes(&self) -> u64 {
+        self.rival.as_ref().map_or(0, |(rival, _)| rival.delivered * RIVAL_MTU as u64)
+    }
+
+    /// Tells the rival some `news`, and has it fill its window.
+    fn drive_rival(&mut self, news: impl FnOnce(&mut Rival)) {
+        let Some((mut rival, to)) = self.rival.take() else { return };
+        news(&mut rival);
+        let time = self.time_for(RIVAL_MTU + FRAMING);
+        while rival.sends() {
+            rival.free_at = rival.free_at.max(self.now) + time;
+            // Without some jitter, the flows' phases would decide which of them a full buffer drops.
+            let jitter = Duration::from_nanos(self.random.below(time.as_nanos() as u64));
+            self.schedule(rival.free_at + jitter, Event::RivalAtSwitch(self.now));
+        }
+        self.rival = Some((rival, to));
+    }
+
+    fn switch_rival(&mut self, sent_at: Instant) {
+        let Some((_, to)) = self.rival else { return };
+        let leaves = self.enqueue(to, self.time_for(RIVAL_MTU + FRAMING));
+        let heard_at = self.now + self.queue_to(to) + 2 * self.links.delay;
+        self.schedule(
+            heard_at,
+            leaves.map_or(Event::RivalLoss(sent_at), |_| Event::RivalAck(sent_at)),
+        );
     }
 
     fn corrupt(&mut self, payload: &mut [u8]) {
@@ -218,7 +270,7 @@ impl World {
     pub fn unread_bounces(&self) -> impl Iterator<Item = &Packet> {
         let coming = self.events.values().filter_map(|event| match event {
             Event::AtHost(_, arrival) => Some(arrival),
-            Event::AtSwitch(..) => None,
+            _ => None,
         });
         let arrived = self.machines.values().flat_map(|machine| &machine.arrivals);
         coming.chain(arrived).filter_map(|arrival| match arrival {
@@ -233,10 +285,14 @@ impl World {
 
     pub fn advance_to(&mut self, time: Instant) {
         while let Some(entry) = self.events.first_entry().filter(|entry| entry.key().0 <= time) {
-            self.now = entry.key().0;
+            let now = entry.key().0;
+            self.now = now;
             match entry.remove() {
                 Event::AtSwitch(packet, traffic) => self.switch(packet, traffic),
                 Event::AtHost(at, arrival) => self.arrive(at, arrival),
+                Event::RivalAtSwitch(sent_at) => self.switch_rival(sent_at),
+                Event::RivalAck(sent_at) => self.drive_rival(|it| it.on_ack(sent_at, now)),
+                Event::RivalLoss(sent_at) => self.drive_rival(|it| it.on_loss(sent_at, now)),
             }
         }
         self.now = self.now.max(time);

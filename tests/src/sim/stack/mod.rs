@@ -89,6 +89,8 @@ struct Run {
     withdrawals: BTreeSet<(usize, usize)>,
     /// When each pair of nodes last began to get errors from a firewall.
     rejections: BTreeMap<(usize, usize), Instant>,
+    /// The pairs of which one has started behind such a firewall, so that their calls are rejected.
+    firewalled: BTreeSet<(usize, usize)>,
     /// Nothing has gone wrong for so long that no operation may fail.
     is_calm: bool,
     wakes: u64,
@@ -128,6 +130,7 @@ impl Run {
             memory,
             withdrawals: BTreeSet::new(),
             rejections: BTreeMap::new(),
+            firewalled: BTreeSet::new(),
             is_calm: false,
             wakes: 0,
             tally,

@@ -106,6 +106,7 @@ impl Run {
         };
         if let Some(peer) = entry.peer.filter(|it| has_answered && is_present(it)) {
             self.nodes[node].suspects.remove(&peer);
+            self.firewalled.remove(&(node, peer));
         }
     }
 
@@ -121,7 +122,8 @@ impl Run {
             || peer.is_some_and(|peer| self.nodes[entry.node].suspects.contains(&peer));
         let was_dead = peer.is_some_and(|peer| self.nodes[entry.node].mourned.contains(&peer));
         // A connection that is lost for another reason may have to be opened through a firewall's errors.
-        let is_rejected = (has_died || self.scenario.is_impatient())
+        let is_firewalled = peer.is_some_and(|peer| self.firewalled.contains(&(entry.node, peer)));
+        let is_rejected = (has_died || is_firewalled || self.scenario.is_impatient())
             && peer.is_some_and(|peer| self.rejected_at(entry.node, peer).is_some());
         let is_excused = match failure {
             Failure::Reset | Failure::Silent => has_died || self.scenario.is_impatient(),

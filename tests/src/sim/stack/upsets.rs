@@ -129,6 +129,9 @@ impl Run {
             if self.net.has_unread_bounce(ip(other), ip(node)) {
                 self.nodes[other].suspects.insert(node);
             }
+            if self.rejected_at(node, other).is_some_and(|start| self.net.now() < start + OUTAGE) {
+                self.firewalled.extend([(node, other), (other, node)]);
+            }
         }
     }
 
