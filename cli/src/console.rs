@@ -2,7 +2,9 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::time::Instant;
 
+use log::{Level, LevelFilter};
 use rustix::fs::{FileType, Stat, fstat};
 use rustix::io::Errno;
 
@@ -34,11 +36,16 @@ pub fn note(text: impl Display) {
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
 }
 
-/// Has the library's warnings printed as notes.
-pub fn show_warnings() {
+/// Has the library's warnings printed as notes, and with `verbosity` the rest of its log.
+pub fn show_log(verbosity: u8) {
+    let levels = [LevelFilter::Warn, LevelFilter::Debug, LevelFilter::Trace];
+    let start = Instant::now();
     env_logger::Builder::new()
-        .filter_module("barewire", log::LevelFilter::Warn)
-        .format(|line, record| writeln!(line, "warning: {}", record.args()))
+        .filter_module("barewire", levels[usize::from(verbosity).min(2)])
+        .format(move |line, record| match record.level() {
+            Level::Error | Level::Warn => writeln!(line, "warning: {}", record.args()),
+            _ => writeln!(line, "[{:.6}] {}", start.elapsed().as_secs_f64(), record.args()),
+        })
         .init();
 }
 

@@ -22,11 +22,20 @@ mod values;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{ArgAction, Parser, Subcommand};
 
 /// Generate, count, forward and measure traffic with barewire's kernel-bypass stack.
 #[derive(Parser)]
 #[command(name = "barewire", version, after_help = PORTS)]
+struct Arguments {
+    /// Show the stack's log on standard error: devices, connections, recovery and drops; twice for more
+    #[arg(short, long, global = true, action = ArgAction::Count, display_order = 100)]
+    verbose: u8,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
 enum Command {
     /// Run the whole stack on two mock NICs; it needs no root, hardware or set-up
     Demo(demo::Options),
@@ -65,8 +74,9 @@ Keys: ip=10.0.0.2/24, iface, gateway, mac, mtu, services, vlan, queues, ring, ch
       for vhost-user listen, and for virtio packed, event-index and mergeable";
 
 fn main() -> ExitCode {
-    console::show_warnings();
-    let outcome = match Command::parse() {
+    let Arguments { verbose, command } = Arguments::parse();
+    console::show_log(verbose);
+    let outcome = match command {
         Command::Demo(options) => demo::run(&options),
         Command::Devices(options) => devices::list(&options),
         Command::Bind(options) => devices::bind(&options),

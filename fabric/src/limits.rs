@@ -85,7 +85,7 @@ impl Limits {
 
     /// The slots beyond `replies` for completions that peers cause, of which a peer can have one.
     pub(crate) fn spare_notices(&self) -> usize {
-        self.peers.min(256)
+        self.peers.min(self.replies.clamp(8, 256))
     }
 
     /// How many completions can be on their way at once, of receives and of what peers cause.

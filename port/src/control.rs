@@ -100,9 +100,11 @@ impl Drop for Control<'_> {
             self.linger();
         }
         if self.device.stop() {
+            log::debug!("the device has stopped");
             // SAFETY: the device has stopped.
             self.parked().for_each(|queue| unsafe { queue.reset() });
         } else {
+            log::info!("the device did not stop, so its memory is never used again");
             self.attachment.lease().abandon();
         }
     }

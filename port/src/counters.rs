@@ -81,6 +81,14 @@ impl fmt::Display for DropReason {
     }
 }
 
+/// Logs the first drop for a reason, and then each doubling of the count, so that a flood is not repeated.
+#[cold]
+fn log_drops(reason: DropReason, before: u64, after: u64) {
+    if before.checked_ilog2() != after.checked_ilog2() {
+        log::debug!("packets dropped as {reason}: {after} so far");
+    }
+}
+
 /// How many frames were dropped, for each reason.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Drops([u64; DropReason::ALL.len()]);
@@ -94,8 +102,12 @@ impl Drops {
     /// Counts `frames` more drops.
     #[inline]
     #[doc(hidden)]
-    pub const fn add(&mut self, reason: DropReason, frames: u64) {
+    pub fn add(&mut self, reason: DropReason, frames: u64) {
+        let before = self.0[reason as usize];
         self.0[reason as usize] += frames;
+        if log::log_enabled!(log::Level::Debug) {
+            log_drops(reason, before, before + frames);
+        }
     }
 
     /// The count for all reasons together.

@@ -5,6 +5,8 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::fmt;
 use std::sync::OnceLock;
 
+use log::Level;
+
 use crate::PROVIDER;
 use crate::abi::*;
 
@@ -62,31 +64,48 @@ unsafe fn function<F>(name: &CStr) -> Option<F> {
 #[cold]
 #[track_caller]
 pub fn log(level: c_int, line: fmt::Arguments<'_>) {
-    let (Some(host), provider) = (find(), &raw mut PROVIDER) else { return };
     let place = std::panic::Location::caller();
+    log_from((place.file(), place.line()), level, line);
+}
+
+fn log_from((file, number): (&str, u32), level: c_int, line: fmt::Arguments<'_>) {
+    let (Some(host), provider) = (find(), &raw mut PROVIDER) else { return };
     // SAFETY: the strings outlive the calls, and the format takes one.
     unsafe {
         if (host.log_enabled)(provider, level, FI_LOG_CORE) != 0 {
-            let [file, line] = [place.file().into(), line.to_string()].map(c_string);
-            let (number, format) = (place.line() as c_int, c"%s\n".as_ptr());
+            let [file, line] = [file.into(), line.to_string()].map(c_string);
+            let (number, format) = (number as c_int, c"%s\n".as_ptr());
             (host.log)(provider, level, FI_LOG_CORE, file.as_ptr(), number, format, line.as_ptr());
         }
     }
 }
 
-/// Passes the warnings of barewire's own crates on to libfabric's log.
+/// Passes the log of barewire's own crates on to libfabric's.
 struct Logger;
 
+fn level_of(level: Level) -> c_int {
+    match level {
+        Level::Error | Level::Warn => FI_LOG_WARN,
+        Level::Info => FI_LOG_INFO,
+        Level::Debug | Level::Trace => FI_LOG_DEBUG,
+    }
+}
+
+fn is_shown(level: Level) -> bool {
+    // SAFETY: it only reads the provider's settings.
+    find().is_some_and(
+        |it| unsafe { (it.log_enabled)(&raw mut PROVIDER, level_of(level), FI_LOG_CORE) } != 0,
+    )
+}
+
 impl log::Log for Logger {
-    fn enabled(&self, _: &log::Metadata) -> bool {
-        // SAFETY: it only reads the provider's settings.
-        find().is_some_and(
-            |it| unsafe { (it.log_enabled)(&raw mut PROVIDER, FI_LOG_WARN, FI_LOG_CORE) } != 0,
-        )
+    fn enabled(&self, metadata: &log::Metadata) -> bool {
+        is_shown(metadata.level())
     }
 
     fn log(&self, record: &log::Record) {
-        log(FI_LOG_WARN, *record.args());
+        let place = (record.file().unwrap_or_default(), record.line().unwrap_or(0));
+        log_from(place, level_of(record.level()), *record.args());
     }
 
     fn flush(&self) {}
@@ -94,7 +113,8 @@ impl log::Log for Logger {
 
 pub fn start_logging() {
     if log::set_logger(&Logger).is_ok() {
-        log::set_max_level(log::LevelFilter::Warn);
+        let finest = [Level::Debug, Level::Info].into_iter().find(|&level| is_shown(level));
+        log::set_max_level(finest.unwrap_or(Level::Warn).to_level_filter());
     }
 }
 

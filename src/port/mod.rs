@@ -68,7 +68,7 @@ impl<'m> Port<'m> {
         };
         let (nic, warnings) = opened.map_err(|error| error.about(spec.kind()))?;
         warnings.iter().for_each(|warning| log::warn!("{}: {warning}", spec.kind()));
-        Ok(Self { spec: spec.clone(), nic, warnings })
+        Ok(Self { spec: spec.clone(), nic, warnings }.announced())
     }
 
     /// Opens a PCI function that the caller found: on bare metal, or in a mock lab. It takes its
@@ -91,7 +91,8 @@ impl<'m> Port<'m> {
                 nic,
                 #[cfg(feature = "std")]
                 warnings: std::vec::Vec::new(),
-            }),
+            }
+            .announced()),
             Err(error) => Err(Error::setup(error).about(spec.kind())),
         }
     }
@@ -179,6 +180,15 @@ impl<'m> Port<'m> {
     /// dropped before a queue could see it. Many devices have none.
     pub fn hardware_counters(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
         self.nic.hardware_counters().into_iter()
+    }
+
+    fn announced(self) -> Self {
+        let (kind, PortInfo { driver, mac, mtu, queues, ring, .. }) =
+            (self.spec.kind(), self.info());
+        log::info!(
+            "{kind}: opened with {driver} as {mac}; mtu={mtu}, queues={queues}, ring={ring}"
+        );
+        self
     }
 
     fn set_filter(&mut self, filter: Filter) -> Result<(), Error> {

@@ -1,5 +1,6 @@
 //! What the suites share: test frames, mock NICs, and the programs that play the far end.
 
+pub mod all_to_all;
 pub mod allocator;
 pub mod frames;
 pub mod models;

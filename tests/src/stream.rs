@@ -1,6 +1,6 @@
 //! The plainest engine, to test a link alone: a checked stream of bytes on each lane.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 
@@ -180,6 +180,8 @@ pub struct Node<N> {
     pub engine: Streams,
     /// The link's socket.
     pub socket: Socket,
+    /// The peers that have had a send since the last poll.
+    hurried: BTreeSet<PeerId>,
 }
 
 struct Upward<'a>(&'a mut Reliable<'static>, &'a mut Streams);
@@ -210,7 +212,8 @@ impl<N: Network> Node<N> {
     pub fn new(mut network: N, service: u16, config: &Config) -> Self {
         let socket = network.open(service, Traffic::Reliable).unwrap();
         let link = carve_for_good(|bump| Reliable::new(bump, config, network.max_payload()));
-        let mut node = Self { network, link, engine: Streams::default(), socket };
+        let mut node =
+            Self { network, link, engine: Streams::default(), socket, hurried: BTreeSet::new() };
         let secret = Secret::from_bits(config.seed as u64 + 1);
         node.link.listen(socket, Credentials { job_key: JobKey::NONE, secret, is_private: false });
         node
@@ -247,7 +250,10 @@ impl<N: Network> Node<N> {
     pub fn send(&mut self, to: SocketAddr, lane: Lane, bytes: u64, now: Instant) {
         let peer = self.peer(to);
         self.engine.stream(peer, lane).wanted += bytes;
-        self.link.send_now(peer, now, &mut self.network, &mut self.engine);
+        match self.hurried.insert(peer) {
+            true => self.link.send_now(peer, now, &mut self.network, &mut self.engine),
+            false => self.link.wake(peer),
+        }
         self.network.flush().unwrap();
     }
 
@@ -266,6 +272,7 @@ impl<N: Network> Node<N> {
 
     /// One poll. Says how many packets came.
     pub fn poll(&mut self, now: Instant) -> usize {
+        self.hurried.clear();
         self.link.advance(now);
         let count =
             self.network.receive(now, &mut Upward(&mut self.link, &mut self.engine)).unwrap();

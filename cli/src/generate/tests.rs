@@ -3,15 +3,17 @@ use barewire_tests::frames::numbered;
 use clap::Parser;
 
 use super::*;
-use crate::Command;
 use crate::capture::Destination;
 use crate::fixture::{Tapped, drive};
+use crate::{Arguments, Command};
 
 const NEIGHBOUR: [u8; 6] = [2, 9, 8, 7, 6, 5];
 
 fn options(arguments: &str) -> Options {
     let line = format!("barewire gen --port mock:virtio {arguments}");
-    let Command::Gen(options) = Command::parse_from(line.split_whitespace()) else { panic!() };
+    let Command::Gen(options) = Arguments::parse_from(line.split_whitespace()).command else {
+        panic!()
+    };
     options
 }
 

@@ -43,6 +43,8 @@ pub struct Channel<'a> {
     pub vigil: Vigil<'a>,
     /// It grows whenever there is reason to think that the peer is alive.
     progress: u64,
+    /// What it was at the end of the last round.
+    progress_seen: u64,
     polls: u32,
     was_busy: bool,
     arp_failed: bool,
@@ -93,6 +95,7 @@ impl<'a> Channel<'a> {
             idle,
             vigil: Vigil::new(stop),
             progress: 0,
+            progress_seen: 0,
             polls: 0,
             was_busy: false,
             arp_failed: false,
@@ -115,7 +118,7 @@ impl<'a> Channel<'a> {
     }
 
     /// Posts a buffer as a receive, unless it was made for an earlier size.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, buffer: Buffer<'static>) -> Result {
         if buffer.len() == self.receive_len {
             let receive = self.worker.receive(self.endpoint, buffer);
@@ -125,13 +128,13 @@ impl<'a> Channel<'a> {
     }
 
     /// Posts a completion's buffer as a receive.
-    #[inline]
+    #[inline(always)]
     pub fn recycle(&mut self, done: Completion<'static>) -> Result {
         done.into_buffer().map_or(Ok(()), |buffer| self.receive(buffer))
     }
 
     /// Sends a few bytes, which leave by the next poll.
-    #[inline]
+    #[inline(always)]
     pub fn inject(&mut self, bytes: &[u8]) -> Result {
         loop {
             match post(self.worker.inject(self.peer, bytes), self.is_tagged, self.batches) {
@@ -143,7 +146,7 @@ impl<'a> Channel<'a> {
 
     /// Sends `len` bytes, which leave by the next poll. The buffer comes straight back if they were
     /// few enough to inject, and else in a completion.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, buffer: Buffer<'static>, len: usize) -> Result<Option<Buffer<'static>>> {
         if len <= self.worker.max_inject() {
             self.inject(&buffer[..len])?;
@@ -164,7 +167,7 @@ impl<'a> Channel<'a> {
     }
 
     /// The next completion, without polling. A failed operation is an error.
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self) -> Result<Option<Completion<'static>>> {
         loop {
             let Some(done) = self.completions.pop() else { return Ok(None) };
@@ -184,7 +187,7 @@ impl<'a> Channel<'a> {
     }
 
     /// The next completion, with a poll if none is waiting.
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self) -> Result<Option<Completion<'static>>> {
         match self.pop()? {
             None => self.poll().and_then(|()| self.pop()),
@@ -193,7 +196,7 @@ impl<'a> Channel<'a> {
     }
 
     /// Fails if the peer has been quiet for too long.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self) -> Result {
         self.was_busy |= self.worker.poll()? > 0;
         self.polls += 1;
@@ -214,6 +217,9 @@ impl<'a> Channel<'a> {
             // The peer may be waiting for this very core.
             (false, Idle::Poll) => thread::yield_now(),
             (false, Idle::Sleep) => _ = self.worker.wait(NAP)?,
+        }
+        if std::mem::replace(&mut self.progress_seen, self.progress) != self.progress {
+            return Ok(());
         }
         // A long message, or a peer's access to our memory, is heard only as packets.
         let heard = self.worker.statistics();

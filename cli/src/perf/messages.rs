@@ -18,45 +18,51 @@ const LONGEST_WAIT: Duration = Duration::from_millis(100);
 const BATCH: u64 = 256;
 
 /// Sends a message, waits for it to come back, and repeats.
+///
+/// The clock is read, and the last answer's buffer is posted again, while the next message is on its
+/// way. So a round trip is timed from one send to the next, unless filling and checking would count.
 pub fn ping_pong(channel: &mut Channel<'_>, trial: Trial, length: &Length<'_>) -> Result<Sample> {
     let mut sample = Sample::default();
     let mut spare = Some(channel::buffer(trial.size)?);
     // Enough of a message to tell it from its neighbours, or else all of it.
     let checked = if trial.verify { trial.size } else { trial.size.min(8) };
 
-    // Each round trip starts when the last one ended, which spares a look at the clock.
-    let mut now = Instant::now();
-    while length.left(sample.sent, now) > 0
+    let (mut start, mut is_untimed, mut answer) = (Instant::now(), false, None);
+    while length.left(sample.sent, start) > 0
         && let Some(mut ping) = spare
     {
         let number = sample.sent as u32;
         pattern::fill(&mut ping[..checked], number);
-        let start = if trial.verify { Instant::now() } else { now };
+        if !is_untimed {
+            start = Instant::now();
+        }
         spare = channel.send(ping, trial.size)?;
         sample.sent += 1;
+        if std::mem::take(&mut is_untimed) {
+            let last = std::mem::replace(&mut start, Instant::now());
+            sample.time(start - last);
+        }
+        answer.take().map_or(Ok(()), |buffer| channel.receive(buffer))?;
 
         let mut is_answered = false;
         while !is_answered || spare.is_none() {
             let Some(done) = channel.next()? else {
-                if trial.op == Op::Dgram {
-                    now = Instant::now();
-                    is_answered |= now - start > LONGEST_WAIT;
-                }
+                is_answered |= trial.op == Op::Dgram && start.elapsed() > LONGEST_WAIT;
                 continue;
             };
             if done.operation() == Operation::Send {
                 spare = done.into_buffer();
                 continue;
             }
-            now = Instant::now();
-            let pong = done.bytes();
+            let (pong, ended) = (done.bytes(), trial.verify.then(Instant::now));
             let holds =
                 |number| pong.len() == trial.size && pattern::holds(&pong[..checked], number);
-            if holds(number) {
-                sample.time(now - start);
-                is_answered = true;
+            if !is_answered && holds(number) {
+                ended.inspect(|&ended| sample.time(ended - start));
+                (is_answered, is_untimed, answer) = (true, ended.is_none(), done.into_buffer());
+                continue;
             } else if !control::is_control(pong) {
-                let is_late = trial.op == Op::Dgram && (0..number).rev().take(1024).any(holds);
+                let is_late = trial.op == Op::Dgram && (0..=number).rev().take(1024).any(holds);
                 sample.damaged += u64::from(!is_late);
                 sample.late += u64::from(is_late);
                 is_answered |= !is_late;
@@ -64,7 +70,10 @@ pub fn ping_pong(channel: &mut Channel<'_>, trial: Trial, length: &Length<'_>) -
             channel.recycle(done)?;
         }
     }
-    Ok(sample)
+    if is_untimed {
+        sample.time(start.elapsed());
+    }
+    answer.map_or(Ok(()), |buffer| channel.receive(buffer)).map(|()| sample)
 }
 
 /// Sends messages as fast as the endpoint takes them.
@@ -77,7 +86,16 @@ pub fn stream(channel: &mut Channel<'_>, trial: Trial, length: &Length<'_>) -> R
         if left == 0 && spare.len() == trial.window() {
             return Ok(Sample { sent, ..Sample::default() });
         }
-        for _ in 0..left.min(BATCH) {
+        let mut batch = left.min(BATCH);
+        // An inject leaves its buffer free, so one that need not be filled serves for all.
+        if let Some(buffer) =
+            spare.last().filter(|it| !trial.verify && it.len() <= channel.worker.max_inject())
+        {
+            (0..batch).try_for_each(|_| channel.inject(buffer))?;
+            channel.expect_silence();
+            sent += std::mem::take(&mut batch);
+        }
+        for _ in 0..batch {
             let Some(mut buffer) = spare.pop() else { break };
             if trial.verify {
                 // A datagram that is too short to say which it is must always be the same.

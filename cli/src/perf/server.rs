@@ -72,7 +72,7 @@ impl<'a> Server<'a> {
     }
 
     /// Counts and checks a message, and returns it if the client is waiting for that.
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, done: Completion<'static>, trial: Trial) -> Result {
         let (bytes, len) = (done.bytes(), done.len());
         let number = || match self.channel.is_reliable {

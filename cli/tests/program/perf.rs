@@ -196,3 +196,12 @@ fn a_server_that_is_absent_or_dies_is_given_up_on() {
     unanswered.wait().expect(1, &[&nobody, "no answer", "--listen"]);
     abandoned.wait().expect(1, &[&address, "no answer"]);
 }
+
+#[test]
+fn the_log_tells_of_devices_and_connections_only_when_asked() {
+    let words = ["opened with virtio", "connected to", "was lost", "packets dropped as"];
+    let [quiet, verbose] = ["demo", "demo -v"].map(|line| run(line).errors);
+    for word in words {
+        assert!(verbose.contains(word) && !quiet.contains(word), "{word}: {verbose}");
+    }
+}

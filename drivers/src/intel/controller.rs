@@ -117,6 +117,7 @@ impl<'m> Controller<'m> {
     /// "Master Disable", then "Global Reset". It leaves every interrupt masked.
     fn reset(&self) -> Outcome {
         let Self { chip, bar, .. } = self;
+        log::debug!("resetting the controller");
         self.mask_interrupts();
         bar.change(RCTL, rctl::EN, 0)?;
         bar.change(TCTL, tctl::EN, 0)?;
@@ -153,9 +154,11 @@ impl<'m> Controller<'m> {
         mut add: impl FnMut(QueuePair<'m>),
     ) -> Result<(), SetupError> {
         self.configure()?;
+        log::debug!("setting up the PHY and the link");
         self.set_up_link()?;
         self.set_up_filters(config.mac)?;
         for index in 0..self.plan.queues {
+            log::debug!("installing the rings of queue {index}");
             let (pair, rings) = Pair::new(function, &self.bar, lease, &self.plan, index)?;
             self.chip.install(&self.bar, &self.plan, &pair)?;
             add(rings);

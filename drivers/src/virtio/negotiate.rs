@@ -33,6 +33,7 @@ impl Plan {
     ) -> Result<Self, SetupError> {
         let offered = transport.offered()?;
         let features = choose(offered, T::UNWISE, config)?;
+        log::debug!("virtio: taking {features:?}, and leaving {:?}", offered - features);
         let limits = transport.accept(features)?;
         let pairs = config.queues_within(limits.pairs.unwrap_or(1))?;
         let largest_ring = (0..2 * pairs).map(|index| transport.largest_ring(index)).min();

@@ -69,6 +69,12 @@ impl<'m> RxRequest<'m> {
         self.filter.source.map_or(Anchor::Endpoint(self.endpoint), |it| Anchor::Peer(it.id()))
     }
 
+    /// Whether it is for one message, and has room for `len` bytes.
+    #[inline(always)]
+    fn holds(&self, len: usize) -> bool {
+        self.multi.is_none() && len <= self.room
+    }
+
     /// Whether it can still match a message.
     pub fn is_waiting(&self) -> bool {
         self.multi.is_none_or(|multi| multi.outcome.is_none())
@@ -196,10 +202,26 @@ impl<'m> Receives<'m> {
     /// Removes that receive, if it is for one message and has room for `len` bytes.
     #[inline(always)]
     pub fn take_whole(&mut self, query: Query, len: usize) -> Option<RxRequest<'m>> {
-        let id = self.find(query)?;
-        let RxRequest { multi, room, .. } = &self.requests[id];
-        (multi.is_none() && len <= *room).then(|| self.dequeue(query.inbox, id))?;
+        let inbox = &mut self.inboxes[query.inbox.at()];
+        let id = match inbox.queue.first().and_then(|id| Some((id, self.requests.at(id)?))) {
+            Some((id, first))
+                if inbox.indexed == 0
+                    && first.holds(len)
+                    && first.filter.accepts(query.tag, query.source) =>
+            {
+                inbox.queue.skip_to(first.next);
+                id
+            }
+            _ => self.dequeue_whole(query, len)?,
+        };
         self.remove(id)
+    }
+
+    #[inline(never)]
+    fn dequeue_whole(&mut self, query: Query, len: usize) -> Option<RxId> {
+        let id = self.find(query).filter(|&id| self.requests[id].holds(len))?;
+        self.dequeue(query.inbox, id);
+        Some(id)
     }
 
     /// Takes a receive of `inbox` out of its list. It is one that a search has given.

@@ -15,7 +15,7 @@ use crate::services::Services;
 use crate::{Access, Atomic, Transmit};
 
 /// Carries out and completes a post on `window`, if it can.
-#[inline]
+#[inline(always)]
 pub fn access<'m>(
     conn: &mut Connection,
     cx: &mut Services<'m>,

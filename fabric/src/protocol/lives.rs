@@ -13,7 +13,7 @@ use crate::engine::Engine;
 use crate::ids::PeerId;
 use crate::matching::{Anchor, Filter};
 use crate::services::{Services, Status, TxFlags};
-use crate::{Failure, Limits};
+use crate::{Failure, Limits, Path};
 
 /// The peers that had been lost when a receive named them. Each is called once a period, and has until the
 /// limit on silence to come back.
@@ -85,11 +85,8 @@ pub fn meet(engine: &mut Engine, peer: PeerId, life: Life) {
     let state = &mut engine.cx.av[peer];
     (state.life, state.loss, state.path) = (life, None, path);
     state.status = (state.status - (Status::DEPARTED | Status::SOUGHT)) | Status::OPEN;
-    log::info!(
-        "connected to {} by {:?}",
-        state.route.address(),
-        path.unwrap_or(crate::Path::Network)
-    );
+    let way = if path == Some(Path::SharedMemory) { "shared memory" } else { "the network" };
+    log::info!("connected to {} by {way}", state.route.address());
 }
 
 /// Whether an address with `secret`, which is being inserted, is of another life than `peer` is.

@@ -129,19 +129,23 @@ fn add_request<'m>(
     post: &mut Transmit<'_, 'm>,
 ) -> TxId {
     let Admitted { kind, flags, start, len, eager, .. } = admitted;
-    let id = cx.transmits.add(|id| {
-        let mut request = TxRequest::new(kind, Owner::User(post.operation), conn.id, id.0);
-        (request.buffer, request.context) = (mem::take(&mut post.post.buffer), post.post.context);
-        (request.start, request.len, request.eager) = (start, len, eager);
-        (request.tag, request.data) = (post.tag.unwrap_or(0), post.data.unwrap_or(0));
-        request.flags = if seq.is_some() { flags | TxFlags::STARTED } else { flags };
-        request.last_seq[0] = seq.unwrap_or_default();
-        if post.operation != Operation::Send {
-            let code = post.atomic.map_or(0, |atomic| atomic.code() as u32);
-            request.detail = Detail::Remote { address: post.remote, code, received: 0 };
-        }
-        request
-    });
+    let id = cx.transmits.add(
+        #[inline(always)]
+        |id| {
+            let mut request = TxRequest::new(kind, Owner::User(post.operation), conn.id, id.0);
+            (request.buffer, request.context) =
+                (mem::take(&mut post.post.buffer), post.post.context);
+            (request.start, request.len, request.eager) = (start, len, eager);
+            (request.tag, request.data) = (post.tag.unwrap_or(0), post.data.unwrap_or(0));
+            request.flags = if seq.is_some() { flags | TxFlags::STARTED } else { flags };
+            request.last_seq[0] = seq.unwrap_or_default();
+            if post.operation != Operation::Send {
+                let code = post.atomic.map_or(0, |atomic| atomic.code() as u32);
+                request.detail = Detail::Remote { address: post.remote, code, received: 0 };
+            }
+            request
+        },
+    );
     if let Some(bytes) = post.injected {
         barewire_buffers::copy(&bytes[start..][..len], &mut cx.transmits.scratch_mut(id)[..len]);
     } else if let Some(Atomic { operands, compare, .. }) = post.atomic {

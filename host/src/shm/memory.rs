@@ -1,14 +1,16 @@
 //! Memory that has no name, and ends with the last process that has it.
 
+use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::NonNull;
 
 use barewire_queues::lanes::Mapping;
 use barewire_transport::shm::MEMORY;
-use memmap2::{Advice, MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
 use rustix::fs::{
     MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, fstat, ftruncate, memfd_create,
 };
+use rustix::param::page_size;
 
 /// A mapping of a sealed memfd. A page costs nothing until it is touched.
 #[derive(Debug)]
@@ -66,5 +68,18 @@ unsafe impl Mapping for Memory {
     #[inline]
     fn bytes(&self) -> NonNull<[u8]> {
         self.0.bytes()
+    }
+
+    fn discard(&self, range: Range<usize>) {
+        let page = page_size();
+        let (start, end) =
+            (range.start.next_multiple_of(page), range.end.min(MEMORY) / page * page);
+        if start < end {
+            // SAFETY: the pages are inside the mapping, and no reference to them exists. If the kernel
+            // refuses, they only stay resident.
+            let _ = unsafe {
+                self.0.0.unchecked_advise_range(UncheckedAdvice::Remove, start, end - start)
+            };
+        }
     }
 }

@@ -68,7 +68,10 @@ impl<'m> Upkeep<'m> {
     }
 
     pub fn fail(&mut self, fault: Fault) {
-        self.fault.get_or_insert(fault);
+        if self.fault.is_none() {
+            log::info!("a queue has failed: {fault}");
+            self.fault = Some(fault);
+        }
         self.countdown = 0;
     }
 
@@ -142,6 +145,7 @@ impl<'m> State<'m> {
         if let Some(fault) = control.fault {
             self.upkeep.fail(fault);
         } else if core::mem::replace(&mut self.upkeep.restarts, restarts) != restarts {
+            log::info!("the device has restarted, so queue {} starts again", self.index);
             self.counters.drops.add(DropReason::DeviceRestart, self.in_flight() as u64);
             // SAFETY: a device that restarted has forgotten its rings.
             unsafe { self.reset() };

@@ -186,6 +186,7 @@ constants! {
     c_int {
         FI_LOG_WARN = 0;
         FI_LOG_INFO = 2;
+        FI_LOG_DEBUG = 3;
         FI_LOG_CORE = 0;
         FI_PARAM_STRING = 0;
         FI_TYPE_CAPS = 2;

@@ -3,7 +3,7 @@
 use super::{Unused, buffer, memory, null, one, submit};
 use crate::abi::*;
 use crate::c;
-use crate::domain::{Action, Memory, RxRequest, TxRequest};
+use crate::domain::{Action, Envelope, Memory, RxRequest, TxRequest, contexts};
 use crate::objects::{Ep, Object};
 use crate::status::{Result, Status, guard, only};
 
@@ -21,12 +21,9 @@ pub const TAGGED: &fi_ops_tagged = table!(fi_ops_tagged {
     injectdata: tinjectdata,
 });
 
-/// Where a send goes, and what it says.
-struct Envelope {
-    to: fi_addr_t,
-    tag: Option<u64>,
-    data: Option<u64>,
-}
+/// The flags that ask nothing of a send but what it does anyway, or a completion.
+const USUAL_FLAGS: u64 =
+    FI_COMPLETION | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
 
 /// # Safety
 ///
@@ -58,6 +55,29 @@ unsafe fn transmit(
     })
 }
 
+/// [`transmit`], for one buffer and the endpoint's own flags.
+///
+/// # Safety
+///
+/// `start` has `len` bytes, which are the send's until it completes.
+#[inline(always)]
+unsafe fn send_one(ep: &Ep, start: *mut u8, len: usize, it: Envelope, context: Context) -> Status {
+    let flags = ep.transmit_flags();
+    // SAFETY: the caller's promise.
+    unsafe {
+        let Some(bits) = contexts::pack(context).filter(|_| flags & !USUAL_FLAGS == 0) else {
+            return transmit(ep, &one(start, len), 1, it, context, flags);
+        };
+        guard(move || {
+            let (buffer, is_picked) = (buffer(start, len)?, flags & FI_COMPLETION != 0);
+            ep.core.with(
+                #[inline(always)]
+                move |state| state.send(ep.index, buffer, it, (bits, is_picked)),
+            )
+        })
+    }
+}
+
 /// # Safety
 ///
 /// `start` has `len` bytes.
@@ -67,7 +87,7 @@ unsafe fn copy(ep: &Ep, start: *const u8, len: usize, it: Envelope) -> Result {
     let bytes = unsafe { c::array(start, len) }?;
     ep.core.with(
         #[inline(always)]
-        |state| state.inject(ep.index, bytes, it.to, it.tag, it.data),
+        |state| state.inject(ep.index, bytes, it),
     )
 }
 
@@ -170,7 +190,7 @@ entries! {
     }
 
     fn send(ep, start: *mut u8, len: usize, _: Unused, to: fi_addr_t, context: Context) {
-        transmit(ep, &one(start, len), 1, Envelope { to, tag: None, data: None }, context, ep.transmit_flags())
+        send_one(ep, start, len, Envelope { to, tag: None, data: None }, context)
     }
     fn sendv(ep, list: *const iovec, _: Unused, count: usize, to: fi_addr_t, context: Context) {
         transmit(ep, list, count, Envelope { to, tag: None, data: None }, context, ep.transmit_flags())
@@ -192,15 +212,13 @@ entries! {
     }
 
     fn tsend(ep, start: *mut u8, len: usize, _: Unused, to: fi_addr_t, tag: u64, context: Context) {
-        let envelope = Envelope { to, tag: Some(tag), data: None };
-        transmit(ep, &one(start, len), 1, envelope, context, ep.transmit_flags())
+        send_one(ep, start, len, Envelope { to, tag: Some(tag), data: None }, context)
     }
     fn tsendv(ep, list: *const iovec, _: Unused, count: usize, to: fi_addr_t, tag: u64, context: Context) {
         transmit(ep, list, count, Envelope { to, tag: Some(tag), data: None }, context, ep.transmit_flags())
     }
     fn tsenddata(ep, start: *mut u8, len: usize, _: Unused, data: u64, to: fi_addr_t, tag: u64, context: Context) {
-        let envelope = Envelope { to, tag: Some(tag), data: Some(data) };
-        transmit(ep, &one(start, len), 1, envelope, context, ep.transmit_flags())
+        send_one(ep, start, len, Envelope { to, tag: Some(tag), data: Some(data) }, context)
     }
     fn tsendmsg(ep, it: Option<&fi_msg_tagged>, flags: u64) {
         let Some(it) = it else { return null() };

@@ -1,6 +1,6 @@
 //! What an operation's 64 bits of context say.
 //!
-//! As a rule they are the application's own pointer. An operation that needs more to be kept for it has a
+//! As a rule they are the application's own pointer. An operation that needs more to be kept for it has an
 //! [`OpContext`], and they hold the index of that.
 
 use barewire::fabric::{RawBuffer, Region};
@@ -43,7 +43,7 @@ pub struct OpContexts {
 }
 
 impl OpContexts {
-    /// Keeps `operation context`, and gives its bits and its list.
+    /// Stores `kept`, and gives its bits and its list.
     ///
     /// # Safety
     ///

@@ -4,7 +4,7 @@
 
 mod av;
 mod connections;
-mod contexts;
+pub mod contexts;
 mod cq;
 mod endpoints;
 mod events;
@@ -29,7 +29,7 @@ pub use self::endpoints::{Bindings, EpState};
 pub use self::events::{Event, Events};
 pub use self::receive::RxRequest;
 pub use self::registry::open;
-pub use self::transmit::{Action, Memory, Triggered, TxRequest};
+pub use self::transmit::{Action, Envelope, Memory, Triggered, TxRequest};
 use crate::info::Place;
 use crate::settings::Settings;
 use crate::status::Result;

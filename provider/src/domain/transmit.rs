@@ -38,6 +38,22 @@ pub enum Action {
     },
 }
 
+/// Where a send goes, and what it says.
+#[derive(Clone, Copy)]
+pub struct Envelope {
+    pub to: fi_addr_t,
+    pub tag: Option<u64>,
+    pub data: Option<u64>,
+}
+
+impl Envelope {
+    #[inline(always)]
+    fn post(self, send: Transmit<'_, 'static>) -> Result {
+        let send = tagged(send, self.tag);
+        Ok(if let Some(data) = self.data { send.data(data) } else { send }.post()?)
+    }
+}
+
 /// One transmit.
 #[derive(Clone)]
 pub struct TxRequest<'a> {
@@ -124,18 +140,25 @@ fn begin<'w>(
 impl State {
     /// An inject of a message: what [`transmit`](Self::transmit) does for one, and no more.
     #[inline(always)]
-    pub fn inject(
+    pub fn inject(&mut self, ep: usize, bytes: &[u8], envelope: Envelope) -> Result {
+        let peer = self.peer(ep, envelope.to)?;
+        let posted = envelope.post(self.worker.inject(peer, bytes));
+        self.pace(posted)
+    }
+
+    /// The same for a send of one buffer, whose context has `bits`. It `is_picked` by `FI_COMPLETION`.
+    #[inline(always)]
+    pub fn send(
         &mut self,
         ep: usize,
-        bytes: &[u8],
-        to: fi_addr_t,
-        tag: Option<u64>,
-        data: Option<u64>,
+        buffer: RawBuffer,
+        envelope: Envelope,
+        (bits, is_picked): (u64, bool),
     ) -> Result {
-        let peer = self.peer(ep, to)?;
-        let inject = tagged(self.worker.inject(peer, bytes), tag);
-        let posted = if let Some(data) = data { inject.data(data) } else { inject }.post();
-        let posted = posted.map_err(Errno::from);
+        let peer = self.peer(ep, envelope.to)?;
+        let is_silent = self.eps[ep].bound.picks_transmits && !is_picked;
+        let send = self.worker.send(peer, buffer).context(bits);
+        let posted = envelope.post(if is_silent { send.silent() } else { send.signalled() });
         self.pace(posted)
     }
 

@@ -15,6 +15,7 @@ mod tests;
 mod write;
 
 use core::convert::Infallible;
+use core::ops::Range;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 #[cfg(not(loom))]
@@ -75,6 +76,9 @@ pub unsafe trait Mapping: Send {
     /// Where they are.
     fn bytes(&self) -> NonNull<[u8]>;
 
+    /// Gives back the pages that lie wholly in `range`, which may then read as zeros.
+    fn discard(&self, _range: Range<usize>) {}
+
     /// loom's stand-in for the word at `address`.
     #[cfg(loom)]
     fn word(&self, address: NonNull<u8>) -> &AtomicU32;
@@ -110,12 +114,12 @@ pub struct Corrupt;
 /// One end of two lanes in each direction, which are numbered 0 and 1.
 #[repr(C)]
 pub struct Lanes<M> {
-    // Invariant: each pointer is into `memory`, each lane has `lines` lines, and each pool `pool_len` bytes.
+    // Invariant: each pointer is into `memory`, each lane has its number of `lines`, and each pool `pool_len` bytes.
     readers: [Reader; 2],
     /// Each side's part of the header.
     ours: NonNull<u8>,
     theirs: NonNull<u8>,
-    lines: u32,
+    lines: [u32; 2],
     writers: [Writer; 2],
     their_pool: NonNull<u8>,
     pool_len: usize,
@@ -134,8 +138,8 @@ const FAREWELL: usize = APART + 4;
 /// The sizes of the parts of a pair's memory, in bytes. Each is a number of whole lines.
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
-    /// Each of the four lanes.
-    pub lane: usize,
+    /// Each side's two lanes.
+    pub lanes: [usize; 2],
     /// Each of the [`BLOCKS`] of each side's pool. No fragment there is longer.
     pub block: usize,
 }
@@ -143,7 +147,7 @@ pub struct Shape {
 impl Shape {
     /// What one side writes: its two lanes, and its pool.
     pub const fn side(self) -> usize {
-        2 * self.lane + BLOCKS * self.block
+        self.lanes[0] + self.lanes[1] + BLOCKS * self.block
     }
 
     /// The whole.
@@ -154,7 +158,8 @@ impl Shape {
     fn is_valid(self) -> bool {
         let is_valid =
             |len: usize, most| (MIN_ROOM..=most).contains(&len) && len.is_multiple_of(LINE);
-        is_valid(self.lane, LINE_MASK as usize * LINE) && is_valid(self.block, MAX_ROOM)
+        self.lanes.iter().all(|&lane| is_valid(lane, LINE_MASK as usize * LINE))
+            && is_valid(self.block, MAX_ROOM)
     }
 }
 
@@ -171,13 +176,14 @@ impl<M: Mapping> Lanes<M> {
         };
         // SAFETY: it is given only the starts of parts of the shape, which fits.
         let at = |offset| unsafe { start.add(offset) };
-        let lane = |side: usize, lane: usize| at(HEADER + side * shape.side() + lane * shape.lane);
+        let starts = [0, shape.lanes[0], shape.lanes[0] + shape.lanes[1]];
+        let lane = |side: usize, lane: usize| at(HEADER + side * shape.side() + starts[lane]);
         Some(Self {
             readers: [0, 1].map(|it| Reader::new(lane(theirs, it))),
             writers: [0, 1].map(|it| Writer::new(lane(ours, it))),
             ours: at(ours * 2 * APART),
             theirs: at(theirs * 2 * APART),
-            lines: (shape.lane / LINE) as u32,
+            lines: shape.lanes.map(|len| (len / LINE) as u32),
             their_pool: lane(theirs, 2),
             pool_len: BLOCKS * shape.block,
             pool: Pool::new(lane(ours, 2), shape.block),

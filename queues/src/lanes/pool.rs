@@ -3,6 +3,9 @@
 //! A stream is fastest when it goes round more than a core's own cache holds, and a pair's memory is
 //! limited. So the lanes are small, and whichever of the two has a stream uses this. A lane that finds
 //! it full can still send short fragments, so neither ever has to wait for the other.
+//!
+//! A block costs memory only once it is used. Its owner may use as many as its *quota*, and gives the
+//! pages of the others back.
 
 use core::ptr::NonNull;
 
@@ -22,11 +25,27 @@ pub(super) struct Pool {
     /// For each block and lane, the position of the last fragment to have used it.
     users: [[u32; 2]; BLOCKS],
     bypass: Bypass,
+    // Invariant: `quota <= held <= BLOCKS`.
+    quota: usize,
+    /// The blocks from this one up have no pages.
+    held: usize,
+    is_wanted: bool,
 }
 
 impl Pool {
     pub const fn new(start: NonNull<u8>, block_len: usize) -> Self {
-        Self { start, block_len, block: 0, filled: 0, users: [[0; 2]; BLOCKS], bypass: Bypass::NEW }
+        let (users, bypass, quota) = ([[0; 2]; BLOCKS], Bypass::NEW, BLOCKS);
+        Self {
+            start,
+            block_len,
+            block: 0,
+            filled: 0,
+            users,
+            bypass,
+            quota,
+            held: quota,
+            is_wanted: false,
+        }
     }
 
     const fn offset(&self) -> usize {
@@ -35,12 +54,48 @@ impl Pool {
 }
 
 impl<M: Mapping> Lanes<M> {
+    /// Notes that there is a use for the pool, and says whether its quota lets it have any.
+    #[inline]
+    pub fn want_pool(&mut self) -> bool {
+        self.pool.is_wanted = true;
+        self.pool.quota > 0
+    }
+
+    /// Whether it has been [wanted](Self::want_pool) since its quota was last set.
+    pub const fn is_pool_wanted(&self) -> bool {
+        self.pool.is_wanted
+    }
+
+    /// How many of its blocks may have pages.
+    pub const fn pool_blocks(&self) -> usize {
+        self.pool.held
+    }
+
+    /// Has the pool use `quota` blocks. The pages of others are given back if the reader is done with
+    /// them, and otherwise by a later call.
+    pub fn set_pool_quota(&mut self, quota: usize) {
+        let (quota, before) = (quota.min(BLOCKS), self.pool.held);
+        let busy = (quota..before).rfind(|&block| !self.is_free(block));
+        let pool = &mut self.pool;
+        (pool.quota, pool.held, pool.is_wanted) =
+            (quota, busy.map_or(quota, |block| block + 1), false);
+        if pool.block >= quota {
+            pool.filled = pool.block_len;
+        }
+        if pool.held < before {
+            let start = pool.start.addr().get() - self.memory.bytes().addr().get();
+            self.memory
+                .discard(start + pool.held * pool.block_len..start + before * pool.block_len);
+        }
+    }
+
     /// As [`room`](Self::room), in the pool. It is sent by [`publish_pooled`](Self::publish_pooled).
     pub fn pooled_room(&mut self, lane: usize, wanted: usize) -> Option<VolatileSliceMut<'_>> {
         self.has_room(lane, 1).then_some(())?;
         let (wanted, block_len) = (wanted.max(MIN_ROOM), self.pool.block_len);
         if block_len - self.pool.filled < wanted.min(MIN_ROOM.max(block_len / 8)) {
-            let mut blocks = (1..=BLOCKS).map(|step| (self.pool.block + step) % BLOCKS);
+            let Pool { block, quota, .. } = self.pool;
+            let mut blocks = (block + 1..quota).chain(0..quota.min(block + 1));
             (self.pool.block, self.pool.filled) = (blocks.find(|&it| self.is_free(it))?, 0);
         }
         let pool = &mut self.pool;

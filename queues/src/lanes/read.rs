@@ -63,7 +63,7 @@ impl<M: Mapping> Lanes<M> {
         let place = unsafe { self.word(line.add(PLACE)) }.load(Relaxed);
         let (len, wraps) = (usize::from(stamp as u16), stamp & WRAPS != 0);
         let used = if place == 0 { lines_for(len) } else { 1 };
-        if (next & LINE_MASK) + used >= self.lines + u32::from(wraps) {
+        if (next & LINE_MASK) + used >= self.lines[lane] + u32::from(wraps) {
             return Err(Corrupt);
         }
         let (area, offset) = match u64::from(place).checked_sub(1).map(|it| it * LINE as u64) {

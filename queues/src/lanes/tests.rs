@@ -43,7 +43,7 @@ type End = Lanes<Arc<Block>>;
 const BLOCK: usize = 10 * LINE;
 
 fn pair(lines: usize) -> [End; 2] {
-    let shape = Shape { lane: lines * LINE, block: BLOCK };
+    let shape = Shape { lanes: [lines * LINE; 2], block: BLOCK };
     let count = shape.memory() / LINE;
     let block = Arc::new(Block {
         lines: NonNull::from(std::vec![Line([0; LINE]); count].leak()),

@@ -61,7 +61,8 @@ impl<M: Mapping> Lanes<M> {
     pub fn room(&mut self, lane: usize, wanted: usize) -> Option<VolatileSliceMut<'_>> {
         let Writer { start, head, .. } = self.writers[lane];
         let line = head & LINE_MASK;
-        let len = wanted.clamp(MIN_ROOM, MAX_ROOM).min((self.lines - line) as usize * LINE - STAMP);
+        let len =
+            wanted.clamp(MIN_ROOM, MAX_ROOM).min((self.lines[lane] - line) as usize * LINE - STAMP);
         self.has_room(lane, lines_for(len)).then_some(())?;
         // SAFETY: the bytes end with the lane, and `self` is borrowed for as long as they are.
         Some(unsafe { VolatileSliceMut::from_raw(start.add(line as usize * LINE + STAMP), len) })
@@ -103,7 +104,7 @@ impl<M: Mapping> Lanes<M> {
         let mut stamp =
             head & !LINE_MASK | u32::from(len as u16) | (AWAITED * u32::from(is_awaited));
         let after = line.saturating_add(used);
-        if after > self.lines - lines_for(MIN_ROOM) {
+        if after > self.lines[lane] - lines_for(MIN_ROOM) {
             stamp |= WRAPS;
             writer.head = next_lap(head);
             writer.clean = core::mem::replace(&mut writer.still_clean, u32::MAX).min(after);
@@ -128,7 +129,7 @@ impl<M: Mapping> Lanes<M> {
         let Writer { start, head, .. } = self.writers[lane];
         let (first, count) = (head & LINE_MASK, used.min(AHEAD));
         if self.has_room(lane, count) {
-            for line in first + 1..self.lines.min(first + count + 1) {
+            for line in first + 1..self.lines[lane].min(first + count + 1) {
                 barrier::prefetch_to_write(start.as_ptr().wrapping_add(line as usize * LINE));
             }
         }

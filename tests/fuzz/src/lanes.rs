@@ -11,7 +11,7 @@ use barewire_queues::lanes::{Lanes, MIN_ROOM, Mapping, Shape, Side};
 
 use crate::input::{Input, random_scripts};
 
-const SHAPE: Shape = Shape { lane: 1024, block: 384 };
+const SHAPE: Shape = Shape { lanes: [1024, 768], block: 384 };
 const HEADER: usize = SHAPE.memory() - 2 * SHAPE.side();
 /// As much lies on each side of the memory, which nothing may touch.
 const GUARD: usize = 1024;
@@ -34,8 +34,8 @@ unsafe impl Mapping for Memory {
 /// Where in the block a side writes a lane, and its pool.
 fn places(side: usize, lane: usize) -> [Range<usize>; 2] {
     let start = GUARD + HEADER + side * SHAPE.side();
-    let lane = start + lane * SHAPE.lane;
-    [lane..lane + SHAPE.lane, start + 2 * SHAPE.lane..start + SHAPE.side()]
+    let ends = [start, start + SHAPE.lanes[0], start + SHAPE.lanes[0] + SHAPE.lanes[1]];
+    [ends[lane]..ends[lane + 1], ends[2]..start + SHAPE.side()]
 }
 
 pub fn run(input: &[u8]) -> usize {

@@ -21,7 +21,7 @@ use crate::{SECRET, hash, hex};
 const IP: &str = "00000000000000000000ffff7f000001";
 const NO_ADDRESS: &str = "0000 00000000000000000000000000000000";
 /// Where the called side's request lane starts, and the caller's.
-const LANES: [u64; 2] = [512, 512 + ((2 * 24 + 448) << 10)];
+const LANES: [u64; 2] = [512, (24 + 448) << 10];
 
 fn bytes(words: &str) -> Vec<u8> {
     words.split(' ').flat_map(|word| hex(word).unwrap()).collect()
@@ -81,7 +81,7 @@ pub fn call() {
     let life = u64::from_le_bytes(*welcome.last_chunk().unwrap());
     assert_eq!(welcome, notice(&format!("02 02 00 {:04x} {IP}", service.swap_bytes()), [0, life]));
     let memory = memory.unwrap();
-    assert_eq!(memory.metadata().unwrap().len(), 1_016_320);
+    assert_eq!(memory.metadata().unwrap().len(), 966_144);
 
     // `hi` with tag 7, each way. The stamp says lap 1, that the writer waits, and 18 bytes.
     let (stamp, record) = (0x0006_0012u32, bytes("01 01 0200 00000000 0700000000000000 6869"));

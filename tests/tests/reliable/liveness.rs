@@ -34,6 +34,8 @@ pub fn a_peer_that_stops_polling_for_two_minutes_slows_nobody_and_resumes() {
     a.send(1, 1, 4 << 20);
     bed.pass(alone / 2);
     b.pause(true);
+    // What is in the transmit ring for it already has to leave.
+    bed.pass(alone / 4);
     for _ in 0..2 {
         let beside = time_to_c(&mut a);
         assert!(beside < alone.mul_f64(1.1), "{beside:?}, and {alone:?} before");

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use barewire::fabric::{
     Access, Address, Atomic, AtomicOp, Buffer, Operation, Path, Peer, RemoteAddress, WorkerPlan,
 };
+use barewire_tests::all_to_all::shared_bytes_a_rank;
 use barewire_tests::program::PATIENCE;
+use barewire_tests::resident;
 use barewire_tests::sim::random::Random;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
@@ -204,4 +206,36 @@ pub fn an_idle_peer_is_heard_while_another_is_busy() {
         assert_eq!(spin(&mut node, PATIENCE), Some(true));
     }
     assert_eq!(node.worker.statistics().local_peers, 4);
+}
+
+pub fn the_pools_of_all_a_ranks_peers_share_one_budget() {
+    let (bytes, most) = (shared_bytes_a_rank(20, 256 << 10, 6), (19 * 24 + 28 * 32) << 10);
+    assert!((most / 2..=most).contains(&bytes), "{bytes}");
+}
+
+pub fn a_stream_takes_over_the_pool_of_a_peer_that_has_gone_idle() {
+    const LEN: usize = 1 << 20;
+    let (mut node, mut others) = (Node::new("shm"), [(); 4].map(|()| Node::new("shm")));
+    for other in &mut others {
+        let peer = node
+            .worker
+            .insert(node.endpoint, other.worker.address(other.endpoint).unwrap())
+            .unwrap();
+        let (start, known) = (Instant::now(), resident::mappings());
+        let is_full = || {
+            let mut pairs = resident::mappings().into_iter().zip(resident::pairs());
+            pairs.any(|(mapping, bytes)| !known.contains(&mapping) && bytes >= 448 << 10)
+        };
+        while !is_full() {
+            assert!(start.elapsed() < PATIENCE, "{:?}", resident::pairs());
+            other.worker.receive(other.endpoint, Buffer::zeroed(LEN)).post().unwrap();
+            node.worker.send(peer, Buffer::from(pattern(LEN, 1))).post().unwrap();
+            while node.queue.pop().is_none() {
+                node.worker.poll().and(other.worker.poll()).unwrap();
+            }
+            assert!(other.done().bytes() == pattern(LEN, 1));
+        }
+    }
+    let bytes = resident::pairs().iter().sum::<usize>() / 2;
+    assert!(bytes <= (4 * 52 + 28 * 32) << 10, "{bytes}");
 }

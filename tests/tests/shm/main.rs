@@ -30,6 +30,8 @@ fn main() -> ExitCode {
         attaching::a_closed_endpoint_refuses_callers_while_a_forked_child_has_its_socket,
         attaching::a_pair_costs_memory_only_as_it_is_used,
         crowds::thirty_two_processes_on_two_cores_exchange_all_to_all,
+        crowds::the_pools_of_all_a_ranks_peers_share_one_budget,
+        crowds::a_stream_takes_over_the_pool_of_a_peer_that_has_gone_idle,
         crowds::local_and_lossy_peers_agree_on_a_counter_and_on_order,
         crowds::a_sleeper_is_woken_however_its_sleep_and_a_send_are_timed,
         crowds::an_idle_peer_is_heard_while_another_is_busy,

@@ -149,8 +149,8 @@ pub(super) struct Connection {
     pub counts: Counts,
 }
 
-// With its timer and its place in the ready queue, an idle peer takes 170 bytes.
-const _: () = assert!(size_of::<Connection>() <= 160);
+// With its timer and its place in the ready queue, an idle peer takes 166 bytes.
+const _: () = assert!(size_of::<Connection>() <= 156);
 
 impl Connection {
     /// A record with nothing but the peer's route and counts.

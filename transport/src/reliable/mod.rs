@@ -109,7 +109,9 @@ impl<'m> Reliable<'m> {
         let peers = config.peers.min(MAX_PEERS);
         let max_payload = max_payload.min(path::LONGEST_PACKET);
         let longest_fragment = max_payload.saturating_sub(OVERHEAD).max(1);
-        let reorder = Reorder::new(bump, config.reorder_bytes, longest_fragment, peers);
+        // The two buffers for pieces come out of the same memory.
+        let reorder_bytes = config.reorder_bytes.saturating_sub(2 * longest_fragment);
+        let reorder = Reorder::new(bump, reorder_bytes, longest_fragment, peers);
         let cx = Context {
             clock: Clock::new(config.silence_limit),
             timers: Timers::new(bump, peers),

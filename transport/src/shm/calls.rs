@@ -162,6 +162,7 @@ impl<S: Connector> ShmLink<'_, S> {
         let place = self.channels.len();
         let key = self.channels.insert(Channel::new(peer, lanes, place));
         let index = key.map_err(|_| Failure::NotAdmitted)?.index() as u16;
+        self.pools.admit(&mut self.channels[index.into()].lanes);
         (self.order[place], self.places[peer.0 as usize].channel) = (index, index + 1);
         self.end_call(peer);
         self.heat(place);
@@ -203,6 +204,7 @@ impl<S: Connector> ShmLink<'_, S> {
         if let Some(index) = self.index(peer) {
             let Channel { lanes, place, .. } = &self.channels[index];
             lanes.say_farewell(FAREWELLS.iter().position(|&it| it == farewell).unwrap_or(0) as u32);
+            self.pools.release(lanes);
             let mut place = *place;
             if place < self.hot {
                 self.hot -= 1;

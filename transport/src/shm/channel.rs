@@ -205,10 +205,10 @@ impl<M: Mapping> Channel<M> {
         let index = lane as usize;
         while engine.has_more(self.peer, lane) {
             let (seq, wanted) = (Seq(self.lanes.position(index)), self.rooms[index]);
-            let is_pooled = wanted > FIRST_ROOM;
+            let is_pooled = wanted > FIRST_ROOM && self.lanes.want_pool();
             let room = match is_pooled {
                 true => self.lanes.pooled_room(index, wanted),
-                false => self.lanes.room(index, wanted),
+                false => self.lanes.room(index, FIRST_ROOM),
             };
             let Some(room) = room else {
                 (self.is_urgent, self.heed_in) = (true, 1);
@@ -251,7 +251,9 @@ impl<M: Mapping> Channel<M> {
         let seq = Seq(self.lanes.position(lane));
         let room = match is_pooled {
             false => self.lanes.room(lane, len),
-            true if len <= LONGEST_LONE => self.lanes.pooled_room(lane, len),
+            true if len <= LONGEST_LONE && self.lanes.want_pool() => {
+                self.lanes.pooled_room(lane, len)
+            }
             true => None,
         };
         let Some(room) = room.filter(|it| it.len() >= len) else { return false };

@@ -27,6 +27,7 @@ impl<S: Connector> ShmLink<'_, S> {
         self.connector.iter_mut().for_each(S::gather);
         if now - self.cooled_at >= COOLING {
             self.cooled_at = now;
+            self.pools.share(now, &mut self.channels, &self.order[..self.hot]);
             self.cool();
         }
         if now - self.checked_at >= self.beat() {

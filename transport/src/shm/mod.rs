@@ -9,6 +9,7 @@ mod calls;
 mod channel;
 mod connector;
 mod keepalive;
+mod pools;
 
 use core::time::Duration;
 
@@ -21,15 +22,16 @@ use self::calls::Call;
 pub use self::calls::News;
 use self::channel::Channel;
 pub use self::connector::{Connector, Event, Rights};
+use self::pools::Pools;
 use crate::link::{Engine, Failure, Link, PeerId, PeerStatistics, Seq, VolatileSliceMut};
 
 /// The version of the memory's layout, and of the calls that pass it.
 pub const VERSION: u8 = 2;
-/// The parts of a pair's memory.
-pub const SHAPE: Shape = Shape { lane: 24 << 10, block: 32 << 10 };
+/// The parts of a pair's memory. With the header, each side's lanes take six pages.
+pub const SHAPE: Shape = Shape { lanes: [(16 << 10) - 512, 8 << 10], block: 32 << 10 };
 /// The bytes of a pair's memory.
 pub const MEMORY: usize = SHAPE.memory();
-const _: () = assert!(VERSION != 2 || MEMORY == 1_016_320, "another shape needs another version");
+const _: () = assert!(VERSION != 2 || MEMORY == 966_144, "another shape needs another version");
 /// While a channel is hot, one poll in this many glances at a cold one.
 const GLANCE_EVERY: u32 = 4;
 /// While none is, each poll glances at this many.
@@ -54,6 +56,7 @@ pub struct ShmLink<'m, S: Connector> {
     hand: usize,
     polls: u32,
     calls: Slab<'m, Call>,
+    pools: Pools,
     silence_limit: Duration,
     cooled_at: Instant,
     checked_at: Instant,
@@ -79,6 +82,7 @@ impl<'m, S: Connector> ShmLink<'m, S> {
             hand: 0,
             polls: 0,
             calls: bump.slab(peers),
+            pools: Pools::new(),
             silence_limit,
             cooled_at: Instant::default(),
             checked_at: Instant::default(),

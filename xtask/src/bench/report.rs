@@ -13,6 +13,7 @@ use super::plot::Plot;
 pub enum Goal {
     AtLeast(f64),
     AtMost(f64),
+    Between(f64, f64),
     /// It is only reported.
     None,
 }
@@ -31,6 +32,7 @@ impl Figure {
         match self.goal {
             Goal::AtLeast(least) => self.value >= least,
             Goal::AtMost(most) => self.value <= most,
+            Goal::Between(least, most) => (least..=most).contains(&self.value),
             Goal::None => true,
         }
     }
@@ -40,6 +42,9 @@ impl Figure {
         let needed = match self.goal {
             Goal::AtLeast(least) => json!({ "at_least": least, "is_met": self.is_met() }),
             Goal::AtMost(most) => json!({ "at_most": most, "is_met": self.is_met() }),
+            Goal::Between(least, most) => {
+                json!({ "at_least": least, "at_most": most, "is_met": self.is_met() })
+            }
             Goal::None => Value::Null,
         };
         json!({ "name": name, "value": value, "needed": needed, "detail": detail, "race": race })
@@ -51,6 +56,7 @@ impl fmt::Display for Figure {
         let goal = match self.goal {
             Goal::AtLeast(least) => format!("≥ {least}"),
             Goal::AtMost(most) => format!("≤ {most}"),
+            Goal::Between(least, most) => format!("{least} to {most}"),
             Goal::None => String::new(),
         };
         let verdict = if self.is_met() { "" } else { ", NOT MET" };

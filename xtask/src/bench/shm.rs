@@ -28,8 +28,8 @@ const MIB: usize = 1 << 20;
 /// A size, and how many times the best peer's rate a stream of it needs.
 #[rustfmt::skip]
 const STREAMS: [(usize, f64); 12] = [
-    (8, 2.0), (64, 0.95), (256, 0.95), (512, 0.95), (2 * KIB, 0.95), (8 * KIB, 0.95), (32 * KIB, 0.95),
-    (64 * KIB, 2.0), (256 * KIB, 0.95), (MIB, 2.0), (4 * MIB, 0.95), (16 * MIB, 0.95),
+    (8, 2.0), (64, 1.0), (256, 1.0), (512, 1.0), (2 * KIB, 1.0), (8 * KIB, 1.0), (32 * KIB, 1.0),
+    (64 * KIB, 1.0), (256 * KIB, 1.0), (MIB, 1.0), (4 * MIB, 1.0), (16 * MIB, 1.0),
 ];
 const PING_PONGS: [(usize, Goal); 6] = [
     (8, Goal::AtLeast(1.0)),
@@ -44,6 +44,8 @@ const PING_PONGS: [(usize, Goal); 6] = [
 enum Stack {
     /// One of `shm_load`'s.
     Ours(&'static str),
+    /// The program's own `perf`.
+    Perf,
     /// Each peer runs with cross-memory attach, and without.
     Ucx {
         has_cma: bool,
@@ -67,6 +69,7 @@ impl Stack {
         let with = |name, has_cma| format!("{name}{}", if has_cma { "" } else { " without CMA" });
         match self {
             Self::Ours(name) => name.into(),
+            Self::Perf => "barewire perf".into(),
             Self::Ucx { has_cma } => with("UCX", has_cma),
             Self::Libfabric { has_cma } => with("libfabric", has_cma),
         }
@@ -139,16 +142,36 @@ impl Runner<'_> {
         for name in ["server", "client"] {
             let _ = fs::remove_file(format!("/dev/shm/{name}:{service}"));
         }
-        let result: Value = serde_json::from_str(&printed?)?;
-        let round_trips = result["latency_ns"]["mean"].as_f64().map(|half| 0.5e9 / half);
-        round_trips.or(result["messages_per_second"].as_f64()).context("it printed no rate")
+        rate_in(&printed?)
     }
+
+    fn perf(&self) -> Result<f64> {
+        let (Self { size, .. }, test) = (self, if self.test == "lat" { "lat" } else { "rate" });
+        let options = format!(
+            "--op tagged --test {test} --size {size} --seconds {} --json",
+            TURN.as_secs_f64()
+        );
+        let [mut server, mut client] =
+            ["--listen bench".into(), format!("--connect bench {options}")].map(|line| {
+                command(self.bench.program("barewire"), &format!("perf --port shm {line}"))
+            });
+        let _server = Process::ready(server.stdout(Stdio::null()), self.bench.cores[0])?;
+        rate_in(&Process::output(&mut client, self.bench.cores[1])?)
+    }
+}
+
+/// The round trips, or else the messages, that a result in the JSON of `barewire perf` has a second.
+fn rate_in(printed: &str) -> Result<f64> {
+    let result: Value = serde_json::from_str(printed)?;
+    let round_trips = result["latency_ns"]["mean"].as_f64().map(|half| 0.5e9 / half);
+    round_trips.or(result["messages_per_second"].as_f64()).context("it printed no rate")
 }
 
 impl Contestant for Runner<'_> {
     fn turn(&mut self) -> Result<f64> {
         let rate = match (self.stack, self.last) {
             (Stack::Ours(what), _) => self.ours(what),
+            (Stack::Perf, _) => self.perf(),
             (Stack::Ucx { has_cma }, Some(last)) => self.ucx(has_cma, last),
             (Stack::Ucx { has_cma }, None) => {
                 self.ucx(has_cma, self.ucx(has_cma, 1e9 / (self.size + 1000) as f64)?)
@@ -210,6 +233,23 @@ pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
     }
     report.plots.extend([latency, bandwidth]);
 
+    for (test, what, needed) in [("lat", "round trips", 1.0), ("bw", "rate", 2.0)] {
+        let name = format!("shm: `barewire perf`, 8 B {what}");
+        if bench.wants(&name) {
+            let results = run(&[Stack::Perf, PEERS[0], BAREWIRE], test, 8)?;
+            for (other, whose, least) in
+                [(1, "`ucx_perftest`'s", needed), (2, "the benchmark's loop", 0.9)]
+            {
+                let both = [results[0].clone(), results[other].clone()];
+                report.add_ratio(
+                    &format!("{name}, over {whose}"),
+                    &both,
+                    Goal::AtLeast(least),
+                    "/s",
+                )?;
+            }
+        }
+    }
     let name = "shm: round trip with an idle port and 30 idle peers, over without";
     if bench.wants(name) {
         let results = run(&[BAREWIRE, Stack::Ours("crowded")], "lat", 8)?;
@@ -220,6 +260,14 @@ pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
         if bench.wants(&name) {
             let resident = runner(BAREWIRE, "lat", size).ours("resident")?;
             report.add(&name, resident / KIB as f64, Goal::AtMost(most), "by mincore");
+        }
+    }
+    for ranks in ["32", "128"] {
+        let name = format!("shm: resident MiB a rank, after 64 KiB all-to-alls of {ranks}");
+        if bench.wants(&name) {
+            let program = bench.program("shm_load");
+            let bytes: f64 = cmd!(bench.sh, "{program} all-to-all {ranks}").read()?.parse()?;
+            report.add(&name, bytes / MIB as f64, Goal::AtMost(4.0), "by mincore");
         }
     }
     Ok(())

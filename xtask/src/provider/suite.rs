@@ -106,7 +106,9 @@ pub fn interface(sh: &Shell) -> Result<()> {
                     )
                 };
                 let server = serve(&mut side(format!("-B {port}")))?;
-                expect(&mut side(format!("-P {port} 127.0.0.1")), &["=5"])?;
+                let mut client = side(format!("-P {port} 127.0.0.1"));
+                let log = if kind == "dgram" { "" } else { "connected to" };
+                expect(client.env("FI_LOG_LEVEL", "info"), &["=5", log])?;
                 let (status, text) = server.finish()?;
                 ensure!(status == Some(0), "the server failed: {text}");
                 Ok(())

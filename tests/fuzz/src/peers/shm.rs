@@ -56,8 +56,9 @@ unsafe fn scribble(memory: &Range<usize>, input: &mut Input<'_>) {
     let at = if lane < 4 {
         // SAFETY: it is the word that says how far the lane has been read.
         let read = unsafe { ((memory.start + [256, 260, 0, 4][lane]) as *mut u32).read_volatile() };
-        let line = (read as u16 as usize + input.pick(&[0, 0, 0, 1, 2])) % (SHAPE.lane / 64);
-        HEADER + lane / 2 * SHAPE.side() + lane % 2 * SHAPE.lane + line * 64 + input.below(56)
+        let line =
+            (read as u16 as usize + input.pick(&[0, 0, 0, 1, 2])) % (SHAPE.lanes[lane % 2] / 64);
+        HEADER + lane / 2 * SHAPE.side() + lane % 2 * SHAPE.lanes[0] + line * 64 + input.below(56)
     } else {
         input.below(4) * 128 + input.below(8)
     };

@@ -4,12 +4,15 @@
 //! round trips, or messages, it made in a second. WHAT is `barewire`; `crowded`, which adds an idle
 //! `udp` port and idle local peers; `bare`, the limit that the hardware sets; or `resident`, which
 //! prints the bytes of the pair's memory that barewire has touched.
+//!
+//! `shm_load all-to-all RANKS` prints the bytes of shared memory that each rank of such a job takes.
 
 mod bare;
 mod tagged;
 
 use std::time::{Duration, Instant};
 
+use barewire_tests::all_to_all::shared_bytes_a_rank;
 use rustix::process::{Signal, set_parent_process_death_signal};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
@@ -56,6 +59,11 @@ impl Load {
 
 fn main() {
     let words: Vec<_> = std::env::args().collect();
+    if let [_, what, ranks] = &words[..]
+        && what == "all-to-all"
+    {
+        return println!("{}", shared_bytes_a_rank(ranks.parse().unwrap(), 64 << 10, 4));
+    }
     let [_, what, test, size, seconds, server, client] = &words[..] else {
         panic!("usage: shm_load WHAT lat|bw SIZE SECONDS CORE CORE")
     };

@@ -52,6 +52,6 @@ mod tests {
         // K = ∛(300 / 0.4) = 9.09 s, which is 8,665 beats.
         let cubic = Cubic::new(700, 1000, Beat(u32::MAX - 99));
         let after = |beats: u32| cubic.window(Beat(beats.wrapping_sub(100)));
-        assert_eq!([0, 4332, 8665, 2 * 8665].map(after), [700, 962, 1000, 1305]);
+        assert_eq!([0, 4332, 8665, 2 * 8665].map(after), [700, 962, 1000, 1306]);
     }
 }

@@ -41,6 +41,9 @@ const TRIAL_ROUNDS: u8 = 3;
 /// How many round trips delay is let pass for, once it has proved not to be of our making.
 const EXCUSED_ROUNDS: u8 = 64;
 
+/// Within a rack, a receiver's grant is all that a sender needs, and a crowd is held to it.
+const SHORT_PATH: Span = Span::micros(50);
+
 /// No packet is in flight for longer than this without a time-out.
 const LONGEST_FLIGHT: Span = Span::micros(10_000_000);
 
@@ -94,7 +97,8 @@ impl Window {
     /// Brings [`packets`](Self::packets) up to date.
     #[inline]
     pub fn follow(&mut self, controller: Option<&Controller>) {
-        let (cwnd, pipe) = controller.map_or((INITIAL_WINDOW, 0), |it| (it.packets(), it.pipe));
+        let (cwnd, pipe) =
+            controller.map_or((INITIAL_WINDOW, 0), |it| (it.packets(), it.long_pipe()));
         self.packets = cwnd.min(self.limit(pipe));
     }
 
@@ -201,6 +205,11 @@ impl Controller {
         (self.cwnd / PACKET) as u16
     }
 
+    #[inline]
+    fn long_pipe(&self) -> u16 {
+        if self.min_rtt > SHORT_PATH { self.pipe } else { 0 }
+    }
+
     /// A window that is not used has not been tried, and is not to blame for anything.
     #[inline]
     fn is_used(&self, in_flight: u16) -> bool {
@@ -238,8 +247,9 @@ impl Controller {
         }
         // A window above its limit has not been tried either, but one that was is not forgotten.
         if is_used {
-            self.cwnd =
-                self.cwnd.min(u32::from(window.limit(self.pipe).max(INITIAL_WINDOW)) * PACKET);
+            self.cwnd = self
+                .cwnd
+                .min(u32::from(window.limit(self.long_pipe()).max(INITIAL_WINDOW)) * PACKET);
         }
     }
 
