@@ -27,6 +27,7 @@ const TABLE_BYTES: [usize; 3] = [32, 4096, 8192];
 /// assert_eq!((arena.frames(), arena.free_frames()), (2304, 2304));
 /// # Ok::<(), barewire::Error>(())
 /// ```
+#[doc(alias("mempool", "UMEM"))]
 pub struct Arena {
     pub(crate) inner: barewire_dma::Arena,
     /// The frames that each `xdp:` queue may take for its NIC's own ring.

@@ -27,7 +27,7 @@ pub struct Bypass {
 
 impl Bypass {
     /// The shortest write that is long.
-    pub const LEAST: usize = 8000;
+    pub const MIN_LEN: usize = 8000;
     /// For a writer that has yet to write.
     pub const NEW: Self = Self { is_usual: false, written: 0, begun_at: 0, costs: [u64::MAX; 2] };
 

@@ -33,7 +33,7 @@ pub(super) unsafe fn copy_bytes(from: *const u8, to: *mut u8, len: usize, bypass
         17..=32 => ends(16),
         #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
         // SAFETY: the caller's promise.
-        zen::LEAST.. => unsafe { zen::copy(from, to, len, bypasses) },
+        zen::MIN_LEN.. => unsafe { zen::copy(from, to, len, bypasses) },
         // SAFETY: the caller's promise.
         _ => unsafe { ptr::copy_nonoverlapping(from, to, len) },
     }
@@ -50,11 +50,11 @@ mod zen {
 
     use barewire_hal_core::barrier;
 
-    pub const LEAST: usize = 1984;
+    pub const MIN_LEN: usize = 1984;
     const LINE: usize = size_of::<[__m256i; 2]>();
     /// How far ahead lines are asked for. One end's are likely to be in another core's cache.
     const AHEAD: usize = 1536;
-    const _: () = assert!(LEAST >= AHEAD + LINE);
+    const _: () = assert!(MIN_LEN >= AHEAD + LINE);
 
     cpufeatures::new!(has_avx2, "avx2");
 
@@ -72,7 +72,7 @@ mod zen {
 
     /// # Safety
     ///
-    /// As for [`ptr::copy_nonoverlapping`], and `len` is at least [`LEAST`].
+    /// As for [`ptr::copy_nonoverlapping`], and `len` is at least [`MIN_LEN`].
     #[inline(never)]
     pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize, bypasses: bool) {
         // SAFETY: the caller's promise, and the processor has the feature.
@@ -136,10 +136,11 @@ mod zen {
         // SAFETY: the caller's promise.
         let chosen = |from, to, len| unsafe { copy(from, to, len, true) };
         let ways: [unsafe fn(*const u8, *mut u8, usize); 3] = [chosen, by_lines, past_caches];
-        let from: std::vec::Vec<_> = (0..3 * LEAST).map(|it| (it % 251 + 1) as u8).collect();
+        let from: std::vec::Vec<_> = (0..3 * MIN_LEN).map(|it| (it % 251 + 1) as u8).collect();
         for way in &ways[..if has_avx2::get() { 3 } else { 1 }] {
-            for (start, len) in (0..LINE).flat_map(|it| [(it, LEAST), (it, LEAST + 3 * it + 1)]) {
-                let (mut to, mut expected) = ([0; 2 * LEAST], [0; 2 * LEAST]);
+            for (start, len) in (0..LINE).flat_map(|it| [(it, MIN_LEN), (it, MIN_LEN + 3 * it + 1)])
+            {
+                let (mut to, mut expected) = ([0; 2 * MIN_LEN], [0; 2 * MIN_LEN]);
                 expected[start..][..len].copy_from_slice(&from[5..][..len]);
                 // SAFETY: both have that many bytes, and the processor has what the way needs.
                 unsafe { way(from[5..].as_ptr(), to[start..].as_mut_ptr(), len) };

@@ -83,18 +83,18 @@ impl Layout {
 pub struct Arena {
     region: Region,
     pool: Pool,
-    pub(crate) ledger: Mutex<Ledger>,
+    pub(crate) allocations: Mutex<Allocations>,
 }
 
 /// Who has what. Only set-up and tear-down look here.
-pub(crate) struct Ledger {
+pub(crate) struct Allocations {
     pub rings: Granules,
     pub tables: Granules,
     pub tenants: [Option<Tenant>; MAX_LEASES],
 }
 
-// SAFETY: the ledger's pointers are to the arena's memory, and to values that are `Send`.
-unsafe impl Send for Ledger {}
+// SAFETY: its pointers are to the arena's memory, and to values that are `Send`.
+unsafe impl Send for Allocations {}
 
 impl Arena {
     /// Divides two regions as `layout` says. Gives `None` if either is too short.
@@ -130,12 +130,12 @@ impl Arena {
             free: NonNull::slice_from_raw_parts(free, words),
         };
         pool.give_back((0..pool.capacity).map(|index| index * pool.stride));
-        let ledger = Ledger {
+        let allocations = Allocations {
             rings: Granules { start: rings, size: Region::ALIGN, owners: ring_owners },
             tables: Granules { start: private.start, size: TABLE_ALIGN, owners: table_owners },
             tenants: [const { None }; MAX_LEASES],
         };
-        Some(Self { region: dma, pool, ledger: Mutex::new(ledger) })
+        Some(Self { region: dma, pool, allocations: Mutex::new(allocations) })
     }
 
     /// The memory that devices are given.
@@ -150,6 +150,6 @@ impl Arena {
 
     /// Whether a lease has not ended, so that a device may still be using the memory.
     pub fn is_leased(&self) -> bool {
-        self.ledger.lock().tenants.iter().any(Option::is_some)
+        self.allocations.lock().tenants.iter().any(Option::is_some)
     }
 }

@@ -19,6 +19,7 @@ const RESERVED: usize = 16;
 ///
 /// It derefs to its bytes. Sending it moves it to the device, so nothing can touch a posted buffer.
 /// Dropping it, on any thread, returns the buffer to its arena; freeing it through a queue is faster.
+#[doc(alias("mbuf", "packet"))]
 pub struct Frame<'m> {
     pool: &'m Pool,
     // Invariant: `start..start + len` lies in one buffer of `pool`, which this frame owns, and

@@ -41,7 +41,7 @@ pub struct Lease<'m> {
 impl<'m> Lease<'m> {
     /// Starts a lease.
     pub fn new(arena: &'m Arena) -> Result<Self, Exhausted> {
-        let tenants = &mut arena.ledger.lock().tenants;
+        let tenants = &mut arena.allocations.lock().tenants;
         let index = tenants.iter().position(Option::is_none).ok_or(Exhausted::Ports)?;
         tenants[index] = Some(Tenant::default());
         Ok(Self { arena, index, base: Iova(0), is_abandoned: false })
@@ -69,7 +69,7 @@ impl<'m> Lease<'m> {
 
     /// Declares how many frames the port can hold, and fails if the pool cannot serve every port.
     pub fn reserve_frames(&self, frames: usize) -> Result<(), Exhausted> {
-        let tenants = &mut self.arena.ledger.lock().tenants;
+        let tenants = &mut self.arena.allocations.lock().tenants;
         let minimum = frames + tenants.iter().flatten().map(|tenant| tenant.frames).sum::<usize>();
         let capacity = self.pool().capacity();
         if minimum > capacity {
@@ -81,7 +81,7 @@ impl<'m> Lease<'m> {
 
     /// Takes zeroed, page-aligned memory that the device can reach.
     pub fn block(&self, len: usize) -> Result<Block<'m>, Exhausted> {
-        let start = self.arena.ledger.lock().rings.allocate(len, self.owner());
+        let start = self.arena.allocations.lock().rings.allocate(len, self.owner());
         let start = start.ok_or(Exhausted::Room(len))?;
         let offset = start.addr().get() - self.region().start.addr().get();
         // SAFETY: the `len` bytes at `start` are this lease's alone until it ends.
@@ -145,10 +145,10 @@ impl<'m> Lease<'m> {
             }
         }
         if !self.is_abandoned {
-            let mut ledger = self.arena.ledger.lock();
-            ledger.rings.free(self.owner());
-            ledger.tables.free(self.owner());
-            ledger.tenants[self.index] = None;
+            let mut allocations = self.arena.allocations.lock();
+            allocations.rings.free(self.owner());
+            allocations.tables.free(self.owner());
+            allocations.tenants[self.index] = None;
         }
     }
 
@@ -159,11 +159,11 @@ impl<'m> Lease<'m> {
 
     // These two are not generic, so that each placed type does not get its own copy of the lock.
     fn allocate_bytes(&self, len: usize) -> Result<NonNull<u8>, Exhausted> {
-        self.arena.ledger.lock().tables.allocate(len, self.owner()).ok_or(Exhausted::Room(len))
+        self.arena.allocations.lock().tables.allocate(len, self.owner()).ok_or(Exhausted::Room(len))
     }
 
     fn swap_newest(&self, newest: Option<NonNull<Finalizer>>) -> Option<NonNull<Finalizer>> {
-        let tenants = &mut self.arena.ledger.lock().tenants;
+        let tenants = &mut self.arena.allocations.lock().tenants;
         core::mem::replace(&mut tenants[self.index].get_or_insert_default().newest, newest)
     }
 

@@ -81,6 +81,7 @@ impl Origin {
 }
 
 /// A finished operation, with the buffer that it was posted with.
+#[doc(alias("CQE", "wc"))]
 #[derive(Debug)]
 pub struct Completion<'m> {
     pub(crate) buffer: UserBuffer<'m>,

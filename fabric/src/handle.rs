@@ -35,10 +35,12 @@ macro_rules! handles {
 
 handles! {
     /// Something to receive on, with an address of its own.
+    #[doc(alias = "QP")]
     Endpoint;
     /// A count of the operations that have succeeded, and of those that have failed.
     Counter;
     /// Memory that has been registered, for peers to reach or for a multi-receive to fill.
+    #[doc(alias = "MR")]
     Region;
 }
 
@@ -63,6 +65,7 @@ impl Endpoint {
 /// The peer that `insert` gives for a server reaches whichever process has the address. The peer of a
 /// received message or of an event names the life or the connection that it came from, and operations
 /// on it fail once that has ended. If the address was inserted, the two compare equal all the same.
+#[doc(alias("fi_addr_t", "ucp_ep"))]
 #[derive(Clone, Copy, Debug)]
 pub struct Peer(
     /// A key of the table of peers, whose indices have 16 bits. The next 16 are the stamp.

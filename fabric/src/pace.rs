@@ -60,15 +60,18 @@ impl Pace {
 
     /// Starts a poll that has read the clock.
     pub fn due(&mut self, now: Instant, is_hot: bool) -> Due {
-        let gap = now - mem::replace(&mut self.now, now);
+        let last = mem::replace(&mut self.now, now);
         if mem::take(&mut self.is_stirred) {
             self.busy_until = now + BUSY_FOR;
         }
         let (is_busy, is_late) =
-            (now < self.busy_until, mem::take(&mut self.is_hastened) || gap >= LOOK_EVERY);
+            (now < self.busy_until, mem::take(&mut self.is_hastened) || now >= last + LOOK_EVERY);
         let most = if is_busy { BUSY_STRIDE } else { STRIDE };
-        self.stride =
-            if gap < NETWORK_EVERY { (2 * self.stride + 1).min(most) } else { self.stride / 4 };
+        self.stride = if now < last + NETWORK_EVERY {
+            (2 * self.stride + 1).min(most)
+        } else {
+            self.stride / 4
+        };
         self.left = if is_hot { self.stride } else { 0 };
         let ripe = |due: &mut Instant, every| {
             (is_late || now >= *due).then(|| *due = now + every).is_some()

@@ -43,11 +43,11 @@ pub trait Polled: Send + 'static {
 
 /// A worker behind its lock.
 pub struct Progress<T: Polled> {
-    shared: Arc<Shared<T>>,
+    shared: Arc<Inner<T>>,
     thread: Option<ProgressThread>,
 }
 
-struct Shared<T: Polled> {
+struct Inner<T: Polled> {
     lock: BiasedLock<Locked<T>>,
     /// A copy of [`Polled::polls`], which the progress thread reads without the lock.
     polls: AtomicU32,
@@ -63,20 +63,20 @@ struct Locked<T: Polled> {
 /// The worker, for as long as this is kept.
 pub struct Guard<'a, T: Polled> {
     locked: lock::Guard<'a, Locked<T>>,
-    shared: &'a Shared<T>,
+    shared: &'a Inner<T>,
 }
 
 impl<T: Polled> Progress<T> {
     /// Shares `state`, which is polled only by those who lock it.
     pub fn new(state: T) -> Self {
-        Self { shared: Shared::new(state, None), thread: None }
+        Self { shared: Inner::new(state, None), thread: None }
     }
 
     /// Shares `state`, and starts a thread that stands in once the application has not polled for
     /// `interval`. The thread sleeps on `descriptor`, which is the worker's.
     pub fn start(state: T, descriptor: Option<OwnedFd>, interval: Duration) -> io::Result<Self> {
         let signals = Arc::new(Signals::new()?);
-        let shared = Shared::new(state, Some(signals.clone()));
+        let shared = Inner::new(state, Some(signals.clone()));
         let thread = ProgressThread::start(shared.clone(), signals, descriptor, interval)?;
         Ok(Self { shared, thread: Some(thread) })
     }
@@ -101,7 +101,7 @@ impl<T: Polled> Progress<T> {
     pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
         #[cold]
         #[inline(never)]
-        fn with_mutex<T: Polled, R>(shared: &Shared<T>, work: impl FnOnce(&mut T) -> R) -> R {
+        fn with_mutex<T: Polled, R>(shared: &Inner<T>, work: impl FnOnce(&mut T) -> R) -> R {
             work(&mut shared.lock())
         }
         match self.shared.enter() {
@@ -135,7 +135,7 @@ impl<T: Polled> Progress<T> {
     }
 }
 
-impl<T: Polled> Shared<T> {
+impl<T: Polled> Inner<T> {
     fn new(state: T, signals: Option<Arc<Signals>>) -> Arc<Self> {
         let lock = BiasedLock::new(Locked { state, waiters: Vec::new() });
         Arc::new(Self { lock, polls: AtomicU32::new(0), signals })
@@ -177,7 +177,7 @@ impl<T: Polled> Guard<'_, T> {
 
 impl<T: Polled> Locked<T> {
     #[inline(never)]
-    fn wake_waiters(&mut self, shared: &Shared<T>) {
+    fn wake_waiters(&mut self, shared: &Inner<T>) {
         let met = self.waiters.extract_if(.., |it| self.state.is_met(it.0));
         met.for_each(|(_, alarm)| alarm.sound());
         shared.signals.iter().for_each(|it| it.set_has_waiters(!self.waiters.is_empty()));

@@ -14,7 +14,7 @@ use std::{io, mem, panic, process};
 use barewire_hal_linux::{at_exit, without_signals};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::{Bell, Polled, Shared};
+use crate::{Bell, Inner, Polled};
 
 /// How long an exit waits for a progress thread to get its lock.
 const FLUSH_STARTS_IN: Duration = Duration::from_secs(1);
@@ -78,7 +78,7 @@ pub struct ProgressThread {
 
 impl ProgressThread {
     pub fn start<T: Polled>(
-        shared: Arc<Shared<T>>,
+        shared: Arc<Inner<T>>,
         signals: Arc<Signals>,
         port: Option<OwnedFd>,
         interval: Duration,
@@ -111,7 +111,7 @@ impl Drop for ProgressThread {
 }
 
 fn run<T: Polled>(
-    shared: &Shared<T>,
+    shared: &Inner<T>,
     signals: &Signals,
     port: Option<BorrowedFd<'_>>,
     interval: Duration,
@@ -136,7 +136,7 @@ fn run<T: Polled>(
 }
 
 /// Polls, and sleeps in between, until the application is back.
-fn stand_in<T: Polled>(shared: &Shared<T>, signals: &Signals, port: Option<BorrowedFd<'_>>) {
+fn stand_in<T: Polled>(shared: &Inner<T>, signals: &Signals, port: Option<BorrowedFd<'_>>) {
     loop {
         let mut state = shared.visit();
         signals.is_on_duty.store(true, SeqCst);

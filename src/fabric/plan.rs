@@ -90,10 +90,10 @@ impl WorkerPlan {
         regions;
         /// Connection events that have not been read: 64 (4). More wait at their senders.
         events;
-        /// Packets that are unacknowledged, to all peers together: 4096 (64).
+        /// Packets that are unacknowledged, to all peers together: 4096 (64). One peer may have half.
         packets_in_flight;
-        /// The bytes of packets that arrive before their turn, which also bounds what peers may have in
-        /// flight to us: 2 MiB (24 KiB).
+        /// The bytes of packets that arrive before their turn, of which peers may have a third in flight to
+        /// us: 2 MiB (24 KiB).
         reorder_bytes;
     }
 

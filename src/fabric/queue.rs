@@ -26,6 +26,7 @@ use super::Completion;
 /// assert_eq!((done.context(), done.result()), (1, Ok(())));
 /// # Ok::<(), barewire::Error>(())
 /// ```
+#[doc(alias("CQ"))]
 pub struct CompletionQueue<'m> {
     pub(super) inner: barewire_fabric::CompletionQueue<'m>,
     /// Keeps the entries' memory, in case the worker is dropped first.

@@ -18,7 +18,7 @@ pub(super) const NAP: Duration = Duration::from_millis(1);
 /// Endpoints on one queue of a port, and everything that is posted on them.
 ///
 /// It does nothing unless it is called: [`poll`](Self::poll) it, or wait on it. It can move between
-/// threads; to use more cores, use more workers. Posting and polling never allocate.
+/// threads; to use more cores, use more workers. Its capacities are fixed when it is made.
 ///
 /// Dropping it loses nothing that it has accepted. Sends, writes and atomics that peers have yet to take
 /// are still delivered, until nothing has moved for the [silence limit](super::WorkerPlan::silence_limit).
@@ -44,6 +44,7 @@ pub(super) const NAP: Duration = Duration::from_millis(1);
 /// assert_eq!(worker.next(&mut queue, Duration::from_secs(30))?.unwrap().bytes(), b"hello");
 /// # Ok::<(), barewire::Error>(())
 /// ```
+#[doc(alias("domain", "fid_domain", "ucp_worker"))]
 pub struct Worker<'m> {
     /// [Dropping](super::closing) the worker may move this to another thread.
     pub(super) inner: ManuallyDrop<barewire_fabric::Worker<'m, Backend<'m>, LocalConnector>>,

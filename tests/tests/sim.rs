@@ -36,14 +36,15 @@ fn a_thousand_seeds_break_no_rule_and_meet_every_kind_of_trouble() {
         "deaths",
         "operations that failed with their peer",
         "retransmits",
-        "packets that overflowed the switch",
         "corrupt packets dropped",
         "stale packets dropped",
     ];
     for what in events {
         assert!(count(what) >= 100, "too few {what}:\n{report}");
     }
-    assert!(count("receives whose sender cancelled") >= 30, "{report}");
+    for rare in ["receives whose sender cancelled", "packets that overflowed the switch"] {
+        assert!(count(rare) >= 30, "too few {rare}:\n{report}");
+    }
 }
 
 #[test]

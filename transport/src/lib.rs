@@ -2,8 +2,8 @@
 //!
 //! **Internal to barewire.** Any release may change it: depend on the crate `barewire` instead.
 //!
-//! This crate knows nothing of tags, matching or remote memory. It reads no clock and draws no
-//! random number: both are arguments.
+//! This crate knows nothing of tags, matching or remote memory. Its time comes from its caller
+//! or its network, and its randomness from a seed.
 
 #![no_std]
 #![forbid(unsafe_code)]

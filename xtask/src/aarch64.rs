@@ -14,7 +14,7 @@ const LINKER: Tool = Tool {
 const QEMU: Tool = Tool { program: "qemu-aarch64", package: "qemu-user" };
 
 /// The crates that have code for each processor, and the one that has the suites.
-const PACKAGES: [&str; 4] = ["hal-core", "dma", "queues", "tests"];
+const PACKAGES: [&str; 6] = ["hal-core", "buffers", "wire", "dma", "queues", "tests"];
 /// What to run, and the cases to leave out. Optimising the build would take longer than all of these, and
 /// without that a case of millions of steps takes minutes.
 const RUNS: [(&str, &str, &[&str]); 4] = [

@@ -1,19 +1,19 @@
 //! Totals of a device's own counters, which are narrow, or forget when they are read.
 
-use barewire_firmware_if::intel::statistics::{Counter, MOST};
+use barewire_firmware_if::intel::statistics::{Counter, MAX_COUNTERS};
 
 use super::bar::{Bar, Outcome};
 
 pub(super) struct Statistics {
     counters: &'static [(&'static str, Counter)],
-    totals: [u64; MOST],
+    totals: [u64; MAX_COUNTERS],
     /// The last reading of each counter that wraps.
-    readings: [u32; MOST],
+    readings: [u32; MAX_COUNTERS],
 }
 
 impl Statistics {
     pub fn new(counters: &'static [(&'static str, Counter)]) -> Self {
-        Self { counters, totals: [0; MOST], readings: [0; MOST] }
+        Self { counters, totals: [0; MAX_COUNTERS], readings: [0; MAX_COUNTERS] }
     }
 
     /// Adds what the device has counted since the last call.

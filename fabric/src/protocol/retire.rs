@@ -37,7 +37,7 @@ fn retire_requests(conn: &mut Connection, cx: &mut Services, end: Seq) {
             conn.tx.unfinished += 1;
             cancel::withdraw_if_due(conn, cx, id);
         } else {
-            complete(conn, cx, id, None);
+            complete_inline(conn, cx, id, None);
         }
     }
     offering::resume_if_drained(conn, cx);
@@ -113,6 +113,12 @@ pub fn complete_flushes(conn: &mut Connection, cx: &mut Services) {
 /// Frees a request that is in no list, and tells its owner.
 #[inline(never)]
 pub fn complete(conn: &mut Connection, cx: &mut Services, id: TxId, failure: Option<Failure>) {
+    complete_inline(conn, cx, id, failure);
+}
+
+/// [`complete`], for a loop over acknowledged requests.
+#[inline(always)]
+fn complete_inline(conn: &mut Connection, cx: &mut Services, id: TxId, failure: Option<Failure>) {
     let Some(request) = cx.transmits.remove(id) else { return };
     let TxRequest { buffer, context, start, len, flags, owner, .. } = request;
     let failure = failure.or(flags.contains(TxFlags::DENIED).then_some(Failure::Access));

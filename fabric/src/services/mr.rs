@@ -30,6 +30,7 @@ impl Access {
 }
 
 /// A place in a peer's memory.
+#[doc(alias("rkey"))]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct RemoteAddress {
     /// The key of a region.

@@ -3,7 +3,7 @@
 use super::Register;
 
 /// The most counters that a device has.
-pub const MOST: usize = CONTROLLER.len();
+pub const MAX_COUNTERS: usize = CONTROLLER.len();
 
 /// A counter, and how it behaves.
 #[derive(Clone, Copy, Debug)]

@@ -66,7 +66,7 @@ impl Notice {
     }
 
     /// A `HELLO` or a `WELCOME` from `address`, to a peer whose address has `secret`.
-    pub fn greeting(kind: u8, address: SocketAddr, ours: &Credentials, secret: Secret) -> Self {
+    pub fn handshake(kind: u8, address: SocketAddr, ours: &Credentials, secret: Secret) -> Self {
         let ip = match address.ip() {
             IpAddr::V4(ip) => ip.to_ipv6_mapped(),
             IpAddr::V6(ip) => ip,
@@ -78,7 +78,7 @@ impl Notice {
         Self { proof, key: secret.prove(bare.as_bytes()).into(), ..bare }
     }
 
-    /// The life of a greeting's sender, unless that is not one that `ours` admit.
+    /// The life of a handshake's sender, unless that is not one that `ours` admit.
     pub fn vet(&self, ours: &Credentials) -> Result<Life, Failure> {
         let bare = Self { proof: 0.into(), key: 0.into(), ..*self };
         if self.proof.get() != ours.job_key.prove(bare.as_bytes()) {

@@ -153,8 +153,8 @@ impl UnixConnector {
     }
 
     /// The `HELLO` or `WELCOME` of the endpoint on `socket`.
-    fn greeting(&self, kind: u8, socket: Socket, secret: Secret) -> Option<Notice> {
-        self.listener(socket).map(|it| Notice::greeting(kind, it.address, &it.credentials, secret))
+    fn handshake(&self, kind: u8, socket: Socket, secret: Secret) -> Option<Notice> {
+        self.listener(socket).map(|it| Notice::handshake(kind, it.address, &it.credentials, secret))
     }
 
     fn take_welcome(
@@ -239,7 +239,7 @@ impl Connector for UnixConnector {
 
     fn call(&mut self, peer: PeerId, route: &Route, secret: Secret) -> Result<bool, Failure> {
         let socket = route.socket();
-        let hello = self.greeting(Notice::HELLO, socket, secret).ok_or(Failure::Refused)?;
+        let hello = self.handshake(Notice::HELLO, socket, secret).ok_or(Failure::Refused)?;
         let line = match Line::connect(route.address()) {
             Ok(line) if line.is_our_users() => line,
             Ok(_) => return Err(Failure::OtherUser),
@@ -287,7 +287,7 @@ impl Connector for UnixConnector {
 
     fn welcome(&mut self, peer: PeerId) -> Option<Memory> {
         let Caller { line, socket } = self.caller.as_ref()?;
-        let welcome = self.greeting(Notice::WELCOME, *socket, Secret::NONE)?;
+        let welcome = self.handshake(Notice::WELCOME, *socket, Secret::NONE)?;
         let made = Memory::create().filter(|(_, file)| {
             self.watch(line, Source::Line(peer)).is_ok()
                 && line.send(&welcome, Some(file.as_fd())).is_ok()

@@ -2,7 +2,7 @@
 //!
 //! A small `program` on the interface picks the port's frames and steers each to the `socket` of
 //! the queue that it arrived on. The kernel is treated as any other device: buffers go to it and
-//! come back through `loans`, which believes no address that it did not lend.
+//! come back through `posted`, which believes no address that it did not lend.
 
 mod assembler;
 mod bell;
@@ -11,10 +11,10 @@ mod device;
 mod error;
 mod fallback;
 mod interface;
-mod loans;
 mod membership;
 mod netlink;
 mod plan;
+mod posted;
 mod program;
 mod ring;
 mod rx;
@@ -38,9 +38,9 @@ use self::bell::Bell;
 use self::device::Xdp;
 pub use self::error::Error;
 use self::interface::Interface;
-use self::loans::Loans;
 use self::membership::Memberships;
 use self::plan::Plan;
+use self::posted::Posted;
 use self::program::Claim;
 use self::rx::Rx;
 use self::socket::{Socket, Umem};
@@ -135,9 +135,9 @@ fn start<'m>(
         let bell = Bell::new(socket.as_fd(), zero_copy, plan.queues);
         let bell = bell.map_err(Error::at("making an eventfd"))?;
         let bell = &*lease.place(bell).map_err(SetupError::from)?;
-        let loans = |size| Loans::new(lease, size).map_err(SetupError::from);
-        let rx = Rx::new(rings.fill, rings.rx, loans(buffers)?, bell, plan.mtu, open_checksums);
-        let tx = Tx::new(rings.tx, rings.completion, loans(plan.ring)?, bell);
+        let posted = |size| Posted::new(lease, size).map_err(SetupError::from);
+        let rx = Rx::new(rings.fill, rings.rx, posted(buffers)?, bell, plan.mtu, open_checksums);
+        let tx = Tx::new(rings.tx, rings.completion, posted(plan.ring)?, bell);
         queues.push(QueuePair::place(lease, rx, tx)?);
         bells.push(bell);
     }

@@ -9,7 +9,7 @@ use barewire_wire::checksum::segment as offload;
 use barewire_wire::ethernet::{HEADER_LEN, longest_frame};
 
 use super::bell::Bell;
-use super::loans::Loans;
+use super::posted::Posted;
 use super::ring::{Descriptor, Ring};
 
 /// Buffers go back in batches, so that the kernel's copy of the producer's line is seldom stale.
@@ -22,7 +22,7 @@ const REST: Duration = Duration::from_micros(2);
 pub(super) struct Rx<'m> {
     fill: Ring<u64>,
     frames: Ring<Descriptor>,
-    loans: Loans<'m>,
+    posted: Posted<'m>,
     bell: &'m Bell,
     longest: usize,
     /// How many buffers go back at a time: a power of two.
@@ -38,17 +38,17 @@ impl<'m> Rx<'m> {
     pub fn new(
         fill: Ring<u64>,
         frames: Ring<Descriptor>,
-        loans: Loans<'m>,
+        posted: Posted<'m>,
         bell: &'m Bell,
         mtu: u16,
         open_checksums: bool,
     ) -> Self {
         let longest = longest_frame(mtu);
-        let batch = BATCH.min(1 << (loans.capacity() / 2).max(1).ilog2());
+        let batch = BATCH.min(1 << (posted.capacity() / 2).max(1).ilog2());
         Self {
             fill,
             frames,
-            loans,
+            posted,
             bell,
             longest,
             batch,
@@ -69,7 +69,7 @@ impl<'m> Rx<'m> {
     #[inline(always)]
     fn claim(&mut self, entry: Descriptor) -> Result<Frame<'m>, Fault> {
         // SAFETY: the entry is from the receive ring.
-        let frame = unsafe { self.loans.take(entry.address, entry.len) }?;
+        let frame = unsafe { self.posted.take(entry.address, entry.len) }?;
         self.frames.advance();
         Ok(frame)
     }
@@ -138,7 +138,7 @@ impl<'m> RxQueue<'m> for Rx<'m> {
         let (before, waiting) = (burst.len(), self.frames.waiting());
         if waiting == 0 {
             return Ok(());
-        } else if waiting > self.loans.count() {
+        } else if waiting > self.posted.count() {
             return Err(Fault::BadCount(waiting as u32));
         }
         let taken = if self.partial.is_none() { self.take_plain(burst, waiting) } else { 0 };
@@ -156,17 +156,17 @@ impl<'m> RxQueue<'m> for Rx<'m> {
     }
 
     unsafe fn refill(&mut self, cache: &mut Cache<'m>) -> bool {
-        let size = self.loans.capacity();
-        let (room, batch) = (size - self.loans.count(), self.batch);
+        let size = self.posted.capacity();
+        let (room, batch) = (size - self.posted.count(), self.batch);
         if room >= batch {
             for buffer in cache.take(room & !(batch - 1)) {
                 // SAFETY: the caller says that the cache is of the ring's pool.
-                self.fill.push(unsafe { self.loans.lend(buffer) });
+                self.fill.push(unsafe { self.posted.lend(buffer) });
             }
             self.fill.publish();
         }
         self.wake_driver();
-        self.loans.count() >= size / 4 || !cache.is_dry()
+        self.posted.count() >= size / 4 || !cache.is_dry()
     }
 
     fn interrupt(&self) -> Option<&'m dyn Interrupt> {
@@ -187,6 +187,6 @@ impl<'m> RxQueue<'m> for Rx<'m> {
     unsafe fn reset(&mut self, cache: &mut Cache<'m>) {
         self.partial = None;
         // SAFETY: the caller's promise.
-        unsafe { self.loans.recall(cache) }
+        unsafe { self.posted.recall(cache) }
     }
 }

@@ -8,7 +8,7 @@ use barewire_port::{Fault, TxQueue};
 use rustix::io::Errno;
 
 use super::bell::Bell;
-use super::loans::Loans;
+use super::posted::Posted;
 use super::ring::{Descriptor, Ring};
 use super::socket::{CHUNK, KERNEL_HEADROOM};
 
@@ -18,7 +18,7 @@ const KERNEL_BATCH: usize = 32;
 pub(super) struct Tx<'m> {
     frames: Ring<Descriptor>,
     completions: Ring<u64>,
-    loans: Loans<'m>,
+    posted: Posted<'m>,
     bell: &'m Bell,
     /// Descriptors that are not yet complete. They never outnumber a ring, so neither can overflow.
     pieces: usize,
@@ -46,10 +46,10 @@ impl<'m> Tx<'m> {
     pub fn new(
         frames: Ring<Descriptor>,
         completions: Ring<u64>,
-        loans: Loans<'m>,
+        posted: Posted<'m>,
         bell: &'m Bell,
     ) -> Self {
-        Self { frames, completions, loans, bell, pieces: 0 }
+        Self { frames, completions, posted, bell, pieces: 0 }
     }
 
     #[inline(always)]
@@ -78,7 +78,7 @@ impl<'m> Tx<'m> {
         for frame in burst.take_front(count) {
             let len = frame.len();
             // SAFETY: the caller says that the frames are of the ring's pool.
-            let mut at = unsafe { self.loans.post(frame) } as usize;
+            let mut at = unsafe { self.posted.post(frame) } as usize;
             let end = at + len;
             while at < end {
                 let next = (at + 1).next_multiple_of(CHUNK).min(end);
@@ -120,7 +120,7 @@ impl<'m> Tx<'m> {
         self.pieces = self.pieces.checked_sub(waiting).ok_or(Fault::BadCount(waiting as u32))?;
         for _ in 0..waiting {
             // SAFETY: the address is from the completion ring.
-            unsafe { self.loans.complete(self.completions.peek(), cache) }?;
+            unsafe { self.posted.complete(self.completions.peek(), cache) }?;
             self.completions.advance();
         }
         self.completions.publish();
@@ -134,7 +134,7 @@ impl<'m> TxQueue<'m> for Tx<'m> {
             for frame in burst.take_front(self.room()) {
                 let len = frame.len();
                 // SAFETY: the caller says that the frames are of the ring's pool.
-                let address = unsafe { self.loans.post(frame) };
+                let address = unsafe { self.posted.post(frame) };
                 self.push(address, len, 0);
             }
         } else {
@@ -155,12 +155,12 @@ impl<'m> TxQueue<'m> for Tx<'m> {
     }
 
     fn in_flight(&self) -> usize {
-        self.loans.count()
+        self.posted.count()
     }
 
     unsafe fn reset(&mut self, cache: &mut Cache<'m>) {
         self.pieces = 0;
         // SAFETY: the caller's promise.
-        unsafe { self.loans.recall(cache) }
+        unsafe { self.posted.recall(cache) }
     }
 }

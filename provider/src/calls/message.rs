@@ -33,21 +33,21 @@ unsafe fn transmit(
     ep: &Ep,
     list: *const iovec,
     count: usize,
-    it: Envelope,
+    envelope: Envelope,
     context: Context,
     flags: u64,
 ) -> Status {
     // SAFETY: the caller's promise.
     guard(|| unsafe {
-        let (action, memory) = (Action::Send { tag: it.tag }, memory(list, count, flags)?);
-        let flags = flags | it.data.map_or(0, |_| FI_REMOTE_CQ_DATA);
+        let (action, memory) = (Action::Send { tag: envelope.tag }, memory(list, count, flags)?);
+        let flags = flags | envelope.data.map_or(0, |_| FI_REMOTE_CQ_DATA);
         submit(
             ep,
             TxRequest {
                 action,
                 memory,
-                to: it.to,
-                data: it.data.unwrap_or(0),
+                to: envelope.to,
+                data: envelope.data.unwrap_or(0),
                 context: Some(context),
                 flags,
             },
@@ -61,18 +61,24 @@ unsafe fn transmit(
 ///
 /// `start` has `len` bytes, which are the send's until it completes.
 #[inline(always)]
-unsafe fn send_one(ep: &Ep, start: *mut u8, len: usize, it: Envelope, context: Context) -> Status {
+unsafe fn send_one(
+    ep: &Ep,
+    start: *mut u8,
+    len: usize,
+    envelope: Envelope,
+    context: Context,
+) -> Status {
     let flags = ep.transmit_flags();
     // SAFETY: the caller's promise.
     unsafe {
         let Some(bits) = contexts::pack(context).filter(|_| flags & !USUAL_FLAGS == 0) else {
-            return transmit(ep, &one(start, len), 1, it, context, flags);
+            return transmit(ep, &one(start, len), 1, envelope, context, flags);
         };
         guard(move || {
             let (buffer, is_picked) = (buffer(start, len)?, flags & FI_COMPLETION != 0);
             ep.core.with(
                 #[inline(always)]
-                move |state| state.send(ep.index, buffer, it, (bits, is_picked)),
+                move |state| state.send(ep.index, buffer, envelope, (bits, is_picked)),
             )
         })
     }
@@ -82,12 +88,12 @@ unsafe fn send_one(ep: &Ep, start: *mut u8, len: usize, it: Envelope, context: C
 ///
 /// `start` has `len` bytes.
 #[inline(always)]
-unsafe fn copy(ep: &Ep, start: *const u8, len: usize, it: Envelope) -> Result {
+unsafe fn copy(ep: &Ep, start: *const u8, len: usize, envelope: Envelope) -> Result {
     // SAFETY: the caller's promise.
     let bytes = unsafe { c::array(start, len) }?;
     ep.core.with(
         #[inline(always)]
-        |state| state.inject(ep.index, bytes, it),
+        |state| state.inject(ep.index, bytes, envelope),
     )
 }
 

@@ -18,11 +18,11 @@ pub struct AddressVector {
     entries: Vec<Option<(Address, usize)>>,
     indices: HashMap<Address, usize>,
     vacant: BTreeSet<usize>,
-    shared: Option<Shared>,
+    shared: Option<NamedFile>,
 }
 
 /// The file has each address in turn. It only grows, so that what a reader has seen stays true.
-struct Shared {
+struct NamedFile {
     file: File,
     /// Only the writer has one.
     publisher: Option<Publisher>,
@@ -33,9 +33,9 @@ impl AddressVector {
     pub fn shared(name: &str, writes: bool) -> Result<Self> {
         let shared = Some(if writes {
             let (file, publisher) = Publisher::start(name)?;
-            Shared { file, publisher: Some(publisher) }
+            NamedFile { file, publisher: Some(publisher) }
         } else {
-            Shared { file: publisher::subscribe(name)?, publisher: None }
+            NamedFile { file: publisher::subscribe(name)?, publisher: None }
         });
         let mut av = Self { shared, ..Self::default() };
         av.catch_up();
@@ -46,7 +46,7 @@ impl AddressVector {
     pub fn insert(&mut self, address: Address) -> Result<fi_addr_t> {
         let is_whole = !address.ip().is_unspecified() && address.service() != 0;
         require!(is_whole, EINVAL, "{address} lacks a host or a service");
-        if let Some(Shared { file, publisher }) = &self.shared {
+        if let Some(NamedFile { file, publisher }) = &self.shared {
             require!(publisher.is_some(), EACCES, "the address vector was opened with FI_READ");
             let index = self.indices.get(&address).copied();
             if index.is_none() || secret_of(address) != 0 {
@@ -100,7 +100,7 @@ impl AddressVector {
     /// Reads what the writer has added.
     fn catch_up(&mut self) {
         let mut bytes = [0; Address::BYTES];
-        while let Some(Shared { file, .. }) = &self.shared
+        while let Some(NamedFile { file, .. }) = &self.shared
             && file.read_exact_at(&mut bytes, (self.entries.len() * Address::BYTES) as u64).is_ok()
             && let Ok(address) = Address::from_bytes(&bytes)
             && !self.indices.contains_key(&address)

@@ -14,9 +14,9 @@ use crate::settings;
 use crate::status::{Errno, Result};
 
 /// A worker that is shared, with its port and the fabric that it is kept for.
-struct Shared(PortSpec, Option<usize>, Weak<DomainCore>);
+struct Entry(PortSpec, Option<usize>, Weak<DomainCore>);
 
-static SHARED: Mutex<Vec<Shared>> = Mutex::new(Vec::new());
+static SHARED: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
 
 /// Why a port did not open.
 pub struct Failed {
@@ -70,7 +70,7 @@ pub fn open(info: &Info, fabric: Option<usize>) -> Result<Arc<DomainCore>> {
         match DomainCore::new(place, settings).map(Arc::new) {
             Ok(core) => {
                 if place.is_exclusive() || fabric.is_some() {
-                    shared.push(Shared(place.spec.clone(), owner(place), Arc::downgrade(&core)));
+                    shared.push(Entry(place.spec.clone(), owner(place), Arc::downgrade(&core)));
                 }
                 return Ok(core);
             }

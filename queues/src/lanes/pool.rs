@@ -102,7 +102,7 @@ impl<M: Mapping> Lanes<M> {
         let len = wanted.min(block_len - pool.filled);
         // SAFETY: the bytes end with the block, and `self` is borrowed for as long as they are.
         let room = unsafe { VolatileSliceMut::from_raw(pool.start.add(pool.offset()), len) };
-        Some(if len >= Bypass::LEAST { pool.bypass.begin(room) } else { room })
+        Some(if len >= Bypass::MIN_LEN { pool.bypass.begin(room) } else { room })
     }
 
     /// A user from long ago may seem to be unacknowledged, but only until the lane has moved on.
@@ -117,7 +117,7 @@ impl<M: Mapping> Lanes<M> {
         pool.users[pool.block][lane] = position;
         pool.filled =
             (pool.filled + len.min(pool.block_len).next_multiple_of(LINE)).min(pool.block_len);
-        if len >= Bypass::LEAST {
+        if len >= Bypass::MIN_LEN {
             pool.bypass.end(len);
         }
         self.put_stamp(lane, (len, place), 1, is_awaited);

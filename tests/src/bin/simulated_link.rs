@@ -6,7 +6,7 @@ use barewire_tests::sim::cluster::{incast, lone_share, path, share_beside_cubic,
 use barewire_tests::sim::net::Links;
 
 const USAGE: &str = "usage: simulated_link SEED loss|incast|fairness
-       simulated_link SEED alone|cubic MEGABITS RTT_MICROSECONDS BUFFER_OVER_PATH ROUND_TRIPS";
+       simulated_link SEED alone|cubic|rack MEGABITS RTT_MICROSECONDS BUFFER_OVER_PATH ROUND_TRIPS";
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -21,6 +21,8 @@ fn main() {
         Some("fairness") => crowd().1,
         Some("alone") => lone_share(seed, links(), number(5) as u32),
         Some("cubic") => share_beside_cubic(seed, links(), number(5) as u32),
+        // The senders' cables are no faster than the receiver's.
+        Some("rack") => share_beside_cubic(seed, Links { speedup: 1, ..links() }, number(5) as u32),
         _ => panic!("{USAGE}"),
     };
     println!("{figure}");

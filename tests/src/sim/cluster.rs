@@ -16,6 +16,9 @@ const SERVICE: u16 = 7000;
 /// The time from one poll of a node to its next, at the least.
 const POLL: Duration = Duration::from_micros(1);
 
+/// How much a sender on a [`path`] jitters, in the times that a packet takes.
+const JITTER_PACKETS: u64 = 4;
+
 /// Where node `number` is.
 pub fn address(number: usize) -> SocketAddr {
     (Ipv4Addr::from(0x0a00_0001 + number as u32), SERVICE).into()
@@ -201,12 +204,13 @@ pub fn incast(seed: u64, links: Links, senders: usize) -> (f64, f64) {
     (sum / links.bits_per_second as f64, sum * sum / (senders as f64 * squares))
 }
 
-/// A path of `megabits` a second and a round trip of `rtt`, whose switch holds `buffer` times what the
+/// A bottleneck of `megabits` a second and a round trip of `rtt`, whose switch holds `buffer` times what the
 /// path itself does.
 pub fn path(megabits: u64, rtt: Duration, buffer: f64) -> Links {
     let bytes = megabits as f64 * 1e6 / 8.0 * rtt.as_secs_f64();
     let (bits_per_second, switch_buffer) = (megabits * 1_000_000, (bytes * buffer) as usize);
-    Links { bits_per_second, delay: rtt / 2, switch_buffer, ..Links::default() }
+    let jitter = Duration::from_nanos(JITTER_PACKETS * 1500 * 8000 / megabits);
+    Links { bits_per_second, speedup: 4, delay: rtt / 2, jitter, switch_buffer, ..Links::default() }
 }
 
 /// `count` nodes that have the memory for the largest window.

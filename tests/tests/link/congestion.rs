@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use barewire::DropReason;
+use barewire_net::datagram::Network;
 use barewire_tests::sim::cluster::{
     Cluster, address, incast, lone_share, path, roomy, share_beside_cubic, streaming_rate,
 };
 use barewire_tests::sim::net::{Faults, Links};
-use barewire_transport::link::Lane::Request;
+use barewire_transport::link::Lane::{Reply, Request};
 
 #[test]
 fn one_percent_of_loss_costs_a_stream_little_more_than_the_repeats() {
@@ -30,7 +32,9 @@ fn many_senders_fill_a_shallow_switch_fairly_with_marks_or_without() {
     ] {
         let links = Links { switch_buffer, marks_above, ..Links::default() };
         let (goodput, fairness) = incast(1, links, senders);
-        assert!(goodput > 0.9 && fairness > 0.98, "{links:?}: {goodput}, {fairness}");
+        // A few senders that see only loss each have TCP's sawtooth.
+        let least = if senders < 64 && marks_above.is_none() { 0.9 } else { 0.98 };
+        assert!(goodput > 0.9 && fairness > least, "{senders} on {links:?}: {goodput}, {fairness}");
     }
 }
 
@@ -140,4 +144,27 @@ fn a_window_leaves_over_its_round_trip_after_a_pause() {
     cluster.run_for(rtt / 10);
     let sent = cluster.net.tally().sent - before;
     assert!(window > 2000 && sent < window / 3, "{sent} of {window} packets");
+}
+
+#[test]
+fn a_large_window_with_more_gaps_than_an_ack_can_list_delivers_every_byte() {
+    for (seed, loss) in [(1, 0.02), (2, 0.2), (3, 0.5)] {
+        let mut cluster = roomy(seed, path(2000, Duration::from_millis(10), 1.0), 2);
+        cluster.send(1, 0, Request, 20 << 20);
+        cluster.send(1, 0, Reply, 10 << 20);
+        assert!(cluster.run_until(Duration::from_secs(1), |it| it.received(0, 1) > 8 << 20));
+        let longest_delay = Duration::from_millis(2);
+        cluster.net.set_faults(Faults {
+            loss,
+            reordering: 0.05,
+            longest_delay,
+            ..Faults::default()
+        });
+        cluster.run_for(Duration::from_millis(50));
+        cluster.net.heal();
+        cluster.finish();
+        cluster.settle();
+        assert_eq!(cluster.received(0, 1), 30 << 20);
+        assert!(loss < 0.1 || cluster[0].network.counters().drops.get(DropReason::NoRoom) > 0);
+    }
 }

@@ -83,8 +83,6 @@ pub(super) struct Clock {
     told: Instant,
     /// Our own time, in nanoseconds.
     nanos: u64,
-    /// How far that moved last.
-    step: u64,
     /// In nanoseconds.
     silence_limit: u64,
     /// The longest wait between two probes.
@@ -95,7 +93,7 @@ impl Clock {
     pub fn new(silence_limit: Duration) -> Self {
         let silence_limit = (Instant(0) + silence_limit).0.max(MIN_PROBES << BEAT_BITS);
         let mut clock =
-            Self { told: Instant(0), nanos: 0, step: 0, silence_limit, longest_wait: Span::ZERO };
+            Self { told: Instant(0), nanos: 0, silence_limit, longest_wait: Span::ZERO };
         clock.spread_probes(1);
         clock
     }
@@ -111,19 +109,13 @@ impl Clock {
     pub fn advance(&mut self, now: Instant) {
         // A caller that sleeps until our deadline is back within the longest wait.
         let most = u64::from(self.longest_wait.0) << (TICK_BITS + 1);
-        self.step = now.0.saturating_sub(self.told.0).min(most);
-        self.nanos += self.step;
+        self.nanos += now.0.saturating_sub(self.told.0).min(most);
         self.told = self.told.max(now);
     }
 
     #[inline]
     pub fn now(&self) -> Tick {
         Tick((self.nanos >> TICK_BITS) as u32)
-    }
-
-    /// The time between the last poll and this one.
-    pub fn step(&self) -> Span {
-        Span((self.step >> TICK_BITS) as u32)
     }
 
     #[inline]

@@ -119,14 +119,16 @@ impl Session<'_, '_> {
         let limit = window.min(before + burst);
         let outcome = self.fill_flight(limit, network, engine);
         let sent = self.conn.in_flight.saturating_sub(before);
+        let is_left = self.conn.status.contains(Status::BLOCKED) || !self.conn.lost.is_empty();
+        let has_more = is_left && self.conn.in_flight == limit && limit < window;
         if is_paced {
-            self.cx.controllers[usize::from(self.index)].on_sent(sent);
+            self.cx.controllers[usize::from(self.index)].on_sent(sent, has_more);
         }
         if before == 0 && sent > 0 {
             self.restart_probes();
         }
         self.allow_for_burst(sent);
-        if self.conn.in_flight == limit && limit < window {
+        if has_more {
             self.wake();
         }
         outcome

@@ -145,15 +145,19 @@ impl<M: Mapping> Channel<M> {
         let most = if self.is_streaming { FRAGMENTS_A_POLL } else { 1 };
         while count < most
             && bytes < BYTES_A_POLL
-            && self.lanes.read(lane as usize, |fragment| {
-                // An empty one only asks whether we are alive.
-                if !fragment.bytes.is_empty() {
-                    delivery = engine.deliver(peer, lane, fragment.bytes);
-                }
-                bytes += fragment.bytes.len();
-                is_awaited |= fragment.is_awaited;
-                delivery == Delivery::Taken
-            })?
+            && self.lanes.read(
+                lane as usize,
+                #[inline(always)]
+                |fragment| {
+                    // An empty one only asks whether we are alive.
+                    if !fragment.bytes.is_empty() {
+                        delivery = engine.deliver(peer, lane, fragment.bytes);
+                    }
+                    bytes += fragment.bytes.len();
+                    is_awaited |= fragment.is_awaited;
+                    delivery == Delivery::Taken
+                },
+            )?
         {
             count += 1;
         }

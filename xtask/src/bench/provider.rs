@@ -38,7 +38,7 @@ pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
     let path = stage.path().to_string_lossy();
     let ours = [
         ("FI_PROVIDER", "barewire"),
-        ("FI_BAREWIRE_PORT", "udp:127.0.0.1"),
+        ("FI_BAREWIRE_PORT", "udp,ip=127.0.0.1"),
         ("FI_PROVIDER_PATH", &path),
     ];
     for case in cases {

@@ -11,13 +11,14 @@ const SEEDS: u64 = 5;
 
 /// A figure's name, its arguments to `simulated_link`, and what is needed.
 #[rustfmt::skip]
-const FIGURES: [(&str, &str, Goal); 10] = [
+const FIGURES: [(&str, &str, Goal); 11] = [
     ("simulated 1% loss: goodput over loss-free", "loss", Goal::AtLeast(0.9)),
     ("simulated 64-to-1 incast: goodput over link rate", "incast", Goal::AtLeast(0.85)),
     ("simulated 64-to-1 incast: Jain's fairness", "fairness", Goal::AtLeast(0.9)),
     ("simulated 100 Gbit/s, 100 µs: goodput over link rate", "alone 100000 100 1 100", Goal::AtLeast(0.85)),
     ("simulated 10 Gbit/s, 10 ms: goodput over link rate", "alone 10000 10000 1 50", Goal::AtLeast(0.85)),
     ("simulated 25 Gbit/s, 20 µs, a buffer of 4 paths: over CUBIC", "cubic 25000 20 4 5000", FAIR),
+    ("simulated 25 Gbit/s on every cable, the same: over CUBIC", "rack 25000 20 4 5000", FAIR),
     ("simulated 10 Gbit/s, 200 µs, a buffer of 1 path: over CUBIC", "cubic 10000 200 1 2000", FAIR),
     ("simulated 100 Mbit/s, 20 ms, a buffer of 0.1 paths: over CUBIC", "cubic 100 20000 0.1 2000", FAIR),
     ("simulated 100 Mbit/s, 20 ms, a buffer of 1 path: over CUBIC", "cubic 100 20000 1 2000", FAIR),

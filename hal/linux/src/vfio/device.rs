@@ -16,19 +16,19 @@ use vfio_ioctls::{VfioContainer, VfioDevice, VfioError, VfioOps};
 ///
 /// Left alone, that drop looks its group up in sysfs, which panics once the function has been
 /// removed, and then detaches the group, which a forked child must not do. It does neither, and
-/// leaves the descriptor open, unless its `VfioOps` is a `VfioContainer`. So it gets a [`Loan`].
+/// leaves the descriptor open, unless its `VfioOps` is a `VfioContainer`. So it gets a [`ContainerProxy`].
 pub struct Device {
     device: VfioDevice,
     file: Arc<File>,
 }
 
 /// Passes for a container while a device opens, and for nothing afterwards.
-struct Loan {
+struct ContainerProxy {
     container: Arc<VfioContainer>,
     over: AtomicBool,
 }
 
-impl VfioOps for Loan {
+impl VfioOps for ContainerProxy {
     fn as_any(&self) -> &dyn Any {
         if self.over.load(Ordering::Relaxed) { &() } else { &*self.container }
     }
@@ -38,10 +38,10 @@ impl Device {
     /// Opens the function whose sysfs directory is `directory`. Its group stays attached to
     /// `container` until that closes.
     pub fn open(directory: &Path, container: &Arc<VfioContainer>) -> Result<Self, VfioError> {
-        let loan = Arc::new(Loan { container: container.clone(), over: false.into() });
-        let device = VfioDevice::new(directory, loan.clone(), false)?;
-        loan.over.store(true, Ordering::Relaxed);
-        // SAFETY: with the loan over, `device` never closes the descriptor, so `file` is its owner.
+        let proxy = Arc::new(ContainerProxy { container: container.clone(), over: false.into() });
+        let device = VfioDevice::new(directory, proxy.clone(), false)?;
+        proxy.over.store(true, Ordering::Relaxed);
+        // SAFETY: with the proxy over, `device` never closes the descriptor, so `file` is its owner.
         let file = Arc::new(unsafe { File::from_raw_fd(device.as_raw_fd()) });
         Ok(Self { device, file })
     }

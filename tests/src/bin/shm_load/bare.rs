@@ -99,7 +99,7 @@ impl Ring {
             self.await_room(CHUNKS);
             // SAFETY: the chunk's last use has been taken.
             let mut room = unsafe { VolatileSliceMut::from_raw(self.next_chunk(), CHUNK) };
-            let is_long = part.len() * copies >= Bypass::LEAST;
+            let is_long = part.len() * copies >= Bypass::MIN_LEN;
             if is_long {
                 room = self.bypass.begin(room);
             }

@@ -3,10 +3,15 @@ use std::time::Duration;
 /// The hardware, which is the same for every host.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Links {
-    /// The rate of each cable, each way.
+    /// The rate at which the switch sends to each host.
     pub bits_per_second: u64,
+    /// How many times as fast a host sends to the switch.
+    pub speedup: u32,
     /// From host to host, on top of the time that a packet takes at that rate.
     pub delay: Duration,
+    /// A host takes up to this long to send a packet. With none, the phases of two flows decide which of
+    /// them a full switch drops.
+    pub jitter: Duration,
     /// The bytes that the switch holds for each host.
     pub switch_buffer: usize,
     /// The switch marks packets of the reliable protocol that find more bytes than this waiting.
@@ -23,7 +28,9 @@ impl Default for Links {
     fn default() -> Self {
         Self {
             bits_per_second: 25_000_000_000,
+            speedup: 1,
             delay: Duration::from_micros(10),
+            jitter: Duration::ZERO,
             switch_buffer: 16 << 20,
             marks_above: None,
             ring: 512,

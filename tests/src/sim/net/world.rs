@@ -117,15 +117,27 @@ impl World {
         self.time_for(packet.payload.len() + usize::from(HEADERS) + FRAMING)
     }
 
+    /// When a packet that is sent now can start to leave its host.
+    fn ready_at(&mut self) -> Instant {
+        match self.links.jitter.as_nanos() as u64 {
+            0 => self.now,
+            jitter => self.now + Duration::from_nanos(self.random.below(jitter)),
+        }
+    }
+
     pub fn send(&mut self, mut packet: Packet, traffic: Traffic) {
         self.tally.sent += 1;
-        let (from, to, now, time) =
-            (packet.from.ip(), packet.to.ip(), self.now, self.time_on_wire(&packet));
+        let (from, to, now, time) = (
+            packet.from.ip(),
+            packet.to.ip(),
+            self.now,
+            self.time_on_wire(&packet) / self.links.speedup,
+        );
         if from == to {
             return self.inject(packet);
         }
-        let departures = &mut self.machine(from).departures;
-        let leaves = departures.back().map_or(now, |&last| last.max(now)) + time;
+        let (ready, departures) = (self.ready_at(), &mut self.machine(from).departures);
+        let leaves = departures.back().map_or(ready, |&last| last.max(ready)) + time;
         departures.push_back(leaves);
         let pair = (from.min(to), from.max(to));
         if !(self.filter)(&mut packet) || self.cuts.contains(&pair) {
@@ -220,12 +232,10 @@ impl World {
     fn drive_rival(&mut self, news: impl FnOnce(&mut Rival)) {
         let Some((mut rival, to)) = self.rival.take() else { return };
         news(&mut rival);
-        let time = self.time_for(RIVAL_MTU + FRAMING);
+        let time = self.time_for(RIVAL_MTU + FRAMING) / self.links.speedup;
         while rival.sends() {
-            rival.free_at = rival.free_at.max(self.now) + time;
-            // Without some jitter, the flows' phases would decide which of them a full buffer drops.
-            let jitter = Duration::from_nanos(self.random.below(time.as_nanos() as u64));
-            self.schedule(rival.free_at + jitter, Event::RivalAtSwitch(self.now));
+            rival.free_at = rival.free_at.max(self.ready_at()) + time;
+            self.schedule(rival.free_at, Event::RivalAtSwitch(self.now));
         }
         self.rival = Some((rival, to));
     }

@@ -197,6 +197,8 @@ fn links(random: &mut Random, longest_packet: u16) -> Links {
     Links {
         bits_per_second: random.pick(&[1, 25]) * 1_000_000_000,
         delay: Duration::from_micros(random.pick(&[1, 10, 200])),
+        speedup: 1,
+        jitter: Duration::ZERO,
         switch_buffer: random.pick(&[usize::from(longest_packet) + 600, 32 << 10, 16 << 20]),
         marks_above: random.pick(&[None, Some(6 << 10)]),
         ring: random.pick(&[8, 512]),

@@ -20,15 +20,18 @@ use super::wire::SPAN;
 pub(super) const INITIAL_WINDOW: u16 = 16;
 /// The largest, with which a lane still sends through the loss of a packet.
 pub(super) const MAX_WINDOW: u16 = (SPAN / 2) as u16;
+/// A window of no more packets is not paced.
+const UNPACED: u16 = 64;
 /// cwnd is a fixed-point number.
 const PACKET: u32 = 1 << 16;
-/// The least that cwnd gains in a round trip, to keep up with Reno (RFC 9438, 4.3).
+/// The least that cwnd gains in a round trip beside TCP, to keep up with Reno (RFC 9438, 4.3). At other
+/// times it gains a packet.
 const RENO_GAIN: u32 = PACKET / 17 * 9;
 
 /// A loss adds this to the debt, and an arrival takes one off.
 const LOSS_DEBT: u8 = 32;
-/// Loss is sustained above this debt. At a rate of 1%, one loss in some thousands gets there.
-const SUSTAINED: u8 = 4 * LOSS_DEBT;
+/// Loss is sustained above this debt. At a rate of 2%, one loss in some hundreds gets there.
+const SUSTAINED: u8 = 7 * LOSS_DEBT;
 /// How many scattered losses are let pass, once a cut has not stopped them.
 const EXCUSED_LOSSES: u8 = 64;
 
@@ -72,7 +75,7 @@ impl Window {
 
     #[inline]
     pub fn is_paced(&self) -> bool {
-        self.packets > pacer::BURST
+        self.packets > UNPACED
     }
 
     /// Whether a header's `grant` or count of `marks` is news.
@@ -173,7 +176,7 @@ pub(super) struct Controller {
     cwnd: u32,
     /// Below this many packets cwnd doubles each round trip: slow start.
     ssthresh: u16,
-    /// What the path holds of ours with no queue: the last round's rate, times `min_rtt`.
+    /// What the path holds of ours with no queue: the best recent rate, times `min_rtt`.
     pipe: u16,
     min_rtt: Span,
     /// The loss of packets that were sent up to then has been answered.
@@ -184,6 +187,9 @@ pub(super) struct Controller {
     trial: Trial,
     /// For how many rounds in a row a queue has stood.
     standing: u8,
+    /// The last cut was of the kind that a TCP flow beside it would have had: not for marks, nor for
+    /// sustained loss.
+    meets_tcp: bool,
     excused_losses: u8,
     excused_rounds: u8,
 }
@@ -219,11 +225,12 @@ impl Controller {
     /// How many packets of `window` may leave now, or else how long to wait.
     pub fn allowance(&mut self, clock: &Clock, window: &Window) -> Result<u16, Span> {
         let period = Span(self.min_rtt.0 / 5 * 4);
-        self.pacer.allowance((clock.now(), clock.step()), window.packets, period)
+        self.pacer.allowance(clock.now(), window.packets, period)
     }
 
-    pub fn on_sent(&mut self, packets: u16) {
-        self.pacer.spend(packets);
+    /// `packets` have left. With `has_more`, the window had room for others that are waiting.
+    pub fn on_sent(&mut self, packets: u16, has_more: bool) {
+        self.pacer.spend(packets, has_more);
     }
 
     /// `count` packets arrived, `marked` of them with a congestion mark.
@@ -259,7 +266,8 @@ impl Controller {
             PACKET
         } else {
             let shortfall = (self.cubic.window(now) - i64::from(cwnd)).clamp(0, (cwnd / 2).into());
-            (shortfall as u32 * PACKET).max(RENO_GAIN) / u32::from(cwnd)
+            (shortfall as u32 * PACKET).max(if self.meets_tcp { RENO_GAIN } else { PACKET })
+                / u32::from(cwnd)
         };
         self.cwnd = self
             .cwnd
@@ -271,7 +279,7 @@ impl Controller {
     fn end_round(&mut self, is_used: bool, clock: &Clock) {
         let rate = self.round.rate(clock.now());
         let pipe = (u64::from(rate) * u64::from(self.min_rtt.0)) >> Round::RATE_SHIFT;
-        self.pipe = pipe.min(MAX_WINDOW.into()) as u16;
+        self.pipe = (pipe.min(MAX_WINDOW.into()) as u16).max(self.pipe - self.pipe.div_ceil(16));
         let queue = self.round.min_rtt.0 - self.min_rtt.0;
         let stands = is_used && queue > QUEUE_TARGET.0.max(self.min_rtt.0 / 4);
         self.standing = if stands { self.standing.saturating_add(1) } else { 0 };
@@ -295,7 +303,7 @@ impl Controller {
     /// Each mark takes half a packet off, so a round trip of nothing but marks halves cwnd.
     pub fn on_marks(&mut self, count: u32, now: Beat) {
         self.cwnd = self.cwnd.saturating_sub(count * PACKET / 2).max(PACKET);
-        self.ssthresh = self.packets();
+        (self.ssthresh, self.meets_tcp) = (self.packets(), false);
         (self.cubic, self.trial.cause) = (Cubic::new(self.ssthresh, 0, now), Cause::None);
     }
 
@@ -326,7 +334,9 @@ impl Controller {
             self.start_trial(Cause::Loss, sample.rtt.0);
         }
         self.recovery = sample.latest;
-        self.cut(1, now);
+        // One overflow can take several rounds to repair, which must not each count against the path.
+        self.cut(self.long_pipe() / 10 * 7, now);
+        self.meets_tcp = !is_sustained;
     }
 
     /// A packet that seemed lost was only late.
@@ -353,7 +363,7 @@ impl Controller {
     fn cut(&mut self, least: u16, now: Beat) {
         let before = self.packets();
         self.cwnd = (self.cwnd / 10 * 7).max(u32::from(least.clamp(1, before)) * PACKET);
-        self.ssthresh = self.packets();
+        (self.ssthresh, self.meets_tcp) = (self.packets(), true);
         self.cubic = self.cubic.after_cut(before, self.ssthresh, now);
     }
 

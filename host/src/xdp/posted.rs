@@ -10,28 +10,31 @@ use super::socket::CHUNK;
 
 /// The bytes that the kernel has yet to give back, counted from the chunk that they begin in.
 #[derive(Clone, Copy, Default)]
-struct Loan {
+struct Extent {
     slot: u16,
     start: u16,
     end: u16,
 }
 
-pub(super) struct Loans<'m> {
+pub(super) struct Posted<'m> {
     shadow: Shadow<'m>,
     /// One for each chunk of the pool. Most are empty.
-    loans: Box<[Loan]>,
+    extents: Box<[Extent]>,
     /// The shadow's slots. Those from `count` on are vacant.
     slots: Box<[u16]>,
     count: usize,
 }
 
-impl<'m> Loans<'m> {
+impl<'m> Posted<'m> {
     /// A record of up to `size` buffers. The pool's buffers are whole chunks.
     pub fn new(lease: &Lease<'m>, size: u16) -> Result<Self, Exhausted> {
         Ok(Self {
             shadow: Shadow::new(lease, size.into())?,
-            loans: vec![Loan::default(); lease.pool().capacity() * lease.pool().stride() / CHUNK]
-                .into(),
+            extents: vec![
+                Extent::default();
+                lease.pool().capacity() * lease.pool().stride() / CHUNK
+            ]
+            .into(),
             slots: (0..size).collect(),
             count: 0,
         })
@@ -71,14 +74,15 @@ impl<'m> Loans<'m> {
     #[inline(always)]
     pub unsafe fn take(&mut self, address: u64, len: u32) -> Result<Frame<'m>, Fault> {
         let (index, head) = locate(address);
-        let loan = self.loans.get(index).filter(|loan| (loan.start..loan.end).contains(&head));
-        let loan = *loan.ok_or(unknown(address))?;
-        if len > u32::from(loan.end - head) {
+        let extent =
+            self.extents.get(index).filter(|extent| (extent.start..extent.end).contains(&head));
+        let extent = *extent.ok_or(unknown(address))?;
+        if len > u32::from(extent.end - head) {
             return Err(Fault::BadLength(len));
         }
         self.close(index);
         // SAFETY: the kernel has said that it is done with the buffer.
-        let frame = unsafe { self.shadow.take(loan.slot.into(), head.into(), len as usize) };
+        let frame = unsafe { self.shadow.take(extent.slot.into(), head.into(), len as usize) };
         frame.ok_or(unknown(address))
     }
 
@@ -105,8 +109,9 @@ impl<'m> Loans<'m> {
     pub unsafe fn complete(&mut self, address: u64, cache: &mut Cache<'m>) -> Result<(), Fault> {
         let (index, head) = locate(address);
         // Some kernels use the lowest bit as a mark of their own, and return it clear.
-        let loan = self.loans.get(index).filter(|loan| loan.end > 0 && loan.start | 1 == head | 1);
-        let Loan { slot, end, .. } = *loan.ok_or(unknown(address))?;
+        let extent =
+            self.extents.get(index).filter(|extent| extent.end > 0 && extent.start | 1 == head | 1);
+        let Extent { slot, end, .. } = *extent.ok_or(unknown(address))?;
         self.close(index);
         if usize::from(end) > CHUNK {
             self.open(slot, ((index + 1) * CHUNK) as u64, usize::from(end) - CHUNK);
@@ -126,7 +131,7 @@ impl<'m> Loans<'m> {
     pub unsafe fn recall(&mut self, cache: &mut Cache<'m>) {
         // SAFETY: the caller's promise.
         unsafe { self.shadow.release_all(cache) };
-        self.loans.fill(Loan::default());
+        self.extents.fill(Extent::default());
         self.slots.iter_mut().zip(0..).for_each(|(slot, number)| *slot = number);
         self.count = 0;
     }
@@ -134,14 +139,14 @@ impl<'m> Loans<'m> {
     #[inline(always)]
     fn open(&mut self, slot: u16, address: u64, len: usize) {
         let (index, start) = locate(address);
-        self.loans[index] = Loan { slot, start, end: start + len as u16 };
+        self.extents[index] = Extent { slot, start, end: start + len as u16 };
         self.count += 1;
     }
 
     #[inline(always)]
     fn close(&mut self, index: usize) {
         self.count -= 1;
-        self.slots[self.count] = std::mem::take(&mut self.loans[index]).slot;
+        self.slots[self.count] = std::mem::take(&mut self.extents[index]).slot;
     }
 }
 
@@ -169,17 +174,17 @@ mod tests {
     const STRIDE: u64 = 3 * CHUNK as u64;
 
     /// Runs `test`, which plays the kernel, and checks that no buffer is lost or freed twice.
-    fn with_loans(test: impl for<'m> FnOnce(&mut Loans<'m>, &mut Cache<'m>)) {
+    fn with_posted(test: impl for<'m> FnOnce(&mut Posted<'m>, &mut Cache<'m>)) {
         let layout = Layout::new(FRAMES, STRIDE as usize, 0, 4096).unwrap();
         let dma = PinnedMemory::new(layout.dma_len(), Hugepages::Off).unwrap();
         let private = PrivateMemory::new(layout.private_len()).unwrap();
         // SAFETY: both are fresh, and outlive the arena.
         let arena = unsafe { Arena::new(layout, dma.region(), private.region()) }.unwrap();
-        let mut loans = Loans::new(&Lease::new(&arena).unwrap(), 4).unwrap();
+        let mut extents = Posted::new(&Lease::new(&arena).unwrap(), 4).unwrap();
         let mut cache = Cache::new(arena.pool());
-        test(&mut loans, &mut cache);
+        test(&mut extents, &mut cache);
         // SAFETY: no kernel has the buffers.
-        unsafe { loans.recall(&mut cache) };
+        unsafe { extents.recall(&mut cache) };
         cache.flush();
         assert_eq!(arena.pool().free(), FRAMES);
     }
@@ -187,35 +192,35 @@ mod tests {
     #[test]
     fn a_received_address_must_be_in_a_lent_chunk_and_comes_back_once() {
         // SAFETY: there is one pool, and no kernel.
-        with_loans(|loans, cache| unsafe {
-            let lent: Vec<_> = cache.take(3).map(|buffer| loans.lend(buffer)).collect();
+        with_posted(|posted, cache| unsafe {
+            let lent: Vec<_> = cache.take(3).map(|buffer| posted.lend(buffer)).collect();
             let unlent = (0..).map(|n| n * STRIDE).find(|it| !lent.contains(it)).unwrap();
             let (good, beyond) = (lent[1] + 256, FRAMES as u64 * STRIDE);
             let (in_headroom, next_chunk) = (lent[1] + 8, good + CHUNK as u64);
             for bad in [unlent + 256, beyond + 256, good + (1 << 48), in_headroom, next_chunk] {
-                assert_eq!(loans.take(bad, 60).err(), Some(unknown(bad)));
+                assert_eq!(posted.take(bad, 60).err(), Some(unknown(bad)));
             }
             for len in [3841, 1 << 16, u32::MAX] {
-                assert_eq!(loans.take(good, len).err(), Some(Fault::BadLength(len)));
+                assert_eq!(posted.take(good, len).err(), Some(Fault::BadLength(len)));
             }
-            assert_eq!(loans.take(good, 3840).unwrap().len(), 3840);
-            assert_eq!(loans.take(good, 60).err(), Some(unknown(good)));
-            assert_eq!(loans.count(), 2);
+            assert_eq!(posted.take(good, 3840).unwrap().len(), 3840);
+            assert_eq!(posted.take(good, 60).err(), Some(unknown(good)));
+            assert_eq!(posted.count(), 2);
         });
     }
 
     #[test]
     fn a_sent_frame_is_freed_once_after_each_of_its_pieces() {
         // SAFETY: there is one pool, and no kernel.
-        with_loans(|loans, cache| unsafe {
-            let [long, short] = [9000, 60].map(|len| loans.post(cache.allocate(len).unwrap()));
+        with_posted(|posted, cache| unsafe {
+            let [long, short] = [9000, 60].map(|len| posted.post(cache.allocate(len).unwrap()));
             let [second, third] = [1, 2].map(|n| long / STRIDE * STRIDE + n * CHUNK as u64);
             for bad in [short + 2, short / STRIDE * STRIDE, third, u64::MAX] {
-                assert_eq!(loans.complete(bad, cache), Err(unknown(bad)));
+                assert_eq!(posted.complete(bad, cache), Err(unknown(bad)));
             }
             for (address, still_out) in [(short, 1), (long, 1), (second, 1), (third, 0)] {
-                assert_eq!((loans.complete(address, cache), loans.count()), (Ok(()), still_out));
-                assert_eq!(loans.complete(address, cache), Err(unknown(address)));
+                assert_eq!((posted.complete(address, cache), posted.count()), (Ok(()), still_out));
+                assert_eq!(posted.complete(address, cache), Err(unknown(address)));
             }
         });
     }
