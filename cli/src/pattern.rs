@@ -13,16 +13,18 @@ pub fn mix(value: u64) -> u64 {
     product ^ product >> 32
 }
 
+#[inline]
 pub fn fill(bytes: &mut [u8], number: u32) {
     let (words, tail) = bytes.as_chunks_mut();
     words.iter_mut().enumerate().for_each(|(index, bytes)| *bytes = word(number, index));
-    tail.copy_from_slice(&word(number, words.len())[..tail.len()]);
+    tail.iter_mut().zip(word(number, words.len())).for_each(|(byte, due)| *byte = due);
 }
 
+#[inline]
 pub fn holds(bytes: &[u8], number: u32) -> bool {
     let (words, tail) = bytes.as_chunks();
     words.iter().enumerate().all(|(index, bytes)| *bytes == word(number, index))
-        && word(number, words.len()).starts_with(tail)
+        && tail.iter().zip(word(number, words.len())).all(|(&byte, due)| byte == due)
 }
 
 /// The number that a message claims to have, if it is long enough for the rest to confirm that.

@@ -96,18 +96,10 @@ impl<T: Polled> Progress<T> {
         self.shared.enter().unwrap_or_else(|| self.shared.lock())
     }
 
-    /// Runs `work` under the [lock](Self::lock). The usual way in gets a copy of `work` to itself.
+    /// Runs `work` under the [lock](Self::lock).
     #[inline(always)]
     pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
-        #[cold]
-        #[inline(never)]
-        fn with_mutex<T: Polled, R>(shared: &Inner<T>, work: impl FnOnce(&mut T) -> R) -> R {
-            work(&mut shared.lock())
-        }
-        match self.shared.enter() {
-            Some(mut guard) => work(&mut guard),
-            None => with_mutex(&self.shared, work),
-        }
+        work(&mut self.lock())
     }
 
     /// Keeps calling `look`, which polls, until it gives `Ok` or `deadline` passes. Its `Err` says what
@@ -147,6 +139,7 @@ impl<T: Polled> Inner<T> {
     }
 
     /// A progress thread that stands in has revoked the bias, so the application comes back this way.
+    #[cold]
     #[inline(never)]
     fn lock(&self) -> Guard<'_, T> {
         let locked = self.lock.lock();
@@ -176,8 +169,12 @@ impl<T: Polled> Guard<'_, T> {
 }
 
 impl<T: Polled> Locked<T> {
+    #[cold]
     #[inline(never)]
     fn wake_waiters(&mut self, shared: &Inner<T>) {
+        if std::thread::panicking() {
+            return;
+        }
         let met = self.waiters.extract_if(.., |it| self.state.is_met(it.0));
         met.for_each(|(_, alarm)| alarm.sound());
         shared.signals.iter().for_each(|it| it.set_has_waiters(!self.waiters.is_empty()));
@@ -204,7 +201,7 @@ impl<T: Polled> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
         self.shared.polls.store(self.locked.state.polls(), Relaxed);
-        if !self.locked.waiters.is_empty() && !std::thread::panicking() {
+        if !self.locked.waiters.is_empty() {
             self.locked.wake_waiters(self.shared);
         }
     }

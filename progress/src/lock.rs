@@ -8,6 +8,7 @@
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -54,7 +55,8 @@ pub struct Guard<'a, T> {
     lock: &'a BiasedLock<T>,
     /// The flag that is set, if the thread has the bias.
     seat: Option<&'a Seat>,
-    turns: Option<MutexGuard<'a, Turns>>,
+    /// Its drop is out of line, which keeps the guard of a thread that has the bias in registers.
+    turns: ManuallyDrop<Option<MutexGuard<'a, Turns>>>,
     /// It may be shared between threads only if the value may.
     value: PhantomData<&'a mut T>,
 }
@@ -75,7 +77,12 @@ impl<T> BiasedLock<T> {
         }
         seat.is_inside.store(true, Relaxed);
         system::light_barrier();
-        let guard = Guard { lock: self, seat: Some(seat), turns: None, value: PhantomData };
+        let guard = Guard {
+            lock: self,
+            seat: Some(seat),
+            turns: ManuallyDrop::new(None),
+            value: PhantomData,
+        };
         (self.bias.load(Acquire) == bias).then_some(guard)
     }
 
@@ -134,7 +141,7 @@ impl<T> BiasedLock<T> {
             turns.revoked = NOBODY;
         }
         self.holder.store(thread, Relaxed);
-        Guard { lock: self, seat: None, turns: Some(turns), value: PhantomData }
+        Guard { lock: self, seat: None, turns: ManuallyDrop::new(Some(turns)), value: PhantomData }
     }
 }
 
@@ -162,10 +169,17 @@ impl<T> Drop for Guard<'_, T> {
         if let Some(seat) = self.seat {
             seat.is_inside.store(false, Release);
         }
-        if self.turns.is_some() {
-            self.lock.holder.store(0, Relaxed);
+        if let Some(turns) = self.turns.take() {
+            unlock(&self.lock.holder, turns);
         }
     }
+}
+
+#[cold]
+#[inline(never)]
+fn unlock(holder: &AtomicUsize, turns: MutexGuard<'_, Turns>) {
+    holder.store(0, Relaxed);
+    drop(turns);
 }
 
 /// What the lock needs of Linux.

@@ -166,24 +166,43 @@ impl<'a> Channel<'a> {
         Ok(None)
     }
 
-    /// The next completion, without polling. A failed operation is an error.
+    /// Whether a completion is to be acted on. A failed operation is an error.
+    ///
+    /// The timed loops take completions from the queue themselves, since one that is passed on inside a
+    /// `Result` is copied at each step.
     #[inline(always)]
-    pub fn pop(&mut self) -> Result<Option<Completion<'static>>> {
-        loop {
-            let Some(done) = self.completions.pop() else { return Ok(None) };
-            match done.result() {
-                Ok(()) | Err(fabric::Failure::Truncated) => {
-                    self.progress += u64::from(done.operation() != Operation::Send);
-                    return Ok(Some(done));
-                }
-                Err(fabric::Failure::Cancelled) => {}
-                // The server may not have started yet.
-                Err(why @ (NoArpReply | fabric::Failure::NoEndpoint)) if self.progress == 0 => {
-                    (self.has_missed, self.arp_failed) = (true, why == NoArpReply);
-                }
-                Err(why) => return Err(self.failure(why)),
+    pub fn accepts(&mut self, done: &Completion<'_>) -> Result<bool> {
+        match done.result() {
+            Err(why) if why != fabric::Failure::Truncated => self.excuse(why).map(|()| false),
+            _ => {
+                self.progress += u64::from(done.operation() != Operation::Send);
+                Ok(true)
             }
         }
+    }
+
+    #[cold]
+    fn excuse(&mut self, why: fabric::Failure) -> Result {
+        match why {
+            fabric::Failure::Cancelled => {}
+            // The server may not have started yet.
+            NoArpReply | fabric::Failure::NoEndpoint if self.progress == 0 => {
+                (self.has_missed, self.arp_failed) = (true, why == NoArpReply);
+            }
+            _ => return Err(self.failure(why)),
+        }
+        Ok(())
+    }
+
+    /// The next completion that it [accepts](Self::accepts), without polling.
+    #[inline]
+    pub fn pop(&mut self) -> Result<Option<Completion<'static>>> {
+        while let Some(done) = self.completions.pop() {
+            if self.accepts(&done)? {
+                return Ok(Some(done));
+            }
+        }
+        Ok(None)
     }
 
     /// The next completion, with a poll if none is waiting.

@@ -46,11 +46,16 @@ pub fn ping_pong(channel: &mut Channel<'_>, trial: Trial, length: &Length<'_>) -
 
         let mut is_answered = false;
         while !is_answered || spare.is_none() {
-            let Some(done) = channel.next()? else {
-                is_answered |= trial.op == Op::Dgram && start.elapsed() > LONGEST_WAIT;
+            let Some(done) = channel.completions.pop() else {
+                channel.poll()?;
+                is_answered |= trial.op == Op::Dgram
+                    && channel.completions.is_empty()
+                    && start.elapsed() > LONGEST_WAIT;
                 continue;
             };
-            if done.operation() == Operation::Send {
+            if !channel.accepts(&done)? {
+                continue;
+            } else if done.operation() == Operation::Send {
                 spare = done.into_buffer();
                 continue;
             }
@@ -107,8 +112,9 @@ pub fn stream(channel: &mut Channel<'_>, trial: Trial, length: &Length<'_>) -> R
             sent += 1;
         }
         channel.poll()?;
-        while let Some(done) = channel.pop()? {
+        while let Some(done) = channel.completions.pop() {
             match done.operation() {
+                _ if !channel.accepts(&done)? => {}
                 Operation::Send => spare.extend(done.into_buffer()),
                 _ => channel.recycle(done)?,
             }

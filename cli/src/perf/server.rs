@@ -56,15 +56,16 @@ impl<'a> Server<'a> {
     fn serve(mut self, stop: &Stop) -> Result<Tally> {
         while !stop.is_requested() && !matches!(self.answered, Some((_, Reply::Farewell))) {
             self.channel.poll()?;
-            while let Some(done) = self.channel.pop()? {
+            while let Some(done) = self.channel.completions.pop() {
                 match (done.operation(), self.trial) {
+                    _ if !self.channel.accepts(&done)? => {}
                     (Operation::Receive, _) if control::is_control(done.bytes()) => {
-                        self.answer(done)
+                        self.answer(done)?;
                     }
-                    (Operation::Receive, Some(trial)) => self.take(done, trial),
-                    (Operation::RemoteWrite, Some(trial)) => self.check_write(&done, trial),
-                    _ => self.channel.recycle(done),
-                }?;
+                    (Operation::Receive, Some(trial)) => self.take(done, trial)?,
+                    (Operation::RemoteWrite, Some(trial)) => self.check_write(done, trial)?,
+                    _ => self.channel.recycle(done)?,
+                }
             }
         }
         self.end_trial()?;
@@ -92,9 +93,9 @@ impl<'a> Server<'a> {
         spare.map_or(Ok(()), |buffer| self.channel.receive(buffer))
     }
 
-    fn check_write(&mut self, done: &Completion<'_>, trial: Trial) -> Result {
+    fn check_write(&mut self, done: Completion<'_>, trial: Trial) -> Result {
         let Some(region) = self.region else { return Ok(()) };
-        let is_right = remote::is_written(self.channel.worker.region(region)?, trial, done);
+        let is_right = remote::is_written(self.channel.worker.region(region)?, trial, &done);
         self.tally.received += 1;
         self.tally.damaged += u64::from(!is_right);
         Ok(())

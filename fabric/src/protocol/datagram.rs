@@ -21,7 +21,8 @@ use crate::{
 /// A datagram's sender is no entry of an address vector.
 const NO_PEER: Peer = Peer::from_bits(0);
 
-#[inline(always)]
+// Firmware has no room for a second copy.
+#[cfg_attr(not(target_os = "none"), inline(always))]
 fn transmit(
     net: &mut impl Network,
     route: &mut Route,

@@ -94,9 +94,10 @@ fn write_lane<const LANE: usize>(
             // What is fenced waits for the acknowledgement of this run.
             let is_blocked = LANE == REQUESTS && !may_send(tx, &cx.transmits[id]);
             awaited |= is_blocked;
-            if is_blocked || flags.contains(TxFlags::CANCELLED) {
-                break;
-            } else if LANE == REQUESTS && !hold_if_refused(tx, cx, id, room.len()) {
+            if is_blocked
+                || flags.contains(TxFlags::CANCELLED)
+                || (LANE == REQUESTS && !hold_if_refused(tx, cx, id, room.len()))
+            {
                 break;
             }
         }

@@ -25,7 +25,7 @@ pub fn post<'m>(engine: &mut Engine<'m>, receive: &mut Receive<'m>) -> Result<()
     let (state, post) = (cx.endpoints.inbox(endpoint)?, &mut receive.post);
     let silent = post.is_silent(state.silent_receives)?;
     let is_datagram = !HAS_RELIABLE || state.kind == EndpointKind::Datagram;
-    let buffer = match multi {
+    let buffer = match multi.filter(|_| HAS_RELIABLE) {
         Some((region, _)) => &cx.regions.get(region)?.buffer,
         None => &post.buffer,
     };
@@ -35,32 +35,37 @@ pub fn post<'m>(engine: &mut Engine<'m>, receive: &mut Receive<'m>) -> Result<()
         return Err(Failure::Unsupported);
     }
     let has_ended = check_filter(cx, endpoint, &filter)?;
-    claim.map_or(Ok(()), |claim| peek::check_claim(cx, endpoint, claim))?;
+    claim
+        .filter(|_| HAS_RELIABLE)
+        .map_or(Ok(()), |claim| peek::check_claim(cx, endpoint, claim))?;
     if !cx.cq.has(Slot::Receive) {
         return Err(Failure::Again);
     }
 
     cx.cq.take(Slot::Receive);
-    let id = cx.receives.add(|| RxRequest {
-        next: Link::NONE,
-        silent,
-        filter,
-        buffer: mem::take(&mut post.buffer),
-        context: post.context,
-        start: range.start,
-        room: range.len(),
-        endpoint,
-        multi: multi.map(|(region, min_room)| MultiReceive {
-            region,
-            min_room,
-            arriving: 0,
-            outcome: None,
-        }),
-    });
-    if let Some((region, _)) = multi {
+    let id = cx.receives.add(
+        #[inline(always)]
+        || RxRequest {
+            next: Link::NONE,
+            silent,
+            filter,
+            buffer: mem::take(&mut post.buffer),
+            context: post.context,
+            start: range.start,
+            room: range.len(),
+            endpoint,
+            multi: multi.map(|(region, min_room)| MultiReceive {
+                region,
+                min_room,
+                arriving: 0,
+                outcome: None,
+            }),
+        },
+    );
+    if HAS_RELIABLE && let Some((region, _)) = multi {
         cx.regions[region].receives += 1;
     }
-    if let Some(claim) = claim {
+    if HAS_RELIABLE && let Some(claim) = claim {
         peek::redeem(engine, claim, id, post.flags.contains(Flags::DISCARD));
     } else if HAS_RELIABLE && (has_ended || cx.unexpected.len() > 0 || cx.holders.first().is_some())
     {
@@ -77,7 +82,7 @@ pub fn check_filter(cx: &Services, inbox: Endpoint, filter: &Filter) -> Result<b
     if filter.tag.is_none() && filter.ignore != 0 {
         return Err(Failure::Unsupported);
     }
-    let Some(source) = filter.source else { return Ok(false) };
+    let Some(source) = filter.source.filter(|_| HAS_RELIABLE) else { return Ok(false) };
     match cx.av.get(source) {
         Ok(state) if state.is_current(source) => {
             let is_ours =
@@ -92,7 +97,7 @@ pub fn check_filter(cx: &Services, inbox: Endpoint, filter: &Filter) -> Result<b
 #[inline(always)]
 fn enqueue(engine: &mut Engine, id: RxId, inbox: Endpoint, source: Option<Peer>) {
     engine.cx.receives.enqueue(inbox, id);
-    if let Some(peer) = source.map(Peer::id) {
+    if HAS_RELIABLE && let Some(peer) = source.map(Peer::id) {
         let state = &mut engine.cx.av[peer];
         state.directed += 1;
         // Shared memory looks at each of its peers without being told.

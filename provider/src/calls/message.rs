@@ -74,13 +74,16 @@ unsafe fn send_one(
         let Some(bits) = contexts::pack(context).filter(|_| flags & !USUAL_FLAGS == 0) else {
             return transmit(ep, &one(start, len), 1, envelope, context, flags);
         };
-        guard(move || {
-            let (buffer, is_picked) = (buffer(start, len)?, flags & FI_COMPLETION != 0);
-            ep.core.with(
-                #[inline(always)]
-                move |state| state.send(ep.index, buffer, envelope, (bits, is_picked)),
-            )
-        })
+        guard(
+            #[inline(always)]
+            move || {
+                let (buffer, is_picked) = (buffer(start, len)?, flags & FI_COMPLETION != 0);
+                ep.core.with(
+                    #[inline(always)]
+                    move |state| state.send(ep.index, buffer, envelope, (bits, is_picked)),
+                )
+            },
+        )
     }
 }
 

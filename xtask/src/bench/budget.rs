@@ -28,13 +28,13 @@ const BUDGETS: [(&str, &str, f64); 15] = [
     ("virtio-packed-unordered", "a frame", 150.0),
     ("e1000e", "a frame", A_FRAME),
     ("igb", "a frame", A_FRAME),
-    ("datagram", "a message", 1180.0),
-    ("tagged", "a message", 900.0),
-    ("tagged-alone", "a message", 6000.0),
-    ("shm", "a message", 780.0),
-    ("shm-alone", "a message", 2000.0),
-    ("shm-signalled", "a message", 2000.0),
-    ("shm-signalled-alone", "a message", 2000.0),
+    ("datagram", "a message", 1070.0),
+    ("tagged", "a message", 720.0),
+    ("tagged-alone", "a message", 4820.0),
+    ("shm", "a message", 620.0),
+    ("shm-alone", "a message", 1650.0),
+    ("shm-signalled", "a message", 1050.0),
+    ("shm-signalled-alone", "a message", 2300.0),
 ];
 
 /// The step of `cargo xtask test`.

@@ -36,11 +36,8 @@ pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
     .run()?;
 
     let path = stage.path().to_string_lossy();
-    let ours = [
-        ("FI_PROVIDER", "barewire"),
-        ("FI_BAREWIRE_PORT", "udp,ip=127.0.0.1"),
-        ("FI_PROVIDER_PATH", &path),
-    ];
+    let ours =
+        [("FI_PROVIDER", "barewire"), ("FI_BAREWIRE_PORT", "shm"), ("FI_PROVIDER_PATH", &path)];
     for case in cases {
         let ours = count(&on_libfabric, &ours, case)?;
         let shm = count(&on_libfabric, &[("FI_PROVIDER", "shm")], case)?;
