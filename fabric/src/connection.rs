@@ -12,7 +12,7 @@ use crate::record::Kind;
 use crate::services::{
     REPLIES, REQUESTS, SendQueue, Services, Status, Transmits, TxFlags, Withdrawals,
 };
-use crate::{Endpoint, Limits, Peer, Region};
+use crate::{Endpoint, Flags, Limits, Peer, Region, Transmit};
 
 pub struct Connection {
     pub id: ConnectionId,
@@ -46,7 +46,7 @@ pub struct TxState {
     /// How many requests are still to be delivered, though their endpoint has closed.
     pub orphans: u32,
     /// The poll after which a request last left at once.
-    pub hurried_in: u32,
+    hurried_in: u32,
     /// How many requests have been queued since the link was last told to send.
     pub queued: u8,
     /// How many slots of the limit on sends it holds.
@@ -136,6 +136,16 @@ impl TxState {
     /// Whether it has any request, ours or an answer, that the peer has yet to take or finish.
     pub fn is_busy(&self) -> bool {
         self.requests.first().is_some() || self.replies.first().is_some() || self.unfinished > 0
+    }
+
+    /// Whether `post` is to leave at once: it is the first since poll number `poll` that announces no more.
+    #[inline(always)]
+    pub fn hurries(&mut self, post: &Transmit, poll: u32) -> bool {
+        let is_first = !post.post.flags.contains(Flags::MORE) && self.hurried_in != poll;
+        if is_first {
+            self.hurried_in = poll;
+        }
+        is_first
     }
 
     pub const fn slots(&self) -> u32 {

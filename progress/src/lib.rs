@@ -35,7 +35,8 @@ pub trait Polled: Send + 'static {
     fn polls(&self) -> u32;
 
     /// Polls in the application's place, and says how long a sleep on the descriptor may then last.
-    fn stand_in(&mut self) -> Duration;
+    /// None says that the port has failed, so its descriptor means nothing.
+    fn stand_in(&mut self) -> Option<Duration>;
 
     /// The process is exiting, so what the application takes for sent must be delivered now.
     fn deliver_before_exit(&mut self);
@@ -43,8 +44,9 @@ pub trait Polled: Send + 'static {
 
 /// A worker behind its lock.
 pub struct Progress<T: Polled> {
-    shared: Arc<Inner<T>>,
+    /// It ends first, so that the worker is dropped by its owner's thread.
     thread: Option<ProgressThread>,
+    shared: Arc<Inner<T>>,
 }
 
 struct Inner<T: Polled> {
@@ -204,5 +206,47 @@ impl<T: Polled> Drop for Guard<'_, T> {
         if !self.locked.waiters.is_empty() {
             self.locked.wake_waiters(self.shared);
         }
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use std::sync::mpsc::{Sender, channel};
+    use std::thread::{ThreadId, current};
+
+    use super::*;
+
+    /// Tells which thread drops it.
+    struct Witness(Sender<ThreadId>);
+
+    impl Polled for Witness {
+        type Interest = ();
+
+        fn is_met(&mut self, (): ()) -> bool {
+            false
+        }
+
+        fn polls(&self) -> u32 {
+            0
+        }
+
+        fn stand_in(&mut self) -> Option<Duration> {
+            None
+        }
+
+        fn deliver_before_exit(&mut self) {}
+    }
+
+    impl Drop for Witness {
+        fn drop(&mut self) {
+            self.0.send(current().id()).unwrap();
+        }
+    }
+
+    #[test]
+    fn the_worker_is_dropped_by_the_thread_that_drops_its_progress() {
+        let (sender, dropper) = channel();
+        drop(Progress::start(Witness(sender), None, Duration::ZERO).unwrap());
+        assert_eq!(dropper.try_recv(), Ok(current().id()));
     }
 }

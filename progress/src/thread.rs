@@ -140,11 +140,13 @@ fn stand_in<T: Polled>(shared: &Inner<T>, signals: &Signals, port: Option<Borrow
     loop {
         let mut state = shared.visit();
         signals.is_on_duty.store(true, SeqCst);
-        let nap = state.stand_in();
+        let (nap, polls) = (state.stand_in(), state.polls());
         drop(state);
-        signals.sleep(port, nap);
+        signals.sleep(nap.and(port), nap.unwrap_or(Duration::MAX));
+        // An application that calls and does not poll leaves the work in hand to this thread.
+        let is_needed = nap == Some(Duration::ZERO) && shared.polls.load(Relaxed) == polls;
         let is_called_away = signals.is_dismissed.load(SeqCst) || signals.is_flush_due.load(SeqCst);
-        if is_called_away || !signals.is_on_duty.load(SeqCst) {
+        if is_called_away || !(is_needed || signals.is_on_duty.load(SeqCst)) {
             return;
         }
     }

@@ -11,8 +11,9 @@ use crate::{Id, Slab};
 
 /// The most alignment that a table has.
 const ALIGN: usize = 128;
+const LINE: usize = 64;
 /// A table of this many bytes starts on a cache line. Shorter ones are packed.
-const LONG: usize = 4096;
+const LONG: usize = 16 << 10;
 
 /// Cuts tables from one block of the caller's memory, touching none that it need not.
 ///
@@ -53,7 +54,7 @@ impl<'m> Bump<'m> {
     /// Where `bytes` more start, if they fit. Every table's code calls this one copy.
     #[inline(never)]
     fn cut(&mut self, bytes: usize, align: usize, is_zero: bool) -> Option<NonNull<u8>> {
-        let align = if bytes < LONG { align } else { ALIGN };
+        let align = if bytes < LONG { align } else { align.max(LINE) };
         let padded = self.used.checked_next_multiple_of(align).unwrap_or(usize::MAX);
         let offset = padded.saturating_add(self.start.addr().get().wrapping_neg() % ALIGN);
         self.used = padded.saturating_add(bytes);
@@ -125,7 +126,7 @@ mod tests {
 
         #[test]
         fn the_measured_length_holds_disjoint_zeroed_tables(
-            counts in prop::collection::vec(0..900usize, 0..8),
+            counts in prop::collection::vec(0..3000usize, 0..8),
             skew in 0..ALIGN,
         ) {
             let mut measure = Bump::empty();

@@ -49,8 +49,12 @@ impl<'m> Worker<'m> {
     #[doc(hidden)]
     pub fn deliver_before_exit(&mut self) {
         let limit = self.inner.silence_limit();
-        self.await_delivery(&mut |it, stall| stall >= limit || !it.inner.owes_deliveries());
-        if self.inner.owes_deliveries() {
+        // A peer in this process that has stopped polling is exiting too.
+        let is_elsewhere = |peer| super::presence::is_polled_here(peer).is_none();
+        self.await_delivery(&mut |it, stall| {
+            stall >= limit || !it.inner.owes_deliveries(&|peer| stall < GRACE || is_elsewhere(peer))
+        });
+        if self.inner.owes_deliveries(&is_elsewhere) {
             warn(format_args!("exiting with injects that no peer has taken in {limit:?}"));
         }
     }

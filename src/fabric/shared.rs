@@ -36,14 +36,18 @@ use crate::{Error, ErrorKind};
 pub struct SharedWorker(Progress<Inner>);
 
 /// Keeps the trait out of [`Worker`]'s API.
-struct Inner(Worker<'static>);
+struct Inner {
+    worker: Worker<'static>,
+    /// The longest nap. The worker may have been replaced by one with another descriptor.
+    interval: Duration,
+}
 
 struct Guard<'a>(barewire_progress::Guard<'a, Inner>);
 
 impl SharedWorker {
     /// Shares `worker`, which is polled only by those who lock it.
     pub fn new(worker: Worker<'static>) -> Self {
-        Self(Progress::new(Inner(worker)))
+        Self(Progress::new(Inner { worker, interval: Duration::MAX }))
     }
 
     /// Shares `worker`, and starts a thread that takes over once nobody has polled it for `interval`. Until
@@ -54,7 +58,7 @@ impl SharedWorker {
             // SAFETY: the worker keeps it open.
             let descriptor = worker.descriptor().map(|it| unsafe { BorrowedFd::borrow_raw(it) });
             let descriptor = descriptor.map(|it| it.try_clone_to_owned()).transpose()?;
-            Progress::start(Inner(worker), descriptor, interval)
+            Progress::start(Inner { worker, interval }, descriptor, interval)
         };
         let refusal = |why| Error::new(ErrorKind::Exhausted, why).about("the progress thread");
         start().map(Self).map_err(refusal)
@@ -81,16 +85,16 @@ impl Polled for Inner {
 
     #[inline]
     fn polls(&self) -> u32 {
-        self.0.inner.polls()
+        self.worker.inner.polls()
     }
 
-    fn stand_in(&mut self) -> Duration {
+    fn stand_in(&mut self) -> Option<Duration> {
         // A fault stays, for the owner's next poll to report.
-        self.0.arm().unwrap_or(Duration::MAX)
+        self.worker.arm().ok().map(|nap| nap.min(self.interval))
     }
 
     fn deliver_before_exit(&mut self) {
-        self.0.deliver_before_exit();
+        self.worker.deliver_before_exit();
     }
 }
 
@@ -99,14 +103,14 @@ impl Deref for Guard<'_> {
 
     #[inline]
     fn deref(&self) -> &Worker<'static> {
-        &self.0.0
+        &self.0.worker
     }
 }
 
 impl DerefMut for Guard<'_> {
     #[inline]
     fn deref_mut(&mut self) -> &mut Worker<'static> {
-        &mut self.0.0
+        &mut self.0.worker
     }
 }
 

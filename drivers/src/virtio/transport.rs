@@ -63,10 +63,10 @@ pub trait Transport<'m>: Send + 'm {
     /// Lets the device run.
     fn start(&mut self) -> Result<(), SetupError>;
 
-    /// See [`Device::check`](crate::Device::check).
+    /// See [`Device::check`](barewire_port::Device::check).
     fn check(&mut self) -> Result<Link, Fault>;
 
-    /// See [`Device::restarts`](crate::Device::restarts).
+    /// See [`Device::restarts`](barewire_port::Device::restarts).
     fn restarts(&self) -> u32 {
         0
     }
@@ -74,6 +74,6 @@ pub trait Transport<'m>: Send + 'm {
     /// Gives a restarted device the rings of a queue pair again.
     fn resume(&mut self, _pair: u16) {}
 
-    /// See [`Device::stop`](crate::Device::stop).
+    /// See [`Device::stop`](barewire_port::Device::stop).
     fn stop(&mut self) -> bool;
 }

@@ -38,12 +38,12 @@ fn payload<'a>(cx: &Services, post: &Transmit<'a, '_>) -> Option<&'a [u8]> {
     post.injected.filter(|bytes| is_plain && bytes.len() <= cx.transmits.max_batched)
 }
 
-/// Adds a post to the open batch, if it can join that.
+/// Adds a post, made in poll number `poll`, to the open batch if it can join that.
 #[inline(always)]
 pub fn join(
     conn: &mut Connection,
     cx: &mut Services,
-    to: Peer,
+    (to, poll): (Peer, u32),
     post: &Transmit,
 ) -> Option<Urgency> {
     let bytes = payload(cx, post)?;
@@ -51,7 +51,8 @@ pub fn join(
     let is_full = append(conn, cx, batch, post, bytes)?;
     cx.cq.take(Slot::Send);
     conn.tx.add_slot(&mut cx.transmits);
-    Some(if is_full { close(conn, cx) } else { Urgency::Told })
+    let is_lone = conn.tx.hurries(post, poll);
+    Some(if is_full || is_lone { close(conn, cx, is_lone) } else { Urgency::Told })
 }
 
 /// Starts a batch with a post, if more are likely to follow it.
@@ -102,9 +103,9 @@ fn append(
 }
 
 #[inline(never)]
-fn close(conn: &mut Connection, cx: &mut Services) -> Urgency {
+fn close(conn: &mut Connection, cx: &mut Services, is_lone: bool) -> Urgency {
     seal(conn, cx);
-    transmit::urgency(conn, false)
+    if is_lone { Urgency::Now } else { transmit::urgency(conn, false) }
 }
 
 /// Lets no more messages join the open batch, if there is one.

@@ -75,14 +75,18 @@ pub fn bytes_to_copy(Engine { connections, cx, .. }: &Engine, endpoint: Endpoint
 }
 
 /// Whether anything is under way that the application was told nothing more would be heard of: an
-/// orphan, or an inject.
-pub fn owes_deliveries(cx: &Services) -> bool {
-    cx.transmits.requests().iter().any(|(_, it)| match it.owner {
+/// orphan, or an inject. Only the peers that satisfy `test` count.
+pub fn owes_deliveries(
+    Engine { connections, cx, .. }: &Engine,
+    test: &dyn Fn(Address) -> bool,
+) -> bool {
+    let mut owed = cx.transmits.requests().iter().filter(|(_, it)| match it.owner {
         Owner::User(_) => {
             it.flags.contains(TxFlags::COPIED | TxFlags::SILENT) && outlives_endpoint(it)
         }
         owner => owner == Owner::Nobody && !it.flags.contains(TxFlags::CANCELLED),
-    })
+    });
+    owed.any(|(_, it)| test(cx.av.address(connections[it.connection].peer.id())))
 }
 
 /// Has the application done with `peer`, whose endpoint is closing.

@@ -78,8 +78,7 @@ pub fn admit(
     );
 
     take_slot(conn, cx)?;
-    let is_lone =
-        !asked.contains(Flags::MORE) && mem::replace(&mut conn.tx.hurried_in, poll) != poll;
+    let is_lone = conn.tx.hurries(post, poll);
     Ok(Admitted { kind, flags, start: range.start, len, eager, is_lone })
 }
 

@@ -92,9 +92,9 @@ impl<'m, N: Network, S: Connector> Worker<'m, N, S> {
         self.close_spent_sockets(Spent::All);
     }
 
-    /// Whether an inject is under way, or an operation of a closed endpoint.
-    pub fn owes_deliveries(&self) -> bool {
-        closing::owes_deliveries(&self.engine.cx)
+    /// Whether an inject is under way, or an operation of a closed endpoint, to a peer that satisfies `test`.
+    pub fn owes_deliveries(&self, test: &dyn Fn(Address) -> bool) -> bool {
+        closing::owes_deliveries(&self.engine, test)
     }
 
     /// A number that changes as bytes of operations leave for the first time.

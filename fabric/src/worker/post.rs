@@ -69,7 +69,7 @@ impl<'m, N: Network, S: Connector> Worker<'m, N, S> {
     fn start(&mut self, to: Peer, request: &mut Transmit<'_, 'm>) -> Result<(), Failure> {
         let (Engine { connections, cx, polls, .. }, peer) = (&mut self.engine, to.id());
         let conn = connections.open(cx, peer);
-        if let Some(urgency) = batch::join(conn, cx, to, request) {
+        if let Some(urgency) = batch::join(conn, cx, (to, *polls), request) {
             self.notify(peer, urgency);
             return Ok(());
         }

@@ -146,10 +146,10 @@ impl Polled for State {
         self.polls
     }
 
-    fn stand_in(&mut self) -> Duration {
+    fn stand_in(&mut self) -> Option<Duration> {
         let (armed, waiting) = (self.worker.arm(), self.triggered.len());
-        let nap = self.settle(armed).unwrap_or(Duration::MAX);
-        if self.triggered.len() == waiting { nap } else { Duration::ZERO }
+        let nap = self.settle(armed);
+        if self.triggered.len() == waiting { nap } else { Some(Duration::ZERO) }
     }
 
     fn deliver_before_exit(&mut self) {

@@ -66,6 +66,11 @@ impl<M: Mapping> Lanes<M> {
         self.pool.is_wanted
     }
 
+    /// Whether it is wanted, and may not use all of its blocks.
+    pub const fn is_pool_short(&self) -> bool {
+        self.pool.is_wanted && self.pool.quota < BLOCKS
+    }
+
     /// How many of its blocks may have pages.
     pub const fn pool_blocks(&self) -> usize {
         self.pool.held

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use barewire::DropReason;
+use barewire_hal_core::Clock;
 use barewire_net::datagram::Network;
 use barewire_tests::sim::cluster::{
     Cluster, address, incast, lone_share, path, roomy, share_beside_cubic, streaming_rate,
@@ -28,13 +29,21 @@ fn many_senders_fill_a_shallow_switch_fairly_with_marks_or_without() {
         (64, 32 << 10, None),
         (64, 1 << 20, None),
         (4, 128 << 10, Some(32 << 10)),
-        (4, 128 << 10, None),
     ] {
         let links = Links { switch_buffer, marks_above, ..Links::default() };
         let (goodput, fairness) = incast(1, links, senders);
-        // A few senders that see only loss each have TCP's sawtooth.
-        let least = if senders < 64 && marks_above.is_none() { 0.9 } else { 0.98 };
-        assert!(goodput > 0.9 && fairness > least, "{senders} on {links:?}: {goodput}, {fairness}");
+        assert!(goodput > 0.9 && fairness > 0.98, "{senders} on {links:?}: {goodput}, {fairness}");
+    }
+}
+
+/// Each has TCP's sawtooth, so over a few milliseconds their shares are less even than a crowd's.
+#[test]
+fn a_few_senders_that_see_only_loss_share_a_shallow_switch() {
+    let links =
+        Links { switch_buffer: 128 << 10, jitter: Duration::from_micros(2), ..Links::default() };
+    for seed in 1..=3 {
+        let (goodput, fairness) = incast(seed, links, 4);
+        assert!(goodput > 0.9 && fairness > 0.95, "{goodput}, {fairness}");
     }
 }
 
@@ -101,16 +110,16 @@ fn a_stream_shares_a_drop_tail_switch_with_cubic() {
 }
 
 #[test]
-fn streams_drain_the_queue_that_they_make_in_a_deep_buffer() {
+fn a_stream_drains_the_queue_that_it_makes_in_a_deep_buffer() {
     let rtt = Duration::from_millis(10);
-    let mut cluster = roomy(1, path(200, rtt, 10.0), 3);
+    let mut cluster = roomy(1, path(200, rtt, 10.0), 2);
     let goodput: f64 = cluster.rates_into_first(100 * rtt).iter().sum();
     let waits = (0..200).map(|_| {
         cluster.run_for(rtt);
         cluster.net.queue_to(address(0).ip())
     });
     let mean = waits.sum::<Duration>() / 200;
-    assert!(goodput > 0.9 * 200e6 && mean < rtt / 2, "{goodput} with a queue of {mean:?}");
+    assert!(goodput > 0.9 * 200e6 && mean < rtt / 4, "{goodput} with a queue of {mean:?}");
     assert_eq!(cluster.net.tally().overflowed, 0);
 }
 
@@ -167,4 +176,17 @@ fn a_large_window_with_more_gaps_than_an_ack_can_list_delivers_every_byte() {
         assert_eq!(cluster.received(0, 1), 30 << 20);
         assert!(loss < 0.1 || cluster[0].network.counters().drops.get(DropReason::NoRoom) > 0);
     }
+}
+
+#[test]
+fn a_connection_that_opens_just_before_the_clock_wraps_learns_its_path() {
+    let (rtt, wrap) = (Duration::from_millis(10), Duration::from_nanos(64 << 32));
+    let mut cluster = roomy(1, path(1000, rtt, 1.0), 2);
+    // A link's clock runs only while it is polled.
+    while Duration::from_nanos(cluster.net.now().0) < wrap - 50 * rtt {
+        cluster.run_for(10 * rtt);
+        let now = cluster.net.now();
+        (0..2).for_each(|node| _ = cluster[node].poll(now));
+    }
+    assert!(cluster.rates_into_first(20 * rtt)[0] > 0.9e9);
 }

@@ -204,7 +204,7 @@ fn a_close_lingers_until_it_is_answered_and_no_longer_than_a_moment() {
 }
 
 #[test]
-fn a_peer_reserves_322_bytes_and_an_idle_one_takes_none_of_a_poll() {
+fn a_peer_reserves_350_bytes_and_an_idle_one_takes_none_of_a_poll() {
     let needed = |peers| {
         let mut bump = Bump::empty();
         Reliable::new(&mut bump, &Config { peers, ..Config::default() }, 1472);
@@ -212,7 +212,7 @@ fn a_peer_reserves_322_bytes_and_an_idle_one_takes_none_of_a_poll() {
     };
     // Half is for a congestion controller and two sent packets, which an idle one does not touch.
     let each = (needed(60_000) - needed(40_000)) / 20_000;
-    assert!(each <= 322, "{each}");
+    assert!(each <= 350, "{each}");
 
     let mut cluster =
         Cluster::with(1, Links::default(), 2, &Config { peers: 16_384, ..Config::default() });

@@ -154,6 +154,7 @@ const IN_REAL_TIME: Cases = cases![
     waiting::a_wait_for_nothing_sleeps_until_its_timeout,
     waiting::threads_that_sleep_between_messages_wake_each_other,
     waiting::a_progress_thread_serves_peers_while_its_owner_computes,
+    waiting::an_inject_that_ends_a_run_of_more_leaves_without_a_poll,
     waiting::a_close_waits_for_what_was_sent_and_a_wait_ends_on_a_count,
 ];
 

@@ -92,3 +92,16 @@ pub fn a_close_waits_for_what_was_sent_and_a_wait_ends_on_a_count(bed: &Bed) {
         a.done(Operation::Send);
     }
 }
+
+pub fn an_inject_that_ends_a_run_of_more_leaves_without_a_poll(bed: &Bed) {
+    let (a, b) = bed.pair();
+    a.deliver(&b, 1);
+    bed.rest();
+    let mut worker = a.leave();
+    worker.poll().unwrap();
+    (0..2).for_each(|_| b.receive(1, 1));
+    worker.inject(a.peer, b"1").tag(1).more().post().unwrap();
+    worker.inject(a.peer, b"2").tag(1).post().unwrap();
+    [b"1", b"2"].into_iter().for_each(|text| assert_eq!(b.done(Operation::Receive).bytes(), text));
+    worker.close(a.endpoint, Duration::ZERO).unwrap();
+}

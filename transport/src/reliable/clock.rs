@@ -56,6 +56,12 @@ impl Tick {
     pub fn is_within(self, span: Span, start: Self) -> bool {
         self.0.wrapping_sub(start.0) < span.0
     }
+
+    /// Whether this is from `first` up to `last`. It holds for moments of any age.
+    #[inline]
+    pub fn is_between(self, first: Self, last: Self) -> bool {
+        self.0.wrapping_sub(first.0) <= last.0.wrapping_sub(first.0)
+    }
 }
 
 impl PartialOrd for Tick {

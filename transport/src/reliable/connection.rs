@@ -240,7 +240,7 @@ impl Session<'_, '_> {
         let controller = &mut self.cx.controllers[usize::from(self.index)];
         if !conn.status.contains(Status::CONTROLLED) {
             conn.status.insert(Status::CONTROLLED);
-            *controller = Controller::new(clock.now(), conn.rtt.smoothed.max(MIN_SAMPLE));
+            *controller = Controller::new(clock, conn.rtt.smoothed.max(MIN_SAMPLE));
         }
         let outcome = change(controller, &mut conn.window, clock);
         conn.window.follow(Some(controller));
@@ -324,8 +324,9 @@ impl Session<'_, '_> {
         fragment: &[u8],
         engine: &mut impl Engine,
     ) -> Result<(), DropReason> {
-        if header.acks.map(|ack| Seq(ack.get())) != self.conn.lanes.map(|lane| lane.unacknowledged)
-        {
+        let acks = header.acks.map(|ack| Seq(ack.get()));
+        // The answer to a probe may acknowledge nothing, and so show a loss.
+        if acks != self.conn.lanes.map(|lane| lane.unacknowledged) || self.conn.backoff > 0 {
             self.take_acknowledgement(&Ack::cumulative(header), engine)?;
         }
         self.note_heard();

@@ -178,7 +178,7 @@ impl Reliable<'_> {
         } else {
             session.attach(*from);
         }
-        session.conn.token = cookie;
+        (session.conn.token, session.conn.stamp) = (cookie, session.last_tick());
         session.take_handshake(from, confirm);
         session.open();
         session.conn.status.insert(Status::OWES_READY | Status::UNPROVEN);
@@ -231,6 +231,11 @@ impl Session<'_, '_> {
         it.agreed_payload = handshake.max_payload.get().min(self.cx.max_payload);
     }
 
+    /// What a new connection's stamps follow.
+    fn last_tick(&self) -> Tick {
+        Tick(self.now().0.wrapping_sub(1))
+    }
+
     fn start_step(&mut self, state: State) {
         (self.conn.state, self.conn.backoff) = (state, 0);
         self.expect_news(Span::ZERO);
@@ -239,7 +244,7 @@ impl Session<'_, '_> {
 
     /// Starts a handshake, or starts it over.
     pub fn start_handshake(&mut self) {
-        self.conn.token = self.cx.keys.draw_token();
+        (self.conn.token, self.conn.stamp) = (self.cx.keys.draw_token(), self.last_tick());
         // A `Hello` shows our own token, and so does a refusal of it.
         self.conn.remote_token = self.conn.token;
         self.start_step(State::HelloSent);
@@ -271,6 +276,7 @@ impl Session<'_, '_> {
         }
         self.start_handshake();
         (self.conn.remote_index, self.conn.agreed_payload) = (self.index, self.cx.max_payload);
+        self.conn.window.max = self.cx.grants.max_window();
         self.conn.echo = self.stamp();
         self.open();
         self.establish(engine);

@@ -169,9 +169,14 @@ impl Session<'_, '_> {
         network: &mut impl Network,
         engine: &mut impl Engine,
     ) -> Result<(), SendError> {
-        let status = self.conn.status;
-        let can_go = |packet: &SentPacket| !status.contains(Status::stopped(packet.lane));
-        while self.conn.in_flight < limit
+        let is_running = [Lane::Request, Lane::Reply].map(|lane| {
+            let numbers = &self.conn.lanes[lane as usize];
+            numbers.next != numbers.unacknowledged
+                && !self.conn.status.contains(Status::stopped(lane))
+        });
+        let can_go = |packet: &SentPacket| is_running[packet.lane as usize];
+        while is_running != [false; 2]
+            && self.conn.in_flight < limit
             && let Some(packet) = self.cx.sent.take(&mut self.conn.lost, &can_go)
         {
             if packet.seq < self.conn.lanes[packet.lane as usize].unacknowledged {

@@ -47,8 +47,8 @@ impl Pools {
         channels: &mut Slab<'_, Channel<M>>,
         hot: &[u16],
     ) {
-        let is_short = |lanes: &Lanes<M>| lanes.is_pool_wanted() && lanes.pool_blocks() < BLOCKS;
-        if now < self.due || !hot.iter().any(|&index| is_short(&channels[index.into()].lanes)) {
+        if now < self.due || !hot.iter().any(|&index| channels[index.into()].lanes.is_pool_short())
+        {
             return;
         }
         self.due = now + PERIOD;

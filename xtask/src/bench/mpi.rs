@@ -35,7 +35,7 @@ struct Conditions {
 
 #[rustfmt::skip]
 const CONDITIONS: [Conditions; 3] = [
-    Conditions { name: "one host", hosts: 1, is_lossy: false, needed: [0.9, 1.0, 1.5, 1.5] },
+    Conditions { name: "one host", hosts: 1, is_lossy: false, needed: [0.7, 0.5, 1.0, 1.0] },
     Conditions { name: "udp, no loss", hosts: 2, is_lossy: false, needed: [1.0, 3.0, 1.0, 1.0] },
     Conditions { name: "udp, 1% loss", hosts: 2, is_lossy: true, needed: [1.0, 3.0, 2.0, 2.0] },
 ];

@@ -11,7 +11,7 @@ use super::report::{Goal, Report};
 use super::testpmd::Testpmd;
 use crate::tools;
 
-const TRIP: Goal = Goal::AtMost(1.4);
+const TRIP: Goal = Goal::AtMost(1.3);
 
 struct Rig {
     // The ports go first, or they would see their device vanish.

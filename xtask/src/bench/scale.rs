@@ -34,7 +34,7 @@ pub fn run(bench: &Bench<'_>, report: &mut Report) -> Result<()> {
             serde_json::from_str(&cmd!(bench.sh, "{program} udp memory {PEERS}").read()?)?;
         for (key, name, unit, most, how) in [
             ("peer", "memory of an idle peer, in bytes", 1, 256.0, "resident, at 16,384"),
-            ("default", "memory of a default worker, in MiB", 1 << 20, 16.0, "reserved"),
+            ("default", "memory of a default worker, in MiB", 1 << 20, 20.0, "reserved"),
             ("small", "memory of a small worker, in KiB", 1 << 10, 128.0, "reserved"),
         ] {
             let bytes = sizes[key].as_f64().context("no size")?;

@@ -47,8 +47,8 @@ const EXCUSED_ROUNDS: u8 = 64;
 /// Within a rack, a receiver's grant is all that a sender needs, and a crowd is held to it.
 const SHORT_PATH: Span = Span::micros(50);
 
-/// No packet is in flight for longer than this without a time-out.
-const LONGEST_FLIGHT: Span = Span::micros(10_000_000);
+/// The shortest RTT is forgotten after one to two times this many beats, since a route may change.
+const MIN_RTT_LIFE: u32 = 10_000;
 
 /// What every connection has. One that fills its window gets a [`Controller`] too.
 #[derive(FromZeros)]
@@ -64,8 +64,9 @@ pub(super) struct Window {
 }
 
 impl Window {
-    pub const fn new(max: u16) -> Self {
-        Self { packets: INITIAL_WINDOW, granted: INITIAL_WINDOW, max, debt: 0, marks: 0 }
+    pub fn new(max: u16) -> Self {
+        let packets = max.clamp(1, INITIAL_WINDOW);
+        Self { packets, granted: packets, max, debt: 0, marks: 0 }
     }
 
     #[inline]
@@ -179,6 +180,8 @@ pub(super) struct Controller {
     /// What the path holds of ours with no queue: the best recent rate, times `min_rtt`.
     pipe: u16,
     min_rtt: Span,
+    /// The shortest RTT since a moment, which is to take its place.
+    next_min_rtt: (Span, Beat),
     /// The loss of packets that were sent up to then has been answered.
     recovery: Tick,
     cubic: Cubic,
@@ -195,12 +198,15 @@ pub(super) struct Controller {
 }
 
 impl Controller {
-    pub fn new(now: Tick, rtt: Span) -> Self {
+    pub fn new(clock: &Clock, rtt: Span) -> Self {
+        let now = clock.now();
         Self {
             cwnd: u32::from(INITIAL_WINDOW) * PACKET,
             ssthresh: MAX_WINDOW,
             min_rtt: rtt,
-            recovery: Tick(now.0.wrapping_sub(LONGEST_FLIGHT.0)),
+            // No packet in flight was sent so long ago.
+            recovery: now + Span(u32::MAX / 2),
+            next_min_rtt: (rtt, clock.beat()),
             round: Round::new(now),
             ..Self::new_zeroed()
         }
@@ -224,13 +230,16 @@ impl Controller {
 
     /// How many packets of `window` may leave now, or else how long to wait.
     pub fn allowance(&mut self, clock: &Clock, window: &Window) -> Result<u16, Span> {
-        let period = Span(self.min_rtt.0 / 5 * 4);
-        self.pacer.allowance(clock.now(), window.packets, period)
+        self.pacer.allowance(clock.now(), window.packets, self.pacing_period())
+    }
+
+    fn pacing_period(&self) -> Span {
+        Span(self.min_rtt.0 / 5 * 4)
     }
 
     /// `packets` have left. With `has_more`, the window had room for others that are waiting.
     pub fn on_sent(&mut self, packets: u16, has_more: bool) {
-        self.pacer.spend(packets, has_more);
+        self.pacer.spend(packets, self.pacing_period(), has_more);
     }
 
     /// `count` packets arrived, `marked` of them with a congestion mark.
@@ -248,7 +257,7 @@ impl Controller {
         if is_used {
             self.grow(count.saturating_sub(marked), clock.beat());
         }
-        if !self.round.start.is_within(LONGEST_FLIGHT, sample.echo) {
+        if !self.round.start.is_between(sample.echo, clock.now()) {
             self.end_round(is_used, clock);
             self.round = Round::new(clock.now());
         }
@@ -277,6 +286,11 @@ impl Controller {
 
     /// Measures the pipe, and answers delay. A queue is ours if less in flight delivers just as much.
     fn end_round(&mut self, is_used: bool, clock: &Clock) {
+        let (next, since) = &mut self.next_min_rtt;
+        *next = self.round.min_rtt.min(*next);
+        if clock.beat().0.wrapping_sub(since.0) >= MIN_RTT_LIFE {
+            (self.min_rtt, *next, *since) = (*next, self.round.min_rtt, clock.beat());
+        }
         let rate = self.round.rate(clock.now());
         let pipe = (u64::from(rate) * u64::from(self.min_rtt.0)) >> Round::RATE_SHIFT;
         self.pipe = (pipe.min(MAX_WINDOW.into()) as u16).max(self.pipe - self.pipe.div_ceil(16));
@@ -310,7 +324,7 @@ impl Controller {
     /// The packet with `stamp` was lost. A loss is not congestion's if it comes soon after a cut, when
     /// the queue is shorter than it was or there is none.
     pub fn on_loss(&mut self, stamp: Tick, is_sustained: bool, sample: Sample, now: Beat) {
-        if self.recovery.is_within(LONGEST_FLIGHT, stamp) {
+        if self.recovery.is_between(stamp, sample.latest) {
             if is_sustained {
                 self.trial.cause = Cause::None;
             }
