@@ -68,10 +68,18 @@ pub fn disown(conn: &Connection, cx: &mut Services, id: TxId, failure: Option<Fa
 
 /// Queues the `Withdraw` of a cancelled message whose header the peer has taken, and that it may yet grant.
 pub fn withdraw_if_due(conn: &mut Connection, cx: &mut Services, id: TxId) {
-    let TxRequest { kind, flags, .. } = &mut cx.transmits[id];
-    let is_busy = flags.intersects(TxFlags::REQUESTING | TxFlags::REPLYING | TxFlags::WITHDRAWN);
-    if *kind == Kind::Message && flags.contains(TxFlags::CANCELLED | TxFlags::EXPECTING) && !is_busy
+    let TxRequest { flags, .. } = cx.transmits[id];
+    if flags.contains(TxFlags::CANCELLED | TxFlags::EXPECTING)
+        && !flags.contains(TxFlags::REQUESTING)
     {
+        withdraw(conn, cx, id);
+    }
+}
+
+/// Queues the `Withdraw` of a cancelled message, unless it has one. The peer is known to have its header.
+pub fn withdraw(conn: &mut Connection, cx: &mut Services, id: TxId) {
+    let TxRequest { kind, flags, .. } = &mut cx.transmits[id];
+    if *kind == Kind::Message && !flags.intersects(TxFlags::REPLYING | TxFlags::WITHDRAWN) {
         *flags |= TxFlags::REPLYING;
         cx.transmits.enqueue(&mut conn.tx.replies, id);
     }

@@ -135,10 +135,10 @@ pub fn on_closing(conn: &Connection, cx: &mut Services) -> Step {
     Ok(())
 }
 
-/// Tells the user of a connection's orphans, which are about to fail.
-pub fn tell_of_undelivered(conn: &Connection, cx: &Services, why: Failure) {
-    if conn.tx.orphans > 0 {
+/// Tells the user that so many of a connection's orphans have failed.
+pub fn tell_of_undelivered(conn: &Connection, cx: &Services, operations: u32, why: Failure) {
+    if operations > 0 {
         let to = cx.av.address(conn.peer.id());
-        (cx.closings.tell)(&Undelivered { operations: conn.tx.orphans, to, why });
+        (cx.closings.tell)(&Undelivered { operations, to, why });
     }
 }

@@ -7,7 +7,7 @@ use barewire_hal_core::Instant;
 use barewire_queues::{Bump, Id};
 use barewire_transport::admission::{Life, Secret};
 
-use super::{batch, cancel, receive, teardown};
+use super::{batch, cancel, closing, receive, teardown};
 use crate::connection::Connection;
 use crate::engine::Engine;
 use crate::ids::PeerId;
@@ -113,12 +113,13 @@ pub fn end_life(engine: &mut Engine, peer: PeerId) {
     let mut conn = engine.connections.of_mut(cx, peer);
     if let Some(conn) = &mut conn {
         batch::split(conn, cx);
-        let mut search = cx.transmits.search(conn.id);
+        let (mut search, orphans) = (cx.transmits.search(conn.id), conn.tx.orphans);
         while let Some(id) = cx.transmits.next(&mut search) {
             if cx.transmits[id].flags.contains(TxFlags::PINNED) {
                 cancel::cancel(conn, cx, id, Failure::Reset);
             }
         }
+        closing::tell_of_undelivered(conn, cx, orphans - conn.tx.orphans, Failure::Reset);
     }
     (cx.av[peer].life, cx.av[peer].loss) = (Life::UNKNOWN, None);
     restamp(conn, cx, peer, Failure::Reset);

@@ -5,7 +5,7 @@
 
 use barewire_buffers::VolatileSlice;
 
-use super::{Step, receive, require, valid};
+use super::{Step, cancel, receive, require, valid};
 use crate::connection::{Closing, Connection, Target};
 use crate::ids::ArrivalId;
 use crate::matching::{Arrival, Offer};
@@ -77,7 +77,8 @@ pub fn on_grant(conn: &mut Connection, cx: &mut Services, grant: &Header) -> Ste
     let id = valid(cx.transmits.named(conn.id, grant.id, TxFlags::EXPECTING))?;
     let request = &mut cx.transmits[id];
     if request.flags.contains(TxFlags::CANCELLED) {
-        // Its `Withdraw` answers this.
+        // Its header's acknowledgement may be waiting for this very arrival to end.
+        cancel::withdraw(conn, cx, id);
         return Ok(());
     }
     let (from, until, name) = (valid(grant.offset)?, valid(grant.total)?, valid(grant.extra)?);

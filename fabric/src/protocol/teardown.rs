@@ -125,7 +125,7 @@ fn end_connection(Engine { connections, cx, .. }: &mut Engine, peer: PeerId, why
     cx.probes.forget_peer(peer);
     let Some(conn) = connections.of_mut(cx, peer) else { return };
     if conn.tx.is_busy() {
-        closing::tell_of_undelivered(conn, cx, why);
+        closing::tell_of_undelivered(conn, cx, conn.tx.orphans, why);
         fail_requests(conn, cx, why);
     }
     stop_receiving(conn, cx, why);

@@ -1,6 +1,6 @@
 //! Sends and reads that the program has given up on, and sends that wait to be matched.
 
-use barewire::fabric::{Access, Buffer, Failure, Operation};
+use barewire::fabric::{Access, Buffer, Failure, Operation, WorkerPlan};
 
 use crate::bed::{Bed, PROTOCOLS};
 use crate::host::buffer;
@@ -52,4 +52,20 @@ pub fn a_send_can_wait_until_it_has_matched(bed: &Bed) {
         b.expect(1, len);
         a.done(Operation::Send);
     }
+}
+
+pub fn a_cancelled_message_does_not_hold_up_the_next_in_its_packet(bed: &Bed) {
+    let (a, b) = bed.pair_with(&WorkerPlan::new().replies(1).eager_size(64));
+    a.deliver(&b, 1);
+    let (inbox, _) = b.window(vec![0; 4096], Access::Local);
+    b.worker().receive_many(b.endpoint, inbox, 1).tag(1).post().unwrap();
+    b.pause(true);
+    for context in [1, 2] {
+        a.worker().send(a.peer, buffer(1, 1000)).tag(1).more().context(context).post().unwrap();
+    }
+    bed.rest();
+    assert!(a.worker().cancel(a.endpoint, 1));
+    b.pause(false);
+    assert_eq!([b.next().result(), b.next().result()], [Err(Failure::Withdrawn), Ok(())]);
+    assert_eq!([a.next().result(), a.next().result()], [Err(Failure::Cancelled), Ok(())]);
 }

@@ -129,6 +129,7 @@ const EVERYWHERE: Cases = cases![
     fairness::peers_that_stall_in_a_multi_receive_or_a_read_leave_room_for_the_others,
     cancelling::a_send_or_a_read_is_cancelled_at_once_and_says_whether_it_had_started,
     cancelling::a_receive_whose_message_is_cancelled_half_way_fails,
+    cancelling::a_cancelled_message_does_not_hold_up_the_next_in_its_packet,
     cancelling::a_send_can_wait_until_it_has_matched,
     memory::a_read_does_not_see_a_write_or_an_atomic_that_was_posted_after_it,
     huge::a_region_can_be_reached_past_4_gib,
