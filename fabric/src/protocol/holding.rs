@@ -46,7 +46,8 @@ pub struct Holding {
     checked: u64,
     has_unchecked: bool,
     question: Question,
-    /// A held message has gone since the question was pulled, so the answer may tell of that one.
+    /// A held message has gone since the question was pulled, so the answer may tell of that one, or of
+    /// nothing in its place.
     is_spoilt: bool,
     /// The oldest held message, unless that may have changed.
     head: Option<Head>,
@@ -230,9 +231,9 @@ pub fn on_found(conn: &mut Connection, cx: &mut Services, found: &Header) -> Ste
         len: valid(found.total)?,
     };
     let offer = Offer { envelope, wire_id: found.id, eager: 0, needs_grant: true };
-    match seeker.want(&cx.receives, &cx.probes).filter(|it| it.serial == checked) {
+    match seeker.want(&cx.receives, &cx.probes).filter(|it| it.serial == checked && !is_spoilt) {
         Some(_) if has & FOUND == 0 => conn.holding.checked += 1,
-        Some(Want { filter, .. }) if !is_spoilt => {
+        Some(Want { filter, .. }) => {
             require(filter.accepts(envelope.tag, envelope.peer))?;
             if let Seeker::Probe(probe) = seeker {
                 cx.probes.set_seen(probe, offer);
@@ -243,7 +244,7 @@ pub fn on_found(conn: &mut Connection, cx: &mut Services, found: &Header) -> Ste
             }
         }
         // It has ended, or is to be asked about again.
-        _ => {}
+        None => {}
     }
     conn.holding.question = Question::None;
     ask(conn, cx);

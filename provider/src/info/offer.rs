@@ -240,6 +240,9 @@ fn fit(offer: &mut Info, api: u32, hints: &Info) {
     offer.domain.mr_mode = match hints.domain.mr_mode {
         mode @ (FI_MR_BASIC | FI_MR_SCALABLE) => mode,
         _ if api < version(1, 5) => FI_MR_SCALABLE,
+        // Programs that count remote writes are written for providers that take the keys asked for.
+        // Those of fabtests allow the bit all the same, and then use keys agreed beforehand.
+        _ if wanted_caps(hints) & FI_RMA_EVENT != 0 => 0,
         // Keys that the provider picks cannot be guessed.
         mode => mode & FI_MR_PROV_KEY,
     };

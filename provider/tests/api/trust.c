@@ -78,6 +78,8 @@ CASE(the_provider_picks_keys_where_the_hints_let_it) {
     IS(it.info->domain_attr->mr_mode, FI_MR_PROV_KEY);
     OK(fi_mr_reg(it.domain, &it, sizeof it, FI_REMOTE_READ, 0, 5, 0, &region, NULL));
     EXPECT(fi_mr_key(region) != 5);
+    hints->caps |= FI_RMA_EVENT;
+    IS(open_domain(hints).info->domain_attr->mr_mode, 0);
 }
 
 /* A child injects to this process while that is stopped, and then ends as `closes` says. */

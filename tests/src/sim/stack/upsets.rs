@@ -65,8 +65,14 @@ impl Run {
             // The receives of a node may all be waiting for the rest of a dead one's messages.
             let is_tied_up = line.ends_with(&Failure::Cancelled.to_string())
                 && self.nodes[to].mourned.iter().any(|&it| it != node);
+            // A new life cannot tell a firewall's errors from those of a peer that is not there.
+            let is_firewalled = self.firewalled.contains(&(node, to))
+                && [Failure::NoEndpoint, Failure::Unreachable, Failure::Prohibited]
+                    .iter()
+                    .any(|why| line.ends_with(&why.to_string()));
             let is_excused = self.nodes[node].mourned.contains(&to)
                 || is_tied_up
+                || is_firewalled
                 || self.scenario.is_impatient();
             assert!(is_excused, "{node} gave up for no reason: {line}");
             self.mail.give_up(node, to);
