@@ -48,6 +48,15 @@ fn a_thousand_seeds_break_no_rule_and_meet_every_kind_of_trouble() {
 }
 
 #[test]
+fn seeds_that_reach_rare_orders_break_no_rule() {
+    // A cancelled message that is granted; an orphan for a life that has ended; a held message that
+    // goes while it is sought; and a call to a shared service whose worker has called from an alias.
+    for seed in ["2537", "17752", "19110", "30170", "71448", "74776"] {
+        assert!(sim(&[seed, "1"]).ends_with("1  seeds passed\n"));
+    }
+}
+
+#[test]
 fn a_seed_replays_packet_for_packet() {
     let trace = |seed| sim(&[seed, "3", "--trace"]);
     assert!(trace("7") == trace("7"));

@@ -214,7 +214,7 @@ impl<'m> AddressVector<'m> {
     }
 
     pub fn by_route(&self, route: &Route) -> Option<PeerId> {
-        self.chain(BY_ROUTE, route.hash(self.seed)).find(|&it| self[it].route == *route)
+        self.chain(BY_ROUTE, route.hash(self.seed)).find(|&it| self[it].route.is_same_key(route))
     }
 
     pub fn by_index(&self, endpoint: Endpoint, index: u32) -> Option<PeerId> {

@@ -53,7 +53,8 @@ impl<'m> Reliable<'m> {
                 it.is_named(route, it.token) && token.is_none_or(|token| token == it.remote_token)
             })
         };
-        let peer = engine.find(route).into_iter().chain([PeerId(index.into())]).find(is_sender)?;
+        let known = [*route, route.twin()].into_iter().filter_map(|it| engine.find(&it));
+        let peer = known.chain([PeerId(index.into())]).find(is_sender)?;
         self.session(peer)
     }
 

@@ -73,8 +73,8 @@ impl Reliable<'_> {
             if reason == Reason::Violation { DropReason::Violation } else { DropReason::Refused }
         })?;
         match kind.ok_or(DropReason::Violation)? {
-            Kind::Hello => self.receive_hello(from, handshake, engine),
-            Kind::Confirm => self.receive_confirm(from, handshake, engine),
+            Kind::Hello => self.receive_hello(&self.caller(from, engine), handshake, engine),
+            Kind::Confirm => self.receive_confirm(&self.caller(from, engine), handshake, engine),
             kind => self
                 .session(PeerId(handshake.prefix.index.get().into()))
                 .filter(|session| session.conn.is_named(from, handshake.prefix.token.get()))
@@ -102,6 +102,16 @@ impl Reliable<'_> {
         } else {
             Ok(handshake)
         }
+    }
+
+    /// The route that a call is known by. One to our service must not end the connection that the
+    /// caller has with our alias, nor the other way round.
+    fn caller(&self, from: &Route, engine: &impl Directory) -> Route {
+        let known = engine.find(from).and_then(|peer| self.attached(peer));
+        let is_second = known.is_some_and(|it| {
+            it.state == State::Open && it.route.is_aliased() != from.is_aliased()
+        });
+        if is_second { from.twin() } else { *from }
     }
 
     fn cookie(&self, from: &Route, handshake: &Handshake, known: Option<PeerId>) -> u32 {

@@ -4,6 +4,7 @@ use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Socket;
+use crate::inet::steer::{IS_ALIASED, IS_TWIN};
 
 /// The way from a local socket to a remote address.
 ///
@@ -77,6 +78,23 @@ impl Route {
     #[inline]
     pub fn set_source(&mut self, source: u32) {
         self.next_hop[..4].copy_from_slice(&source.to_ne_bytes());
+    }
+
+    /// Whether its packets leave from an alias of its socket, and not from the socket's service.
+    pub const fn is_aliased(&self) -> bool {
+        self.epoch & IS_ALIASED != 0
+    }
+
+    /// The same ends, as the key of a second peer. To the far end a service and its alias are two
+    /// peers, and it can have a connection with each.
+    pub const fn twin(self) -> Self {
+        Self { epoch: self.epoch | IS_TWIN, ..self }
+    }
+
+    /// Whether both are keys of one peer.
+    #[inline]
+    pub fn is_same_key(&self, other: &Self) -> bool {
+        self == other && (self.epoch ^ other.epoch) & IS_TWIN == 0
     }
 
     /// A well-mixed function of the two ends, for tables that are keyed by route.

@@ -11,7 +11,7 @@ mod neighbours;
 mod receive;
 mod send;
 mod services;
-mod steer;
+pub(crate) mod steer;
 
 use core::net::{IpAddr, Ipv4Addr, SocketAddr};
 use core::time::Duration;

@@ -20,11 +20,13 @@ use crate::datagram::{Route, SendError, Socket};
 /// Marks in the top of a route's epoch: the route was asked for, and did not come with a datagram.
 pub(super) const IS_CALL: u32 = 1 << 31;
 /// The route leaves from its socket's alias.
-const IS_ALIASED: u32 = 1 << 30;
+pub(crate) const IS_ALIASED: u32 = 1 << 30;
 /// The route came with a datagram. So beside other queues each route has a mark, never passes for up to
 /// date, and is claimed off the usual path.
 pub(super) const IS_ANSWER: u32 = 1 << 29;
-pub(super) const MARKS: u32 = IS_CALL | IS_ALIASED | IS_ANSWER;
+/// It is a [twin](Route::twin).
+pub(crate) const IS_TWIN: u32 = 1 << 28;
+pub(super) const MARKS: u32 = IS_CALL | IS_ALIASED | IS_ANSWER | IS_TWIN;
 
 /// Where in an ARP packet the address that is asked for is.
 const ARP_TARGET: usize = 24;

@@ -197,6 +197,9 @@ impl Run {
                 "{node} counts {count:?}, having seen {} of {} fail",
                 it.failures, it.transmits
             ))
+        } else if it.statistics().sends > 0 {
+            // Until then a cancelled message may yet arrive.
+            Some(format!("{node} never hears the last of a send"))
         } else {
             Some(format!("{node} is never told of write #{}", self.memory.unreported(it.life)?))
         }
